@@ -54,6 +54,14 @@ def test_a_pipeline_solved_by_hand(h100, changes, order, in_transfers):
     assert closed(pipeline(8, 8, order), system) == pytest.approx(in_transfers * one_way, rel=0.01)
 
 
+def test_small_copies_both_ways_pay_their_fixed_time_twice_as_in_the_simulator(h100):
+    system = figures.replaced(with_times(h100, lambda: 0.0), {"gpu.overhead.copy": 5e-6})
+    plan = pipeline(64, 8)
+    one_way = 4 * (1 << 24) / system.link.bandwidth.up
+    assert closed(plan, system) > one_way + 1.5 * 64 * 5e-6
+    assert closed(plan, system) == pytest.approx(simulate(plan, system).seconds, rel=0.03)
+
+
 def test_a_loop_takes_its_slowest_part_each_time(h100):
     body = (Opaque(name="host", seconds=1.0), Opaque(name="queued", queue="q", seconds=3.0))
     plan = Plan(((Repeat(10**9, body), Wait(name="wait", queues=("q",))),))

@@ -135,6 +135,13 @@ def random_commands(rng, count):
     return commands
 
 
+def test_a_copys_fixed_time_grows_while_the_other_direction_is_busy(round_system):
+    system = round_system({"gpu.overhead.copy": "1 ms", "link.duplex.down": "0.5"})
+    commands = copy("up", 1e4, 0), copy("down", 2, 1)
+    assert ms(system, commands[1]) == pytest.approx(1 + 2)
+    assert simulate(plan(*commands), system).spans[1].end / MS == pytest.approx(2 + 4, rel=1e-3)
+
+
 def busy_system(round_system, rng):
     return round_system(
         {

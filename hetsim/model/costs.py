@@ -23,7 +23,7 @@ class Cost(Struct, frozen=True, kw_only=True):
     `needs` has the seconds for which it would take each shared resource whole. `limits` has the
     time that each possible cause explains; the largest is what limits it. `slots` is the share of
     the device's resident work-items that it wants. It takes `switch` longer if its engine
-    last served another queue.
+    last served another queue. A pinned copy's fixed time is its `trips` across the link.
     """
 
     issue: float = 0.0
@@ -34,6 +34,7 @@ class Cost(Struct, frozen=True, kw_only=True):
     limits: Mapping[str, float] = {}
     slots: float = 0.0
     switch: float = 0.0
+    trips: float | None = None
 
 
 def cost_key(command: Command) -> Hashable:
@@ -122,6 +123,7 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
     device, size = command.device, command.bytes
     name, memory = system.memory_of(device)
     issue, lead, overhead = processor.enqueue.copy, 0.0, processor.overhead.copy
+    trips = None
     if system.link and device == "gpu" and command.direction != "within":
         host_name, host_memory = system.memory_of("cpu")
         way = UP if command.direction == "up" else DOWN
@@ -140,6 +142,8 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
             # Staging reads and writes the host's memory before the link touches it.
             needs[host_name] = needs[host_name] * 3
             needs |= _a_core(system, needs[STAGING])
+        else:
+            trips = overhead
         limits = dict(needs)
     else:
         needs = {name: 2 * size / memory.bandwidth}
@@ -164,7 +168,17 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
         limits=limits | {OVERHEAD: overhead},
         slots=slots,
         switch=processor.overhead.switch,
+        trips=trips,
     )
+
+
+def opposed(wire: float, trips: float, busy: float, left: float) -> float:
+    """How many times as long a pinned copy takes while the other direction is `busy` for a share.
+
+    Alone, it moves data for the share `wire` of its time, of whose rate so much is now `left`. Each
+    of its `trips` goes both ways, and is taken to wait as long again in a direction that is busy.
+    """
+    return 1 + wire * (1 / left - 1) + trips * busy
 
 
 def copy_bandwidth(copies: Copies, size: float) -> float:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hetsim.core.system import System
-from hetsim.model.costs import DOWN, UP, Cost
+from hetsim.model.costs import DOWN, UP, Cost, opposed
 from hetsim.model.lanes import Load
 
 Grid = Any
@@ -34,6 +34,8 @@ class _Side:
                 self._needs.setdefault(name, []).append((need, count))
         self.resources = set(self._needs)
         self.seconds = _total([(costs[index].seconds, count) for index, count in counts]) + 1e-30
+        pinned = [(costs[i].trips, count) for i, count in counts if costs[i].trips is not None]
+        self.trips = _total(pinned) / self.seconds if pinned else None
         self._uses: dict[str, Grid] = {}
 
     def use(self, name: str) -> Grid:
@@ -112,5 +114,8 @@ def _speeds(one: _Side, other: _Side, system: System) -> tuple[Grid, Grid]:
                 if way in mine.resources - theirs.resources and back in theirs.resources:
                     left = 1 - theirs.use(back) * (1 - duplex)
                     use = np.maximum(mine.use(way), 1e-30)
-                    speeds[index] = np.minimum(speeds[index], left / use)
+                    most = left / use
+                    if mine.trips is not None:
+                        most = 1 / opposed(use, mine.trips, theirs.use(back), left)
+                    speeds[index] = np.minimum(speeds[index], most)
     return speeds[0], speeds[1]

@@ -7,7 +7,7 @@ import simpy
 
 from hetsim.core.plan import Command, Launch, kind_of
 from hetsim.core.system import System
-from hetsim.model.costs import DOWN, UP, Cost
+from hetsim.model.costs import DOWN, UP, Cost, opposed
 from hetsim.model.placement import Waves, waves_of
 from hetsim.model.residents import Residents
 from hetsim.model.sharing import Uses, place, share
@@ -25,14 +25,14 @@ class Demand:
 
     __slots__ = (
         "ask", "engine", "first_queue", "first_use", "handoff", "issue", "kind", "latency", "lead",
-        "limit", "seconds", "slots", "switch", "uses", "wake", "waves",
+        "limit", "seconds", "slots", "switch", "trips", "uses", "wake", "waves",
     )  # fmt: skip
 
     def __init__(self, cost: Cost, command: Command, system: System) -> None:
         self.kind, self.engine, self.slots = kind_of(command), cost.engine, min(cost.slots, 1.0)
         self.issue, self.lead, self.seconds = cost.issue, cost.lead, cost.seconds
         self.uses = {name: need / cost.seconds for name, need in cost.needs.items() if need > 0}
-        self.switch = cost.switch
+        self.switch, self.trips = cost.switch, cost.trips and cost.trips / cost.seconds
         self.limit = max(cost.limits, key=cost.limits.__getitem__)
         self.latency = self.handoff = self.first_use = self.first_queue = self.ask = self.wake = 0.0
         if command.queue:
@@ -221,15 +221,21 @@ class Flows:
             kernels = [i for i, demand in enumerate(demands) if demand.engine == engine]
             for i, placed in zip(kernels, place([demands[i].slots for i in kernels]), strict=True):
                 weights[i] = placed
-        capacities = {}
         uses = [*(demand.uses for demand in demands), *cohorts]
-        if self._link and any(UP in use for use in uses):
-            # A direction is slowed for the share of the time in which the other one is busy. A
-            # kernel that uses both has paid for that in its own cost.
-            up, down = (
-                min(1.0, sum(use.get(way, 0.0) for use in uses if other not in use))
-                for way, other in ((UP, DOWN), (DOWN, UP))
-            )
-            duplex = self._link.duplex
-            capacities = {UP: 1 - down * (1 - duplex.up), DOWN: 1 - up * (1 - duplex.down)}
-        return share(uses, weights, capacities)
+        if not (self._link and any(UP in use for use in uses) and any(DOWN in u for u in uses)):
+            return share(uses, weights, {})
+        # A direction is slowed for the share of the time in which the other one is busy. A kernel
+        # that uses both has paid for that in its own cost.
+        busy = {
+            way: min(1.0, sum(use.get(other, 0.0) for use in uses if way not in use))
+            for way, other in ((UP, DOWN), (DOWN, UP))
+        }
+        duplex, stretches = self._link.duplex, [1.0] * len(uses)
+        left = {UP: 1 - busy[UP] * (1 - duplex.up), DOWN: 1 - busy[DOWN] * (1 - duplex.down)}
+        for i, demand in enumerate(demands):
+            if demand.trips:
+                way = UP if UP in demand.uses else DOWN
+                stretches[i] = opposed(demand.uses.get(way, 0), demand.trips, busy[way], left[way])
+                uses[i] = {name: use / stretches[i] for name, use in demand.uses.items()}
+        shared = zip(share(uses, weights, left), stretches, strict=True)
+        return [(speed / stretch, limit) for (speed, limit), stretch in shared]
