@@ -8,11 +8,12 @@ that has been counted, and is else a roofline.
 from msgspec import Struct, structs
 
 from hetsim.core.plan import Timing, Work
-from hetsim.core.system import Link, Processor
-from hetsim.model.arithmetic import larger, norm, remainder, smaller
+from hetsim.core.system import Link, Processor, Warps
+from hetsim.model.arithmetic import ceiling, larger, norm, remainder, smaller
 from hetsim.model.in_place import crossing
 from hetsim.model.occupancy import Times, misses, stretch
-from hetsim.model.source import from_source
+from hetsim.model.source import costs_of, from_source
+from hetsim.model.warps import resident_groups
 
 
 class KernelTime(Struct, frozen=True):
@@ -54,16 +55,42 @@ def _amount(work: Work, was: Work) -> float:
     return work.groups * work.group_size / (was.groups * was.group_size) / work.padding
 
 
+def _as_timed(work: Work, timing: Timing) -> tuple[Work, float]:
+    """The work that was timed, with this one's `code`, and its seconds above the floor."""
+    was = timing.work
+    if work.code:
+        was = structs.replace(was, code=work.code, share=work.share / _amount(work, was))
+    # A kernel shorter than the profiler's floor still does some work.
+    return was, larger(timing.seconds - timing.processor.kernels.floor, 0.05 * timing.seconds)
+
+
+def _filled(work: Work, processor: Processor, costs: Warps) -> float:
+    """The share of the room in its waves that a launch's work-groups take."""
+    waves = work.groups / (processor.units * resident_groups(work, processor, costs))
+    return waves / ceiling(waves)
+
+
+def _waited(work: Work, timing: Timing, processor: Processor, stretched: float) -> float:
+    """The stretch of a GPU's kernel that took longer than its source explains.
+
+    The pipes' rates are well known, so the rest is waiting, which a wave pays however empty it is.
+    """
+    then = timing.processor
+    here, there = costs_of(processor), costs_of(then)
+    if not (work.code and isinstance(here, Warps) and isinstance(there, Warps)):
+        return stretched
+    was, body = _as_timed(work, timing)
+    source = from_source(was, then, then.bandwidth)
+    waiting = source.stretch * _filled(was, then, there) / _filled(work, processor, here)
+    return stretched + larger(0, 1 - source.seconds / body) * larger(0, waiting - stretched)
+
+
 def _rescaled(
     work: Work, timing: Timing, processor: Processor, memory: float
 ) -> tuple[float, float]:
     """A timed kernel's compute and memory time for this work, whose traffic needs `memory`."""
-    was, then = timing.work, timing.processor
+    (was, body), then = _as_timed(work, timing), timing.processor
     exponent, amount = then.kernels.overlap, _amount(work, was)
-    if work.code:
-        was = structs.replace(was, code=work.code, share=work.share / amount)
-    # A kernel shorter than the profiler's floor still does some work.
-    body = larger(timing.seconds - then.kernels.floor, 0.05 * timing.seconds)
     body = body / _stretch(was, then, then.bandwidth)
     explained = larger(_memory(was, then, then.bandwidth)[0], 1e-30)
     peak = then.rate(was.precision)
@@ -79,12 +106,13 @@ def _rescaled(
 def _declared(work: Work, timing: Timing | None, processor: Processor, bandwidth: float) -> Times:
     """From a time, or else from the flops and bytes that the step states."""
     memory, traffic = _memory(work, processor, bandwidth)
+    stretched = _stretch(work, processor, bandwidth)
     if timing:
         compute, memory = _rescaled(work, timing, processor, memory)
+        stretched = _waited(work, timing, processor, stretched)
     else:
         arithmetic = work.flops / (processor.rate(work.precision) * processor.kernels.efficiency)
         compute = larger(arithmetic, work.groups / processor.groups.rate)
-    stretched = _stretch(work, processor, bandwidth)
     return Times(compute * work.padding, memory, traffic, stretched, processor.kernels.overlap)
 
 
