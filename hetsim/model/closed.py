@@ -12,6 +12,7 @@ import numpy as np
 
 from hetsim.core.plan import Command, Copy, Launch, Wait
 from hetsim.core.system import System
+from hetsim.model.chunks import is_placed
 from hetsim.model.costs import UNITS, Cost, cost, cost_key
 from hetsim.model.crowding import Grid, Stretches, least_seconds, stretches
 from hetsim.model.lanes import Load, Shape, Step
@@ -117,7 +118,12 @@ class _Recurrence:
             if not (before and (before.lane, before.phase) == (step.lane, step.phase)):
                 times[lane] = np.maximum(start, times.get(lane, 0.0))
             times[lane] = times[lane] + held
-            times[queue] = np.maximum(start + seconds, times[lane])
+            end = times[lane]
+            if is_placed(command, self.system):
+                # Whole groups do not pack like a fluid. On average, a kernel ends halfway between
+                # filling every gap that the others leave and starting only after them.
+                end = end + (seconds - held) / 2
+            times[queue] = np.maximum(start + seconds, end)
         self.last[queue] = self.last[lane] = step
         if command.label:
             times["label", command.label] = times[queue]

@@ -19,13 +19,14 @@ MAX_REMEMBERED = 50_000
 class Demand:
     """A cost as the event loop wants it. Commands that cost the same share one.
 
-    A GPU kernel whose registers are known has `waves`, and its groups are placed on the units.
-    Any other takes `slots` from the pool of all the units' work-items.
+    A GPU kernel whose registers are known, or estimated as a chunk's are, has `waves`, and its
+    groups are placed on the units. Any other takes `slots` from the pool of all the units'
+    work-items. So much of its `lead` as is `setup` is shown as a part of the command.
     """
 
     __slots__ = (
         "ask", "engine", "first_queue", "first_use", "handoff", "issue", "kind", "latency", "lead",
-        "limit", "seconds", "slots", "switch", "trips", "uses", "wake", "waves",
+        "limit", "seconds", "setup", "slots", "switch", "trips", "uses", "wake", "waves",
     )  # fmt: skip
 
     def __init__(self, cost: Cost, command: Command, system: System) -> None:
@@ -41,6 +42,7 @@ class Demand:
             self.first_queue = processor.enqueue.first_queue
             latency, self.ask = processor.latency, processor.enqueue.wait
             self.latency, self.handoff, self.wake = latency.start, latency.handoff, latency.wake
+        self.setup = 0.0
         self.waves: Waves | None = None
         if isinstance(command, Launch) and command.work.registers and command.device == "gpu":
             gpu, self.slots = system.processor("gpu"), 0.0
@@ -218,7 +220,7 @@ class Flows:
     ) -> list[tuple[float, str]]:
         weights = [1.0] * (len(demands) + len(cohorts))
         for engine in {demand.engine for demand in demands if demand.slots}:
-            kernels = [i for i, demand in enumerate(demands) if demand.engine == engine]
+            kernels = [i for i, each in enumerate(demands) if each.slots and each.engine == engine]
             for i, placed in zip(kernels, place([demands[i].slots for i in kernels]), strict=True):
                 weights[i] = placed
         uses = [*(demand.uses for demand in demands), *cohorts]

@@ -2,11 +2,13 @@
 
 import math
 
+from msgspec import structs
+
 from hetsim.core.features import WARP
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor
 from hetsim.model.arithmetic import remainder
-from hetsim.model.costs import UNITS
+from hetsim.model.costs import UNITS, Cost
 from hetsim.model.source import typical_warps
 from hetsim.model.warps import first_cache
 
@@ -15,6 +17,8 @@ FIRST_CACHE = f"{ISSUE} (loads and stores)"
 """A unit has one of these, and one of every other pipeline for each of its schedulers."""
 SPECIAL_SLOTS = 8
 """A special function takes its own pipeline for so many fp32 operations' time."""
+SLIGHT = 0.02
+"""A smaller share of a resource is not followed."""
 
 
 def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
@@ -59,3 +63,14 @@ def presumed_need(work: Work, gpu: Processor, seconds: float, memory: float) -> 
     present = min(depth * max(work.group_size, gpu.groups.warp or 1), gpu.groups.resident)
     busy = remainder(seconds, memory, gpu.kernels.overlap) / (1 + gpu.groups.saturating / present)
     return max(busy * work.groups / (depth * gpu.units), work.flops / gpu.rate(work.precision))
+
+
+def bounded(work: Work, cost: Cost, gpu: Processor, factor: float = 1.0) -> Cost:
+    """With `factor` times its needs, none of which is slight, or more than its time allows."""
+    filled = work.groups / (math.ceil(work.groups / gpu.units) * gpu.units)
+    needs = {}
+    for name, need in cost.needs.items():
+        whole = cost.seconds * (filled if name.startswith(ISSUE) else 1.0)
+        if (need := min(min(need, whole) * factor, whole)) > SLIGHT * whole:
+            needs[name] = need
+    return structs.replace(cost, needs=needs)

@@ -6,7 +6,7 @@ A group takes a share of each of a unit's limits, and goes to the unit with the 
 import math
 from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Work
@@ -14,17 +14,32 @@ from hetsim.core.system import Groups, Processor
 from hetsim.model.arithmetic import norm, remainder
 from hetsim.model.pipelines import FIRST_CACHE
 from hetsim.model.stalls import Stalls, Tenure, scheduled_warps, stalls_of
+from hetsim.model.warps import MOST_REGISTERS
 
 LOCAL = "local memory"
 LIMITS = ("threads", "registers", LOCAL, "slots")
 REGISTER_GRAIN = 8
 """Registers are handed out so many to a work-item at a time."""
+USUAL_REGISTERS = 32
+"""Assumed where nobody tells: the most at which a unit of 65,536 holds 2,048 work-items."""
+SPARE_REGISTERS = 8
+"""What a compiler is taken to need beyond the values that are live in the source."""
 LARGEST_GROUP = 1024
 """A group of up to this size takes a whole unit that holds fewer, as it spans several."""
 
 Shares = tuple[float, ...]
 """A share of each of a unit's `LIMITS`."""
 EMPTY: Shares = (1.0,) * len(LIMITS)
+
+
+def with_registers(work: Work, gpu: Processor) -> Work:
+    """Where nobody told them. A compiler keeps to as many registers as let one work-group run."""
+    if work.registers:
+        return work
+    estimate = work.code.registers + SPARE_REGISTERS if work.code else USUAL_REGISTERS
+    fitting = (gpu.groups.registers or math.inf) / (math.ceil(work.group_size / 64) * 64)
+    most = int(min(MOST_REGISTERS, fitting)) // REGISTER_GRAIN * REGISTER_GRAIN
+    return structs.replace(work, registers=max(1, min(estimate, most)))
 
 
 def group_shares(work: Work, processor: Processor) -> Shares:
@@ -99,7 +114,7 @@ class Waves(Struct, frozen=True):
     groups. Each group takes `shares` of a unit, which holds `held` for its `limit` once this share
     of its local memory is `carved` out. A group has `warps` for each scheduler. It needs its unit's
     `pipelines`, and each `shared` resource of the device, for so many seconds. After waiting for
-    room, a `heap` of groups may land on one unit.
+    room, a `heap` of groups may land on one unit. It may be a chunk of a `step`.
     """
 
     groups: int
@@ -119,6 +134,7 @@ class Waves(Struct, frozen=True):
     stalls: Stalls
     exponent: float
     heap: int = 0
+    step: str = ""
     tenures: dict[int, Tenure] = {}
 
     def tenure(self, depth: int) -> Tenure:
@@ -149,11 +165,17 @@ def _even(depth: int, warps: float, pipeline: str = "") -> float:
 
 
 def waves_of(
-    work: Work, processor: Processor, seconds: float, needs: Mapping[str, float], engine: str
+    work: Work,
+    processor: Processor,
+    seconds: float,
+    needs: Mapping[str, float],
+    engine: str,
+    occupied: float = 0.0,
 ) -> Waves:
     """The waves of a launch that takes `seconds` alone and has a cost's `needs`.
 
     Those needs whose names start with the `engine`'s are pipelines, of which each unit has its own.
+    However its groups are packed, the whole device is `occupied` for so long with them.
     """
     shares, units = group_shares(work, processor), int(processor.units)
     groups, exponent = math.ceil(work.groups), processor.kernels.overlap
@@ -174,6 +196,8 @@ def waves_of(
     # The groups of a single wave that wait for the same memory end together.
     latency = min(1.0, max(waiting, few, 0.0 if earlier else pooled))
     tail = _even(math.ceil(last / units), warps) / _even(depth, warps)
+    if occupied and earlier:
+        latency = min(latency, max(0.0, seconds / occupied * groups / width - earlier))
     wave = seconds / (earlier + max(latency, tail))
     pipelines = {name: min(needs[name] * units / groups, wave / even) for name, even in own.items()}
     shared = {
@@ -181,6 +205,8 @@ def waves_of(
         for name, need in needs.items()
         if name == engine or name not in own
     }
+    if occupied:
+        shared[engine] = min(occupied / groups, wave / width)
     stalls = stalls_of(work, processor, wave * pooled**exponent)
     return Waves(
         groups, units, width, depth, last, wave, latency, shares, held, limit,

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from hetsim.model.cohorts import Bank, Cohort, Progress, Resident
-from hetsim.model.pipelines import CACHE
+from hetsim.model.pipelines import CACHE, ISSUE
 from hetsim.model.placement import Waves, deal, piled
 from hetsim.model.stalls import unit_speeds
 
@@ -19,6 +19,16 @@ NOTICED = 0.02
 FEW = 2
 """Groups that fill the room so many times at most are settled as room appears, and do not flow."""
 ALONE = [(1.0, "")]
+
+
+def _speeds(cohorts: Sequence[Cohort]) -> list[tuple[float, str]]:
+    """On one unit. The chunks of one step share it as the groups of one launch do."""
+    step = cohorts[0].kernel.waves.step
+    if not step or any(cohort.kernel.waves.step != step for cohort in cohorts):
+        return unit_speeds(cohorts)
+    depth = sum([cohort.depth for cohort in cohorts])
+    speeds = [each.tenure.seconds / each.kernel.waves.tenure(depth).seconds for each in cohorts]
+    return [(min(1.0, speed), ISSUE) for speed in speeds]
 
 
 class Residents:
@@ -96,7 +106,7 @@ class Residents:
         rates: dict[Resident, float] = {}
         for bank in self._banks:
             cohorts = [*bank.cohorts, flowing[bank]] if bank in flowing else bank.cohorts
-            speeds = unit_speeds(cohorts) if len(cohorts) > 1 else ALONE
+            speeds = _speeds(cohorts) if len(cohorts) > 1 else ALONE
             for cohort, (speed, cause) in zip(cohorts, speeds, strict=False):
                 kernel, own = cohort.kernel, cohort.tenure
                 # Every load waits in the longest queue that any kernel keeps up.

@@ -14,6 +14,7 @@ from hetsim.core.errors import InputError
 from hetsim.core.plan import Command, Copy, Launch, Plan, Wait
 from hetsim.core.system import System
 from hetsim.core.timeline import Span, Timeline
+from hetsim.model.chunks import demand_of
 from hetsim.model.costs import HOST_THREAD, UNITS, Cost, cost, cost_key
 from hetsim.model.flows import NOT_YET, Demand, Engine, Flows, Run
 from hetsim.model.repeats import Threads, extrapolated
@@ -42,7 +43,7 @@ def simulate(
         key = cost_key(command)
         if key not in demands:
             scale = kernel_scale(command) if kernel_scale and isinstance(command, Launch) else 1.0
-            demands[key] = Demand(cost(command, system, scale), command, system)
+            demands[key] = demand_of(command, cost(command, system, scale), system)
         by_command[id(command)] = demands[key]
         return demands[key]
 
@@ -84,7 +85,7 @@ class _Simulation:
                 run.demand.kind,
                 run.lane,
                 run.issued,
-                run.start,
+                run.start - run.weight * run.demand.setup,
                 run.end,
                 run.command.step,
                 run.cause,
