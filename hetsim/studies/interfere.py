@@ -17,10 +17,10 @@ from hetsim.core.system_file import SystemLike, shipped_folder
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike
 from hetsim.importers.requests import Observed, Request, is_table, pairs_text, read_pairs
+from hetsim.model.placement import USUAL_REGISTERS
 from hetsim.studies.interference import evaluation, predicting
 from hetsim.studies.interference.entries import read_entries, tenants_of
 from hetsim.studies.interference.results import Interference, Outcome, PairScores
-from hetsim.studies.interference.tenants import USUAL_REGISTERS
 from hetsim.studies.interference.together import Roster
 from hetsim.studies.target import Target, choose_target
 

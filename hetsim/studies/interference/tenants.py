@@ -8,14 +8,14 @@ from msgspec import structs
 
 from hetsim.core.errors import InputError, located
 from hetsim.core.plan import Launch, Plan, Timings, Work, unrolled
-from hetsim.core.system import Processor, System
+from hetsim.core.system import System
 from hetsim.core.workload import Workload
 from hetsim.importers.requests import Request
 from hetsim.model.costs import Cost, cost
 from hetsim.model.flows import Demand
 from hetsim.model.intervals import interval
-from hetsim.model.pipelines import ISSUE, counted_needs, presumed_need
-from hetsim.model.placement import EMPTY, REGISTER_GRAIN, group_shares, room
+from hetsim.model.pipelines import ISSUE, bounded, counted_needs, presumed_need
+from hetsim.model.placement import EMPTY, group_shares, room, with_registers
 from hetsim.model.simulator import simulate
 from hetsim.model.source import from_source
 from hetsim.model.stalls import Stalls
@@ -23,18 +23,12 @@ from hetsim.strategies.planner import solo_plan
 from hetsim.studies.timings import GIVEN_SPREAD
 
 MAX_LAUNCHES = 20_000
-USUAL_REGISTERS = 32
-"""Assumed where nobody tells: the most at which a unit of 65,536 holds 2,048 work-items."""
-SPARE_REGISTERS = 8
-"""What a compiler is taken to need beyond the values that are live in the source."""
 NOMINAL_WAVE = 1e-3
 """The seconds of a wave where no time is known. Only ratios of it are reported."""
 COUNTED_SPREAD, PRESUMED_SPREAD = 0.3, 1.0
 """How wrong a kernel's use of a resource may be, if its instructions were counted, and if not."""
 HEAP = 4
 """Groups that have waited for room may land so many times as deep on a unit as they would alone."""
-SLIGHT = 0.02
-"""A smaller share of a resource is not followed."""
 
 Told = Mapping[str, tuple[int, int]]
 """By step, the registers (0 if it does not tell) and the local memory that a driver gives."""
@@ -82,23 +76,10 @@ class Tenant:
     def _leaning(self, launch: Launch, priced: Cost, lean: int) -> Cost:
         work, gpu, needs = launch.work, self.system.processor("gpu"), dict(priced.needs)
         factor = (1 + (COUNTED_SPREAD if work.code else PRESUMED_SPREAD)) ** lean
-        filled = work.groups / (math.ceil(work.groups / gpu.units) * gpu.units)
         if lean > 0 and not work.bytes:
             items = work.groups * work.group_size / (gpu.units * gpu.groups.resident)
             needs[self.system.memory_of("gpu")[0]] = priced.seconds * min(1.0, items)
-        for name, need in list(needs.items()):
-            whole = priced.seconds * (filled if name.startswith(ISSUE) else 1.0)
-            needs[name] = min(min(need, whole) * factor, whole)
-            if needs[name] <= SLIGHT * whole:
-                del needs[name]
-        return structs.replace(priced, needs=needs)
-
-
-def _with_registers(work: Work, estimate: int, gpu: Processor) -> Work:
-    """A compiler keeps to as many registers as let one work-group run."""
-    fitting = (gpu.groups.registers or math.inf) / (math.ceil(work.group_size / 64) * 64)
-    most = int(min(255, fitting)) // REGISTER_GRAIN * REGISTER_GRAIN
-    return work if work.registers else structs.replace(work, registers=max(1, min(estimate, most)))
+        return bounded(work, structs.replace(priced, needs=needs), gpu, factor)
 
 
 def _priced(launch: Launch, alone: Cost, system: System) -> Cost:
@@ -136,13 +117,12 @@ def of_workload(
     for step, asked in dict.fromkeys((launch.step, launch.work) for launch in written):
         code, timing = asked.code, timings.kernels.get((step, "gpu"))
         told, local = driver.get(step, (0, code.local_memory if code else 0))
-        estimate = code.registers + SPARE_REGISTERS if code else USUAL_REGISTERS
         work = structs.replace(asked, registers=told, local_memory=local)
         launch = Launch(
             name=workload.kernels()[step].kernel,
             queue=name,
             step=step,
-            work=_with_registers(work, estimate, gpu),
+            work=with_registers(work, gpu),
             timing=timing,
             first=False,
         )
@@ -162,7 +142,7 @@ def of_workload(
 def of_requests(requests: Sequence[Request], system: System) -> list[Tenant]:
     """A kernel with no time, `flops` or `bytes` has waves as long as the others' median one."""
     gpu = system.processor("gpu")
-    works = [_with_registers(request.work, USUAL_REGISTERS, gpu) for request in requests]
+    works = [with_registers(request.work, gpu) for request in requests]
     waves = []
     for request, work in zip(requests, works, strict=True):
         with located(request.name):
