@@ -8,7 +8,10 @@ from msgspec import structs
 
 import hetsim
 from hetsim.core.files import read_record
+from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import shipped_folder
+from hetsim.model.blind_spots import least_spreads
+from hetsim.strategies.planner import build_plan
 from hetsim.studies.validation.baselines import stream_formula
 from hetsim.studies.validation.cases import draw_sizes, draw_strategies
 from hetsim.studies.validation.record import Record
@@ -36,6 +39,39 @@ def test_drawn_strategies_cover_every_mode_and_2_to_64_chunks():
     assert {s.mode for s in drawn} == {"copy", "streams", "zero-copy", "co-run", "cpu"}
     assert min(chunks) == 2
     assert 56 <= max(chunks) <= 64
+
+
+@pytest.mark.parametrize(
+    ("changes", "ways"),
+    [
+        ({}, {"copy", "streams", "zero-copy"}),
+        ({"gpu.zero_copy": "false"}, {"copy", "streams"}),
+    ],
+)
+def test_a_co_run_is_drawn_with_each_way_that_the_gpu_can_run(round_system, changes, ways):
+    rng, system, workload = (
+        random.Random(0),
+        round_system(changes),
+        hetsim.load_workload("pipeline"),
+    )
+    drawn = [s for _ in range(30) for s in draw_strategies(rng, workload, system, 0.3)]
+    assert {(s.gpu_mode, s.host_memory) for s in drawn if s.mode == "co-run"} == {
+        (way, "pinned") for way in ways
+    }
+
+
+@pytest.mark.parametrize(
+    "way", [{"gpu_mode": "zero-copy"}, {"gpu_mode": "streams", "chunks": 4, "streams": 2}]
+)
+def test_a_co_run_that_loads_the_link_both_ways_may_be_later(round_system, way):
+    workload = hetsim.load_workload("pipeline")
+    plain, busy = (
+        least_spreads(
+            build_plan(workload, Strategy("co-run", cpu_share=0.3, **how)), round_system()
+        )
+        for how in ({}, way)
+    )
+    assert busy[1] > plain[1]
 
 
 def test_the_stream_formula_by_hand():

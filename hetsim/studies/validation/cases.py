@@ -4,9 +4,11 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 
+from msgspec import structs
+
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Timings
-from hetsim.core.strategy import GpuMode, HostMemory, IssueOrder, Strategy
+from hetsim.core.strategy import HostMemory, IssueOrder, Strategy
 from hetsim.core.system import System
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import load_workload
@@ -70,6 +72,13 @@ def cpu_may_take_part(workload: Workload, system: System) -> bool:
     return _roofline(workload, system, "cpu") <= 3 * LONGEST_ON_CPU
 
 
+def _may_share(alone: Strategy, system: System) -> bool:
+    """Whether a co-run's GPU may run this way. Without a link, streams have nothing to hide."""
+    if alone.mode == "zero-copy":
+        return system.processor("gpu").zero_copy
+    return alone.host_memory == "pinned" and (alone.mode == "copy" or system.link is not None)
+
+
 def draw_strategies(
     rng: random.Random, workload: Workload, system: System, even_share: float | None
 ) -> list[Strategy]:
@@ -84,12 +93,14 @@ def draw_strategies(
         streams, order = min(chunks, rng.choice(STREAMS)), rng.choice(ORDERS)
         strategies.append(Strategy("streams", memory, streams, chunks, order))
     strategies.append(Strategy("zero-copy"))
-    factor, in_place = rng.uniform(*SHARE_OF_EVEN), rng.random() < 0.5
+    ways = [s for s in strategies if _may_share(s, system)]
+    factor, alone = rng.uniform(*SHARE_OF_EVEN), rng.choice(ways)
     if even_share is not None:
         if units > 1:
             share = float(f"{min(0.9, max(1 / units, even_share * factor)):.3g}")
-            gpu_mode: GpuMode = "zero-copy" if in_place and not system.link else "copy"
-            strategies.append(Strategy("co-run", cpu_share=share, gpu_mode=gpu_mode))
+            strategies.append(
+                structs.replace(alone, mode="co-run", gpu_mode=alone.mode, cpu_share=share)
+            )
         if even_share >= LEAST_SHARE_ALONE:
             strategies.append(Strategy("cpu"))
     return strategies
