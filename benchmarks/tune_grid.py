@@ -5,7 +5,8 @@ python benchmarks/tune_grid.py score RECORD                   anywhere
 
 The pick is made from solo kernel times before the grid runs, and is each workload's first case.
 Every plan of the grid runs in a few heats; the fastest then meet the pick in a final. The record
-is saved after each workload, and finals are cut short to end within `--seconds`.
+is saved after each workload, and finals are cut short to end within `--seconds`. A `--seed`
+draws the sizes as validation does, so that a new seed gives cases that no model has seen.
 """
 
 import argparse
@@ -31,6 +32,7 @@ from hetsim.studies.search import handicap
 from hetsim.studies.settings import Settings
 from hetsim.studies.timings import from_profile
 from hetsim.studies.tune import PINNED, PLAIN, Tuner
+from hetsim.studies.validation.cases import draw_sizes
 from hetsim.studies.validation.record import Case, Instance, Record
 
 WORKLOADS = (
@@ -94,19 +96,22 @@ def raced(trial: Trial, plans: list[Strategy], rounds: int, deadline: float) -> 
 def measure(given: argparse.Namespace) -> None:
     started, names, instances = time.monotonic(), given.workloads or WORKLOADS, []
     lab, system = calibrated_lab(given.system, (), given.halves)
-    for index, name in enumerate(names):
+    workloads = [load_workload(name, size=given.size) for name in names]
+    if given.seed is not None:
+        workloads = list(draw_sizes(workloads, system, len(workloads), given.seed))
+    for index, (name, workload) in enumerate(zip(names, workloads, strict=True)):
         left = started + given.seconds - time.monotonic()
         if left < 2 * LEAST_FINAL:
             print(f"out of time before {', '.join(names[index:])}")
             return
         deadline = time.monotonic() + left / (len(names) - index)
-        trial = Trial(lab, workload := load_workload(name, size=given.size))
+        trial = Trial(lab, workload)
         profile = solo_profile(trial)
         predictor = Predictor(workload, system, from_profile(workload, profile, system))
         plans = [Tuner(predictor, Settings(), "time").ranked[0], PLAIN, *grid(predictor)]
         cases = raced(trial, list(dict.fromkeys(plans)), given.rounds, deadline)
         instances.append(Instance(name, profile, cases))
-        write_record(given.record, record_of(system, instances))
+        write_record(given.record, record_of(system, instances, given.seed or 0))
         print(f"{name}: done at {time.monotonic() - started:.1f} s", flush=True)
 
 
@@ -150,7 +155,9 @@ if __name__ == "__main__":
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--seconds", type=float, default=65)
-    parser.add_argument("--size")
+    sizes = parser.add_mutually_exclusive_group()
+    sizes.add_argument("--size")
+    sizes.add_argument("--seed", type=int)
     parser.add_argument("--system")
     parser.add_argument("--halves", action="store_true")
     arguments = parser.parse_args()
