@@ -140,11 +140,11 @@ def together(size: int, steps: int, script: str, other: int) -> Probe:
     return rig.probe()
 
 
-def co_run(size: int, whole: int, steps: int, copied: int, rounds: int) -> Probe:
+def co_run(size: int, whole: int, steps: int, copied: int, rounds: int, queues: int = 1) -> Probe:
     """A co-run in small: copies around a GPU kernel, and the CPU's kernel on mapped memory.
 
     The CPU takes `size` bytes of the `whole` at which it is timed alone. Between `rounds`, it
-    trades a little data with the host.
+    trades a little data with the host. Each of the GPU's `queues` copies `copied` bytes both ways.
     """
     rig = Rig()
     x, y = (
@@ -152,9 +152,10 @@ def co_run(size: int, whole: int, steps: int, copied: int, rounds: int) -> Probe
     )
     rig.expect(_churned(y, steps))
     for done in range(1, rounds + 1):
-        rig.copy(True, copied)
-        memory.add_mark(rig, "gpu")
-        rig.copy(False, copied)
+        for queue in range(queues):
+            rig.copy(True, copied, queue, slot=queue)
+            memory.add_mark(rig, "gpu", queue=queue)
+            rig.copy(False, copied, queue, slot=queue)
         if done == 1:
             rig.map(x, release=True)
         else:
@@ -218,7 +219,7 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
 
 
 def _co_runs(bench: Bench, copied: int, steps: int) -> Iterator[Recipe]:
-    """Arithmetic in many waves and in few, once and in short rounds.
+    """Arithmetic in many waves and in few, once and in short rounds, beside one queue and several.
 
     A streaming kernel would not do: its part stays in the cache, which hides what a co-run costs.
     """
@@ -233,6 +234,9 @@ def _co_runs(bench: Bench, copied: int, steps: int) -> Iterator[Recipe]:
     ):
         shape = {"steps": churned, "copied": copied // divisor, "rounds": rounds}
         yield recipe(co_run, size=whole // part, whole=whole, **shape)
+    for part, divisor, rounds, queues in ((2, 16, 1, 4), (2, 32, 1, 8), (4, 2048, 4, 4)):
+        shape = {"steps": steps, "copied": copied // divisor, "rounds": rounds, "queues": queues}
+        yield recipe(co_run, size=16 * MIB // part, whole=16 * MIB, **shape)
 
 
 def _plain(size: int) -> Recipe:

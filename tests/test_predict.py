@@ -48,7 +48,8 @@ def first(*arguments, **options):
         ({"mode": "streams", "chunks": 10, "streams": 4}, 12),
         ({"mode": "zero-copy"}, 10 * 3 ** (1 / 32)),
         ({"mode": "zero-copy", "set": {"link.bandwidth": "5 GB/s"}}, 20 * 2 ** (1 / 32)),
-        ({"mode": "co-run", "cpu_share": 0.5}, 15),
+        # For the GPU's 15 ms, the host's polling takes a fifth of the four cores.
+        ({"mode": "co-run", "cpu_share": 0.5}, 15 + 15 / 5),
         ({"mode": "co-run", "cpu_share": 0}, 30),
         ({"mode": "co-run", "cpu_share": 1}, 30),
         ({"mode": "cpu"}, 30),

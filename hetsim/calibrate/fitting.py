@@ -59,7 +59,7 @@ def fit(samples: Samples, name: str) -> System:
         for seen in solver.probes("memory.train", device=device):
             each = seen.seconds / int(seen.recipe.settings["count"])
             solver.set({f"{device}.kernels.floor": each}, seen.uncertainty)
-    solver.fit({"host.handover": TIME}, solver.probes("overlap.co_run", steps=bool), 20)
+    _handover(solver)
     for device, facts in samples.devices.items():
         fit_code(solver, device, facts.kind == "gpu")
     notes = [HALVES_NOTE] * samples.halves
@@ -126,6 +126,15 @@ def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
         extra = large.seconds - small.seconds if large.seconds > 2 * small.seconds else 0.0
         per_gib = extra / 2 * 1024 * MIB / large.size
         solver.set({f"{device}.overhead.map_gib": per_gib}, large.uncertainty)
+
+
+def _handover(solver: Solver) -> None:
+    solver.fit(
+        {"host.handover": TIME}, solver.probes("overlap.co_run", steps=bool, queues=None), 20
+    )
+    if streamed := solver.probes("overlap.co_run", queues=bool):
+        solver.set({"host.further_queue": solver.system.host.handover})
+        solver.fit({"host.further_queue": TIME}, streamed, 20)
 
 
 def _contention(solver: Solver) -> None:

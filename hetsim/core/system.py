@@ -325,7 +325,8 @@ class Host(Struct, frozen=True, kw_only=True):
     """The host thread: its cost to start a step, and its rates on plain and mapped memory.
 
     A step takes `first_step` more the first time that it runs. A wait for both processors ends
-    `handover` later than one for either.
+    `handover` later than one for either, and `further_queue` later for each queue past the second.
+    Where that was not measured, it is another `handover`.
     """
 
     step: Seconds
@@ -333,6 +334,7 @@ class Host(Struct, frozen=True, kw_only=True):
     mapped_bandwidth: Bandwidth
     first_step: Seconds = 0.0
     handover: Seconds = 0.0
+    further_queue: Seconds | None = None
     memory: Memory | None = None
 
 

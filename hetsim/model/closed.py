@@ -15,6 +15,7 @@ from hetsim.core.system import System
 from hetsim.model.chunks import is_placed
 from hetsim.model.costs import UNITS, Cost, cost, cost_key
 from hetsim.model.crowding import Grid, Stretches, least_seconds, stretches
+from hetsim.model.driving import handover
 from hetsim.model.lanes import Load, Shape, Step
 
 REMEMBERED = 400
@@ -140,7 +141,7 @@ class _Recurrence:
             asked = asked + asks * processor.enqueue.wait
             self.times["host"] = np.maximum(asked, end + processor.latency.wake)
         if len({device for _, device in awaited}) > 1:
-            self.times["host"] = self.times["host"] + self.system.host.handover
+            self.times["host"] = self.times["host"] + handover(self.system.host, len(awaited))
 
     def repeat(self, before: dict[object, Grid], more: int) -> None:
         """Everything moves on as it did in the last iteration, `more` times over."""

@@ -8,6 +8,7 @@ from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Command, Copy, Fill, Host, Launch, Map, Opaque, Wait, Work
 from hetsim.core.system import Copies, Processor, System
 from hetsim.model.arithmetic import larger, smaller
+from hetsim.model.driving import crowded
 from hetsim.model.kernel import kernel_time
 from hetsim.model.staging import staging
 
@@ -23,7 +24,8 @@ class Cost(Struct, frozen=True, kw_only=True):
     `needs` has the seconds for which it would take each shared resource whole. `limits` has the
     time that each possible cause explains; the largest is what limits it. `slots` is the share of
     the device's resident work-items that it wants. It takes `switch` longer if its engine
-    last served another queue. A pinned copy's fixed time is its `trips` across the link.
+    last served another queue, and goes `crowded` times slower while the GPU is busy. A pinned
+    copy's fixed time is its `trips` across the link.
     """
 
     issue: float = 0.0
@@ -35,6 +37,7 @@ class Cost(Struct, frozen=True, kw_only=True):
     slots: float = 0.0
     switch: float = 0.0
     trips: float | None = None
+    crowded: float = 1.0
 
 
 def cost_key(command: Command) -> Hashable:
@@ -116,6 +119,7 @@ def _launch(command: Launch, system: System, processor: Processor, scale: float)
         needs=needs,
         limits=limits,
         slots=work.groups * work.group_size / (processor.units * processor.groups.resident),
+        crowded=crowded(command, system),
     )
 
 

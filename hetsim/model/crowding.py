@@ -21,6 +21,7 @@ Grid = Any
 """A float, or an array that broadcasts against the system's figures."""
 Counts = tuple[tuple[int, int], ...]
 Stretches = dict[tuple[str, tuple[str, ...]], Grid]
+CPU_KERNELS = "cpu kernel"
 
 
 class _Side:
@@ -76,6 +77,11 @@ def stretches(load: Load, costs: list[Cost], system: System) -> Stretches:
         return sum((lost[lane, rival] for rival in rivals if (lane, rival) in lost), 1.0)
 
     factors = {(lane, rivals): paired(lane, rivals) for (lane, rivals, _), _ in load}
+    if system.link and CPU_KERNELS in lanes:
+        polled = _polled(load, costs)
+        factors |= {
+            key: factor + polled for key, factor in factors.items() if key[0] == CPU_KERNELS
+        }
     for trio in combinations(lanes, 3):
         three = sides(trio)
         if three and (common := set.intersection(*(s.resources for s in three))):
@@ -88,6 +94,22 @@ def stretches(load: Load, costs: list[Cost], system: System) -> Stretches:
                 if lane in trio and {lane, *rivals}.issuperset(trio):
                     factors[lane, rivals] = factors[lane, rivals] * short
     return factors
+
+
+def _polled(load: Load, costs: list[Cost]) -> Grid:
+    """The share of their time that the CPU's kernels lose to the host while the GPU is busy."""
+    alone, slowed, in_turn, side_by_side = 1e-30, 1e-30, 0.0, dict[str, Grid]()
+    for (lane, rivals, index), count in load:
+        seconds = costs[index].seconds * count
+        if lane == CPU_KERNELS:
+            alone, slowed = alone + seconds, slowed + seconds * costs[index].crowded
+        elif lane.startswith("gpu") and CPU_KERNELS in rivals:
+            if any(rival.startswith("gpu") for rival in rivals):
+                side_by_side[lane] = side_by_side.get(lane, 0.0) + seconds
+            else:
+                in_turn = in_turn + seconds
+    busy = in_turn + reduce(np.maximum, side_by_side.values(), 0.0)
+    return np.minimum(1.0, busy / slowed) * (slowed / alone - 1)
 
 
 def least_seconds(load: Load, costs: list[Cost]) -> Grid:

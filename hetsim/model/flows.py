@@ -25,8 +25,9 @@ class Demand:
     """
 
     __slots__ = (
-        "ask", "engine", "first_queue", "first_use", "handoff", "issue", "kind", "latency", "lead",
-        "limit", "seconds", "setup", "slots", "switch", "trips", "uses", "wake", "waves",
+        "ask", "crowded", "engine", "first_queue", "first_use", "handoff", "issue", "kind",
+        "latency", "lead", "limit", "on_gpu", "seconds", "setup", "slots", "switch", "trips",
+        "uses", "wake", "waves",
     )  # fmt: skip
 
     def __init__(self, cost: Cost, command: Command, system: System) -> None:
@@ -34,6 +35,7 @@ class Demand:
         self.issue, self.lead, self.seconds = cost.issue, cost.lead, cost.seconds
         self.uses = {name: need / cost.seconds for name, need in cost.needs.items() if need > 0}
         self.switch, self.trips = cost.switch, cost.trips and cost.trips / cost.seconds
+        self.crowded, self.on_gpu = cost.crowded, bool(cost.engine) and command.device == "gpu"
         self.limit = max(cost.limits, key=cost.limits.__getitem__)
         self.latency = self.handoff = self.first_use = self.first_queue = self.ask = self.wake = 0.0
         if command.queue:
@@ -224,6 +226,16 @@ class Flows:
             for i, placed in zip(kernels, place([demands[i].slots for i in kernels]), strict=True):
                 weights[i] = placed
         uses = [*(demand.uses for demand in demands), *cohorts]
+        speeds = self._shared(demands, uses, weights)
+        if cohorts or any(demand.on_gpu for demand in demands):
+            for i, demand in enumerate(demands):
+                if speeds[i][0] * demand.crowded > 1:
+                    speeds[i] = 1 / demand.crowded, ""
+        return speeds
+
+    def _shared(
+        self, demands: list[Demand], uses: list[Uses], weights: list[float]
+    ) -> list[tuple[float, str]]:
         if not (self._link and any(UP in use for use in uses) and any(DOWN in u for u in uses)):
             return share(uses, weights, {})
         # A direction is slowed for the share of the time in which the other one is busy. A kernel
