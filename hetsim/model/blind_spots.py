@@ -18,7 +18,7 @@ CHUNKED_PAGEABLE = 0.16, 0.17
 """The staging thread stalls between copies, by amounts that follow no size or order closely."""
 CO_RUN = 0.07, 0.25
 """A short CPU kernel beside a busy GPU waits for its slowest core."""
-BUSY_CO_RUN = 0.6
+BUSY_CO_RUN = 0.35
 """And it takes longer still beside a GPU that streams its share, or works on it across a link."""
 
 
