@@ -103,7 +103,10 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         yield recipe(duplex, up=MIB, down=MIB, pageable=pageable, count=16)
         yield recipe(duplex, up=largest // 4, down=largest // 4, pageable=pageable, count=1)
     if bench.devices["gpu"].unified:
-        yield from _around_the_step(bench, largest)
+        beyond = bench.affordable(_upload, bench.size("gpu", 512 * MIB), 0.15)
+        if beyond > largest:
+            yield _upload(beyond)
+        yield from _around_the_step(bench, max(beyond, largest))
     for up in (True, False):
         for rows, length in ((16384, 500), (4096, 2300)):
             yield recipe(strided, up=up, rows=rows, length=length)
