@@ -234,7 +234,7 @@ class Flows:
         return speeds
 
     def _shared(
-        self, demands: list[Demand], uses: list[Uses], weights: list[float]
+        self, demands: Sequence[Demand], uses: list[Uses], weights: list[float]
     ) -> list[tuple[float, str]]:
         if not (self._link and any(UP in use for use in uses) and any(DOWN in u for u in uses)):
             return share(uses, weights, {})
