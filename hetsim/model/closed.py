@@ -12,8 +12,10 @@ import numpy as np
 
 from hetsim.core.plan import Command, Copy, Launch, Wait
 from hetsim.core.system import System
+from hetsim.model.chunks import is_placed
 from hetsim.model.costs import UNITS, Cost, cost, cost_key
 from hetsim.model.crowding import Grid, Stretches, least_seconds, stretches
+from hetsim.model.driving import handover
 from hetsim.model.lanes import Load, Shape, Step
 
 REMEMBERED = 400
@@ -117,7 +119,12 @@ class _Recurrence:
             if not (before and (before.lane, before.phase) == (step.lane, step.phase)):
                 times[lane] = np.maximum(start, times.get(lane, 0.0))
             times[lane] = times[lane] + held
-            times[queue] = np.maximum(start + seconds, times[lane])
+            end = times[lane]
+            if is_placed(command, self.system):
+                # Whole groups do not pack like a fluid. On average, a kernel ends halfway between
+                # filling every gap that the others leave and starting only after them.
+                end = end + (seconds - held) / 2
+            times[queue] = np.maximum(start + seconds, end)
         self.last[queue] = self.last[lane] = step
         if command.label:
             times["label", command.label] = times[queue]
@@ -134,7 +141,7 @@ class _Recurrence:
             asked = asked + asks * processor.enqueue.wait
             self.times["host"] = np.maximum(asked, end + processor.latency.wake)
         if len({device for _, device in awaited}) > 1:
-            self.times["host"] = self.times["host"] + self.system.host.handover
+            self.times["host"] = self.times["host"] + handover(self.system.host, len(awaited))
 
     def repeat(self, before: dict[object, Grid], more: int) -> None:
         """Everything moves on as it did in the last iteration, `more` times over."""

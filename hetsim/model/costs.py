@@ -8,6 +8,7 @@ from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Command, Copy, Fill, Host, Launch, Map, Opaque, Wait, Work
 from hetsim.core.system import Copies, Processor, System
 from hetsim.model.arithmetic import larger, smaller
+from hetsim.model.driving import crowded
 from hetsim.model.kernel import kernel_time
 from hetsim.model.staging import staging
 
@@ -23,7 +24,8 @@ class Cost(Struct, frozen=True, kw_only=True):
     `needs` has the seconds for which it would take each shared resource whole. `limits` has the
     time that each possible cause explains; the largest is what limits it. `slots` is the share of
     the device's resident work-items that it wants. It takes `switch` longer if its engine
-    last served another queue.
+    last served another queue, and goes `crowded` times slower while the GPU is busy. A pinned
+    copy's fixed time is its `trips` across the link.
     """
 
     issue: float = 0.0
@@ -34,6 +36,8 @@ class Cost(Struct, frozen=True, kw_only=True):
     limits: Mapping[str, float] = {}
     slots: float = 0.0
     switch: float = 0.0
+    trips: float | None = None
+    crowded: float = 1.0
 
 
 def cost_key(command: Command) -> Hashable:
@@ -115,6 +119,7 @@ def _launch(command: Launch, system: System, processor: Processor, scale: float)
         needs=needs,
         limits=limits,
         slots=work.groups * work.group_size / (processor.units * processor.groups.resident),
+        crowded=crowded(command, system),
     )
 
 
@@ -122,6 +127,7 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
     device, size = command.device, command.bytes
     name, memory = system.memory_of(device)
     issue, lead, overhead = processor.enqueue.copy, 0.0, processor.overhead.copy
+    trips = None
     if system.link and device == "gpu" and command.direction != "within":
         host_name, host_memory = system.memory_of("cpu")
         way = UP if command.direction == "up" else DOWN
@@ -140,6 +146,8 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
             # Staging reads and writes the host's memory before the link touches it.
             needs[host_name] = needs[host_name] * 3
             needs |= _a_core(system, needs[STAGING])
+        else:
+            trips = overhead
         limits = dict(needs)
     else:
         needs = {name: 2 * size / memory.bandwidth}
@@ -164,7 +172,17 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
         limits=limits | {OVERHEAD: overhead},
         slots=slots,
         switch=processor.overhead.switch,
+        trips=trips,
     )
+
+
+def opposed(wire: float, trips: float, busy: float, left: float) -> float:
+    """How many times as long a pinned copy takes while the other direction is `busy` for a share.
+
+    Alone, it moves data for the share `wire` of its time, of whose rate so much is now `left`. Each
+    of its `trips` goes both ways, and is taken to wait as long again in a direction that is busy.
+    """
+    return 1 + wire * (1 / left - 1) + trips * busy
 
 
 def copy_bandwidth(copies: Copies, size: float) -> float:

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from hetsim.core.system import System
-from hetsim.model.costs import DOWN, UP, Cost
+from hetsim.model.costs import DOWN, UP, Cost, opposed
 from hetsim.model.lanes import Load
 
 Grid = Any
 """A float, or an array that broadcasts against the system's figures."""
 Counts = tuple[tuple[int, int], ...]
 Stretches = dict[tuple[str, tuple[str, ...]], Grid]
+CPU_KERNELS = "cpu kernel"
 
 
 class _Side:
@@ -34,6 +35,8 @@ class _Side:
                 self._needs.setdefault(name, []).append((need, count))
         self.resources = set(self._needs)
         self.seconds = _total([(costs[index].seconds, count) for index, count in counts]) + 1e-30
+        pinned = [(costs[i].trips, count) for i, count in counts if costs[i].trips is not None]
+        self.trips = _total(pinned) / self.seconds if pinned else None
         self._uses: dict[str, Grid] = {}
 
     def use(self, name: str) -> Grid:
@@ -74,6 +77,11 @@ def stretches(load: Load, costs: list[Cost], system: System) -> Stretches:
         return sum((lost[lane, rival] for rival in rivals if (lane, rival) in lost), 1.0)
 
     factors = {(lane, rivals): paired(lane, rivals) for (lane, rivals, _), _ in load}
+    if system.link and CPU_KERNELS in lanes:
+        polled = _polled(load, costs)
+        factors |= {
+            key: factor + polled for key, factor in factors.items() if key[0] == CPU_KERNELS
+        }
     for trio in combinations(lanes, 3):
         three = sides(trio)
         if three and (common := set.intersection(*(s.resources for s in three))):
@@ -86,6 +94,22 @@ def stretches(load: Load, costs: list[Cost], system: System) -> Stretches:
                 if lane in trio and {lane, *rivals}.issuperset(trio):
                     factors[lane, rivals] = factors[lane, rivals] * short
     return factors
+
+
+def _polled(load: Load, costs: list[Cost]) -> Grid:
+    """The share of their time that the CPU's kernels lose to the host while the GPU is busy."""
+    alone, slowed, in_turn, side_by_side = 1e-30, 1e-30, 0.0, dict[str, Grid]()
+    for (lane, rivals, index), count in load:
+        seconds = costs[index].seconds * count
+        if lane == CPU_KERNELS:
+            alone, slowed = alone + seconds, slowed + seconds * costs[index].crowded
+        elif lane.startswith("gpu") and CPU_KERNELS in rivals:
+            if any(rival.startswith("gpu") for rival in rivals):
+                side_by_side[lane] = side_by_side.get(lane, 0.0) + seconds
+            else:
+                in_turn = in_turn + seconds
+    busy = in_turn + reduce(np.maximum, side_by_side.values(), 0.0)
+    return np.minimum(1.0, busy / slowed) * (slowed / alone - 1)
 
 
 def least_seconds(load: Load, costs: list[Cost]) -> Grid:
@@ -112,5 +136,8 @@ def _speeds(one: _Side, other: _Side, system: System) -> tuple[Grid, Grid]:
                 if way in mine.resources - theirs.resources and back in theirs.resources:
                     left = 1 - theirs.use(back) * (1 - duplex)
                     use = np.maximum(mine.use(way), 1e-30)
-                    speeds[index] = np.minimum(speeds[index], left / use)
+                    most = left / use
+                    if mine.trips is not None:
+                        most = 1 / opposed(use, mine.trips, theirs.use(back), left)
+                    speeds[index] = np.minimum(speeds[index], most)
     return speeds[0], speeds[1]
