@@ -23,7 +23,8 @@ def validation_table(validation: Validation) -> Table:
         for score in validation.scores
     ]
     below = [
-        "A mode's row has its cases of 1 ms or more. The baselines' columns are their mean errors."
+        "A mode's row has its cases of 1 ms or more; GPU alone is pinned copy, pinned streams and "
+        "zero-copy. The baselines' columns are their mean errors."
     ]
     if validation.contests:
         below.append(

@@ -12,7 +12,7 @@ from hetsim.calibrate.stopping import Rule
 from hetsim.core.errors import InputError
 from hetsim.core.files import read_record, write_record
 from hetsim.core.progress import Progress, salvage, silent
-from hetsim.core.system_file import SystemLike, system_text, user_folder
+from hetsim.core.system_file import SystemLike, load_system, parse_system, system_text, user_folder
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload, suite
 from hetsim.studies.settings import Settings
@@ -22,7 +22,7 @@ from hetsim.studies.validation.scoring import Validation, score
 
 QUICK_WORKLOADS = ("pipeline", "matmul", "stencil", "reduction")
 QUICK_SIZES, QUICK_ROUNDS = 8, 7
-SIZES, ROUNDS = 56, 21
+SIZES, ROUNDS = 90, 21
 MAX_SIZES, MAX_ROUNDS = 10_000, 1_000
 
 
@@ -44,10 +44,11 @@ def validate(
 
     The default is the whole suite, every mode and a fresh seed. The measurements are saved to
     `output`, or in the user's folder, after every batch. A saved `record` is scored without any
-    device.
+    device: against the calibration that it holds, or against another `system` of that machine.
     """
     if record is not None:
-        return score(read_record(Path(record), Record))
+        return score(_against(read_record(Path(record), Record), system))
+
     sizes = (QUICK_SIZES if quick else SIZES) if sizes is None else sizes
     rounds = (QUICK_ROUNDS if quick else ROUNDS) if rounds is None else rounds
     if not (1 <= sizes <= MAX_SIZES and 2 <= rounds <= MAX_ROUNDS):
@@ -95,3 +96,12 @@ def validate(
             progress("measuring cases", len(kept.instances) / sizes)
     scored = score(kept, named)
     return structs.replace(scored, notes=[*scored.notes, f"the measurements are in {file}"])
+
+
+def _against(record: Record, system: SystemLike | None) -> Record:
+    if system is None:
+        return record
+    given, machine = load_system(system), parse_system(record.system).machine
+    if given.machine != machine:
+        raise InputError(f"the record was measured on {machine}, and {given.name} is not that")
+    return structs.replace(record, system=system_text(given))

@@ -21,6 +21,8 @@ SHARE_OF_EVEN = (0.5, 1.5)
 """A co-run's CPU share, as a multiple of the share at which both sides would finish together."""
 LONGEST = 0.04
 """A size is halved until the plain run's roofline time is under this many seconds."""
+SHORT_PASS, SHORTEST = 3, (0.2e-3, 1e-3)
+"""In every third pass over the workloads, that limit is drawn from this range."""
 LONGEST_ON_CPU = 0.1
 """Beside a GPU, the CPU takes part only where it alone needs no more seconds than this."""
 LEAST_SHARE_ALONE = 0.2
@@ -50,9 +52,9 @@ def draw_sizes(
             k: round(v) if isinstance(workload.params[k], int) else v for k, v in params.items()
         }
         drawn = load_workload(workload, params)
-        while (
-            scaled and drawn.params[scaled] >= 4 * CHUNKS[1] and _roofline(drawn, system) > LONGEST
-        ):
+        is_short = (index // len(workloads) + 1) % SHORT_PASS == 0
+        limit = _log_uniform(rng, *SHORTEST) if is_short else LONGEST
+        while scaled and drawn.params[scaled] >= 4 * CHUNKS[1] and _roofline(drawn, system) > limit:
             drawn = load_workload(drawn, {scaled: drawn.params[scaled] // 2})
         if scaled and math.log2(drawn.params[scaled]) % 1 == 0:
             drawn = load_workload(drawn, {scaled: drawn.params[scaled] + 1})

@@ -23,6 +23,8 @@ from hetsim.studies.validation.record import Instance, Record
 
 SHORT = 1e-3
 """Runs under this many seconds repeat poorly, and are scored apart."""
+LONG, STEADY_GROUPS = 4e-3, ("copy", "streams", "zero-copy")
+"""The groups that do not depend on the host's cores or staging are also scored by length."""
 CLEAR_LEAD = 1.05
 GAPS = [0.5e-6 * 1.25**step for step in range(32)]
 
@@ -139,7 +141,11 @@ def score(record: Record, workloads: Mapping[str, Workload] | None = None) -> Va
         [case for case in cases if (case.measured >= SHORT) == is_long] for is_long in (True, False)
     )
     parts = {group: [case for case in long if case.group == group] for group in groups}
+    steady = [case for case in long if case.group in STEADY_GROUPS]
+    parts["GPU alone, 4 ms or more"] = [case for case in steady if case.measured >= LONG]
+    parts["GPU alone, 1 to 4 ms"] = [case for case in steady if case.measured < LONG]
     parts |= {"all of 1 ms or more": long, "all under 1 ms": short}
+
     return Validation(
         system=system.name,
         seed=record.seed,
