@@ -162,8 +162,6 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         yield recipe(count, device=device, local=False, **shape)
         if is_gpu and bench.zero_copy and not facts.unified:
             size = bench.size(device, 16 * MIB)
-            for team in (1, 8, 16, WARP):
-                yield _gather(device, "mapped", size, team, False, 4, facts.units * team, GROUP)
+            yield _gather(device, "mapped", size, 8, False, 8, 8 * facts.units, GROUP)
             yield _gather(device, "mapped", size, WARP, True, 64, 1, WARP)
-            for team in (4, 8):
-                yield recipe(scatter, device=device, place="mapped", size=MIB, team=team)
+            yield recipe(scatter, device=device, place="mapped", size=size // 2, team=8)

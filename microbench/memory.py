@@ -52,7 +52,7 @@ def read(device: DeviceKind, place: Place, size: int, traffic: int) -> Probe:
     """Read `traffic` bytes, going round and round a buffer of `size`."""
     rig, items, mask = Rig(), traffic // (16 * READS), size // 16 - 1
     x = rig.memory(place, size, device, source=True)
-    y = rig.memory(place, 4 * items // WRITERS, device, source=False)
+    y = rig.memory(place, 4 * GROUP * -(-items // (GROUP * WRITERS)), device, source=False)
 
     def sums(item: NDArray[np.int64]) -> NDArray[Any]:
         first = item // GROUP * WRITERS * READS * GROUP + item % GROUP
@@ -193,6 +193,7 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         big = bench.size("gpu", 64 * MIB)
         for size in (64 * KIB, 256 * KIB, MIB, 16 * MIB, big):
             yield recipe(read, device="gpu", place="mapped", size=size, traffic=big)
+        yield recipe(read, device="gpu", place="mapped", size=64 * KIB, traffic=64 * KIB)
         for size in (4 * MIB, big):
             yield recipe(write, device="gpu", place="mapped", size=size)
             yield recipe(copy, device="gpu", place="mapped", size=size, words=4)

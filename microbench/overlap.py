@@ -51,7 +51,7 @@ def _launch(
     rig.launch(SOURCE, "churn", [x, y, steps, 1.0], work, queue, solo=solo)
 
 
-def _add_churn(
+def add_churn(
     rig: Rig,
     device: DeviceKind,
     size: int,
@@ -74,7 +74,7 @@ def _alone(device: DeviceKind, size: int, steps: int) -> Recipe:
 def alone(device: DeviceKind, size: int, steps: int) -> Probe:
     """One kernel over `size` bytes: time against work-groups, and against intensity."""
     rig = Rig()
-    _add_churn(rig, device, size, steps, timed=False)
+    add_churn(rig, device, size, steps, timed=False)
     return rig.probe(solo=True)
 
 
@@ -82,21 +82,21 @@ def kernels(size: int, steps: int, count: int) -> Probe:
     """The same kernel in `count` queues."""
     rig = Rig()
     for queue in range(count):
-        _add_churn(rig, "gpu", size, steps, queue)
+        add_churn(rig, "gpu", size, steps, queue)
     return rig.probe()
 
 
 def in_place(size: int, steps: int) -> Probe:
     """The kernel on mapped host memory, where its transfers and its arithmetic overlap."""
     rig = Rig()
-    _add_churn(rig, "gpu", size, steps, place="mapped")
+    add_churn(rig, "gpu", size, steps, place="mapped")
     return rig.probe(solo=True)
 
 
 def beside_copy(size: int, steps: int, copied: int, pageable: bool) -> Probe:
     """The kernel, and an upload in another queue."""
     rig = Rig()
-    _add_churn(rig, "gpu", size, steps)
+    add_churn(rig, "gpu", size, steps)
     rig.copy(True, copied, 1, pageable, slot=1)
     return rig.probe()
 
@@ -134,17 +134,20 @@ def together(size: int, steps: int, script: str, other: int) -> Probe:
         else:
             rig.copy(letter == "u", other, queue)
     if steps:
-        _add_churn(rig, "cpu", size, steps)
+        add_churn(rig, "cpu", size, steps)
     else:
         memory.add_copy(rig, "cpu", "device", size, 4, _copying("cpu", size))
     return rig.probe()
 
 
-def co_run(size: int, whole: int, steps: int, copied: int, rounds: int, queues: int = 1) -> Probe:
+def co_run(
+    size: int, whole: int, steps: int, copied: int, rounds: int, queues: int = 1, chunks: int = 1
+) -> Probe:
     """A co-run in small: copies around a GPU kernel, and the CPU's kernel on mapped memory.
 
     The CPU takes `size` bytes of the `whole` at which it is timed alone. Between `rounds`, it
-    trades a little data with the host. Each of the GPU's `queues` copies `copied` bytes both ways.
+    trades a little data with the host. Each of the GPU's `queues` copies `copied` bytes both ways,
+    `chunks` times.
     """
     rig = Rig()
     x, y = (
@@ -152,7 +155,7 @@ def co_run(size: int, whole: int, steps: int, copied: int, rounds: int, queues: 
     )
     rig.expect(_churned(y, steps))
     for done in range(1, rounds + 1):
-        for queue in range(queues):
+        for _, queue in product(range(chunks), range(queues)):
             rig.copy(True, copied, queue, slot=queue)
             memory.add_mark(rig, "gpu", queue=queue)
             rig.copy(False, copied, queue, slot=queue)
@@ -172,8 +175,8 @@ def co_run(size: int, whole: int, steps: int, copied: int, rounds: int, queues: 
 def both(size: int, gpu_steps: int, cpu_steps: int) -> Probe:
     """Arithmetic on both processors at once, which shows what else they share."""
     rig = Rig()
-    _add_churn(rig, "gpu", size, gpu_steps)
-    _add_churn(rig, "cpu", size, cpu_steps)
+    add_churn(rig, "gpu", size, gpu_steps)
+    add_churn(rig, "cpu", size, cpu_steps)
     return rig.probe()
 
 
@@ -237,6 +240,9 @@ def _co_runs(bench: Bench, copied: int, steps: int) -> Iterator[Recipe]:
     for part, divisor, rounds, queues in ((2, 16, 1, 4), (2, 32, 1, 8), (4, 2048, 4, 4)):
         shape = {"steps": steps, "copied": copied // divisor, "rounds": rounds, "queues": queues}
         yield recipe(co_run, size=16 * MIB // part, whole=16 * MIB, **shape)
+    for part, queues, chunks in ((4, 2, 16), (4, 4, 12), (2, 8, 4))[: 1 if bench.quick else None]:
+        shape = {"steps": steps, "copied": 256 * KIB, "queues": queues, "chunks": chunks}
+        yield recipe(co_run, size=16 * MIB // part, whole=16 * MIB, rounds=1, **shape)
 
 
 def _plain(size: int) -> Recipe:

@@ -27,15 +27,15 @@ def duplex(up: int, down: int, pageable: bool, count: int) -> Probe:
     return rig.probe()
 
 
-def strided(up: bool, rows: int, length: int, pageable: bool = False) -> Probe:
-    """One copy of `rows` runs of `length` bytes, which lie apart in the host's memory."""
-    rig, pitch = Rig(), 4 * length
+def strided(up: bool, rows: int, length: int, pageable: bool = False, apart: int = 4) -> Probe:
+    """One copy of `rows` runs of `length` bytes, `apart` lengths apart in the host's memory."""
+    rig, pitch = Rig(), apart * length
     host = rig.memory("pageable" if pageable else "pinned", rows * pitch, source=up)
     device = rig.memory("device", rows * length, source=not up)
     ends = Region(host.name, 0, length, rows, pitch), Region(device.name, 0, length, rows, length)
     if up:
         words = length // 4
-        rig.expect(Expectation(device, lambda i: pattern(i // words * 4 * words + i % words)))
+        rig.expect(Expectation(device, lambda i: pattern(i // words * apart * words + i % words)))
     rig.transfer(up, *ends)
     return rig.probe()
 
@@ -111,6 +111,9 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         for rows, length in ((16384, 500), (4096, 2300)):
             yield recipe(strided, up=up, rows=rows, length=length)
         if not bench.devices["gpu"].unified:
+            if largest >= 128 * MIB and not bench.quick:
+                for rows, length, apart in ((1500, 1000, 80), (1500, 3000, 28), (3000, 1000, 40)):
+                    yield recipe(strided, up=up, rows=rows, length=length, apart=apart)
             yield recipe(strided, up=up, rows=2048, length=4300, pageable=True)
             # A driver stages a MiB at a time, and these leave it an odd piece.
             for size in (MIB + 20 * KIB, 3 * MIB + 40 * KIB) if up else (1400 * KIB, 3700 * KIB):

@@ -68,7 +68,7 @@ def _fit_lone_sectors(solver: Solver) -> None:
     """The bytes that would cross in the time of a request for one sector."""
     sector = {"place": "mapped", "team": SECTOR // 4}
     for way, name in (("up", "access.gather"), ("down", "access.scatter")):
-        for seen in solver.probes(name, **sector):
+        for seen in solver.quiet_probes(name, **sector):
             words = (
                 seen.work.groups * seen.work.group_size * int(seen.recipe.settings.get("steps", 1))
             )
@@ -87,7 +87,7 @@ def fit_mapped(solver: Solver) -> None:
     # Writes come first, since the requests of reads go their way.
     for way, name in (("down", "memory.write"), ("up", "memory.read")):
         solver.fit({f"link.mapped.bandwidth.{way}": RATE}, solver.probes(name, **mapped), rounds=20)
-        tiles = solver.probes("memory.tiles", up=way == "up")
+        tiles = solver.quiet_probes("memory.tiles", up=way == "up")
         solver.fit({f"link.mapped.misaligned.{way}": (0.0, 512.0)}, tiles, rounds=20)
     _fit_lone_sectors(solver)
     both_ways = solver.probes("memory.copy", **mapped) + solver.probes("overlap.in_place")

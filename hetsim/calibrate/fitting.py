@@ -51,7 +51,7 @@ def fit(samples: Samples, name: str) -> System:
         fit_mapped(solver)
     else:
         fit_mapped_caching(solver)
-    rows = solver.probes("transfers.strided", pageable=None)
+    rows = solver.probes("transfers.strided", pageable=None, apart=None)
     solver.fit({"gpu.overhead.row": (0.0, 1e-5)}, rows, rounds=20)
     _contention(solver)
     for device in samples.devices:
@@ -91,6 +91,7 @@ def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
     seen += solver.probes("transfers.copies", device=device, pageable=False)
     if device == "gpu":
         seen += solver.probes("overlap.staged", pageable=False, chunks=lambda chunks: chunks >= 8)
+        seen += solver.probes("trains.gated")
     keys = ["enqueue.copy", "enqueue.launch", "enqueue.wait", "latency.start", "latency.handoff"]
     keys += ["latency.wake", "overhead.copy", "overhead.launch", "enqueue.first_use"]
     keys += ["enqueue.first_queue", "enqueue.first_launch"]
@@ -130,7 +131,7 @@ def _handover(solver: Solver) -> None:
     solver.fit(
         {"host.handover": TIME}, solver.probes("overlap.co_run", steps=bool, queues=None), 20
     )
-    if streamed := solver.probes("overlap.co_run", queues=bool):
+    if streamed := solver.probes("overlap.co_run", queues=bool, chunks=None):
         solver.set({"host.further_queue": solver.system.host.handover})
         solver.fit({"host.further_queue": TIME}, streamed, 20)
 

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from hetsim.core.errors import InputError, unknown
@@ -147,6 +147,7 @@ class Rig:
         self._solos: dict[str, Recipe] = {}
         self._busy: set[str] = set()
         self._used: set[Hashable] = set()
+        self._gate: tuple[str, ...] = ()
 
     def memory(
         self, place: Place, size: int, device: DeviceKind = "gpu", *, source: bool, slot: int = 0
@@ -162,8 +163,15 @@ class Rig:
     def add(self, command: Command) -> None:
         if len(self._commands) >= MAX_COMMANDS:
             raise ValueError(f"a probe has at most {MAX_COMMANDS:,} commands")
+        if self._gate and command.queue and command.queue not in self._busy:
+            command = structs.replace(command, after=self._gate)
         self._commands.append(marked(command, self._used))
         self._busy.update(filter(None, [command.queue]))
+
+    def gate(self) -> None:
+        """Have every queue that is still empty wait for the latest command."""
+        self._gate = ("gate",)
+        self._commands[-1] = structs.replace(self._commands[-1], label="gate")
 
     def expect(self, expectation: Expectation) -> None:
         self._expectations[expectation.allocation.name] = expectation

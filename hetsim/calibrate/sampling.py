@@ -69,6 +69,9 @@ class _Prober:
         """Seconds by the host's clock, whether or not the probe is a solo."""
         return self._ready[str(made)][1].run()
 
+    def uses_cpu(self, made: Recipe) -> bool:
+        return "cpu" in self._ready[str(made)][1].devices
+
     def pilot(self, made: Recipe) -> float:
         self.prepare(made)
         return min(self.time(made), self.time(made))
@@ -118,7 +121,8 @@ def sample(
     try:
         spent = kept - started + (duration(len(metered)) if metered else 0)
         left = structs.replace(rule, seconds=rule.seconds - spent)
-        for done, order in enumerate(rounds(working, left)):
+        on_cpu = {index for index in working if prober.uses_cpu(samples.series[index].recipe)}
+        for done, order in enumerate(rounds(working, left, on_cpu=on_cpu)):
             progress(
                 "timing probes", max(done / rule.most, (time.monotonic() - started) / rule.seconds)
             )

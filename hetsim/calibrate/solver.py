@@ -31,12 +31,16 @@ TIME, RATE, SHARE = (0.0, 0.02), (1e6, 1e15), (0.05, 1.0)
 
 
 class Observation(Struct, frozen=True):
-    """A probe with its median time, and that median's uncertainty as a fraction."""
+    """A probe with its median time, and that median's uncertainty as a fraction.
+
+    A tenth of its runs took no longer than `quiet`.
+    """
 
     recipe: Recipe
     probe: Probe
     seconds: float
     uncertainty: float
+    quiet: float
 
     @property
     def size(self) -> int:
@@ -57,7 +61,13 @@ class Solver:
     def __init__(self, samples: Samples, system: System) -> None:
         self.system = system
         self._observed = {
-            str(s.recipe): Observation(s.recipe, build(s.recipe), s.median, uncertainty(s.times))
+            str(s.recipe): Observation(
+                s.recipe,
+                build(s.recipe),
+                s.median,
+                uncertainty(s.times),
+                float(np.quantile(s.times, 0.1)),
+            )
             for s in samples.series
             if len(s.times) >= LEAST_ROUNDS and not s.problem
         }
@@ -75,6 +85,10 @@ class Solver:
             if seen.recipe.probe == name
             and all(matches(seen.recipe, *item) for item in settings.items())
         ]
+
+    def quiet_probes(self, name: str, **settings: object) -> list[Observation]:
+        """As `probes`, at their `quiet` times: for figures that other users can only worsen."""
+        return [structs.replace(s, seconds=s.quiet) for s in self.probes(name, **settings)]
 
     def set(self, values: Mapping[str, object], spread: float | None = None) -> None:
         """Change figures. With a `spread`, they now count as measured."""

@@ -3,7 +3,7 @@
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
@@ -49,15 +49,19 @@ def rounds(
     rule: Rule,
     seed: int = 0,
     clock: Callable[[], float] = time.monotonic,
+    on_cpu: Container[K] = (),
 ) -> Iterator[list[K]]:
     """The cases to time in each round, shuffled. The caller adds to `times` between rounds.
 
     A case is never timed back to back: a burst of noise then costs every case one sample, and no
     case its median. Past the time budget, three rounds are enough.
+
+    The cases that run `on_cpu` come last. The host thread sleeps through those, and for some
+    milliseconds after it wakes, a command costs it up to half as much again.
     """
     shuffler, deadline = random.Random(seed), clock() + rule.seconds
     for done in range(rule.most):
         unsteady = done < rule.least or any(uncertainty(t) > rule.steady for t in times.values())
         if not unsteady or (done >= 3 and clock() > deadline):
             return
-        yield shuffler.sample(list(times), len(times))
+        yield sorted(shuffler.sample(list(times), len(times)), key=on_cpu.__contains__)

@@ -37,9 +37,13 @@ def crossing(work: Work, processor: Processor, link: Link) -> Crossing:
     up, down = reads * missed / mapped.bandwidth.up, writes / mapped.bandwidth.down
     waves = larger(1, work.groups / (processor.units * _resident(work, processor)))
     # Each read is asked for in the direction that writes take.
-    asked = work.mapped_reads + LINE * work.misaligned_reads + (LINE - SECTOR) * work.sparse_reads
-    asking = asked * missed * (1 / mapped.duplex - 1) / mapped.bandwidth.down
-    both = norm(up, down + asking * (work.mapped_writes > 0), mapped.overlap)
+    asked = missed * _requests(work.mapped_reads, work.misaligned_reads, work.sparse_reads)
+    sent = _requests(work.mapped_writes, work.misaligned_writes, work.sparse_writes)
+    asking = asked * LINE * (1 / mapped.duplex - 1) / mapped.bandwidth.down
+    # However short they are, requests of both kinds leave one at a time.
+    sending = (asked + sent) * lone.down / mapped.bandwidth.down
+    outward = norm(down + asking, sending, mapped.overlap) if work.mapped_reads else down
+    both = norm(up, outward * (work.mapped_writes > 0), mapped.overlap)
     # The two directions overlap, but for the first reads and the last writes.
     rounds = _rounds(work)
     busy = both + larger(0, up + down - both) / (waves * rounds)
@@ -49,6 +53,11 @@ def crossing(work: Work, processor: Processor, link: Link) -> Crossing:
     return Crossing(up, down, larger(busy, waiting * (waves - 1)) + waiting + flushing)
 
 
+def _requests(size: float, misaligned: float, sparse: float) -> float:
+    """One for each line that is touched, each time."""
+    return size / LINE + misaligned + (1 - SECTOR / LINE) * sparse
+
+
 def _resident(work: Work, processor: Processor) -> float:
     if work.code and isinstance(costs := costs_of(processor), Warps):
         return resident_groups(work, processor, costs)
@@ -56,8 +65,8 @@ def _resident(work: Work, processor: Processor) -> float:
 
 
 def _rounds(work: Work) -> float:
-    """How often a warp waits for loads that leave its unit: once, unless its source says more."""
+    """How often a warp waits for loads that cross the link: once, unless its source says more."""
     if work.code is None:
         return 1.0
     warps = work.groups * -(-work.group_size // WARP)
-    return max(1.0, work.share * work.padding * work.code.leaving / warps)
+    return max(1.0, work.share * work.padding * work.code.leaving * work.mapped_loads / warps)

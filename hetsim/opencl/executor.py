@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -47,6 +47,10 @@ class Job:
                 self._queues.setdefault(command.device, {})[command.queue] = None
         self._bound: dict[bool, list[tuple[Action, ...]]] = {}
         self._actions = [action for actions in self._bind(profiling=False) for action in actions]
+
+    @property
+    def devices(self) -> Collection[DeviceKind]:
+        return self._queues.keys()
 
     def run(self) -> float:
         """Seconds from the first enqueue until the results are readable on the host."""

@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -110,28 +110,26 @@ class Arena:
     def bytes(self) -> int:
         return sum(allocation.bytes for allocation in self._blocks)
 
+    def taken(self) -> dict[str, float]:
+        """The share of each memory that is allocated."""
+        return {name: needed / there for name, needed, there in self._needs(self._blocks)}
+
     def require_room(self, plan: Plan) -> None:
         """Refuse a plan that would not fit beside what is allocated, before trying to."""
-        gpu = self.machine.devices.get("gpu")
-        on_card = on_host = 0
-        for allocation in {*self._blocks, *plan.allocations.values()}:
-            if (
-                gpu
-                and not gpu.unified
-                and (allocation.place, allocation.device) == ("device", "gpu")
-            ):
-                on_card += allocation.bytes
-            else:
-                on_host += allocation.bytes
-        for name, needed, there in (
-            ("GPU", on_card, gpu.memory if gpu else 0),
-            ("host", on_host, host_memory()),
-        ):
+        for name, needed, there in self._needs({*self._blocks, *plan.allocations.values()}):
             if needed > 0.9 * there:
                 raise NotApplicableError(
                     f"it needs {format_size(needed)} of {name} memory, "
                     f"and there is {format_size(there)}"
                 )
+
+    def _needs(self, allocations: Collection[Allocation]) -> list[tuple[str, int, int]]:
+        """Each memory's name, the bytes that these take of it, and its size."""
+        gpu, total = self.machine.devices.get("gpu"), sum(a.bytes for a in allocations)
+        if not gpu or gpu.unified:
+            return [("host", total, host_memory())]
+        on_card = sum(a.bytes for a in allocations if (a.place, a.device) == ("device", "gpu"))
+        return [("GPU", on_card, gpu.memory), ("host", total - on_card, host_memory())]
 
     def block(self, allocation: Allocation) -> Block:
         if allocation not in self._blocks:

@@ -6,10 +6,12 @@ from collections.abc import Collection, Hashable, Mapping
 from msgspec import Struct, structs
 
 from hetsim.core.expressions import Scope, evaluate, evaluate_count, names_in
-from hetsim.core.features import LINE, SECTOR, WARP, Traffic
+from hetsim.core.features import LINE, ONCE, SECTOR, WARP, Traffic
 from hetsim.core.plan import Allocation, Call, Counted, Launch, Timing, Work
 from hetsim.core.workload import Kernel, Workload, element_size
 
+EVICTED = 0.5
+"""Of the sectors that a crowded cache could lose between two loads, the share assumed lost."""
 DRIVER_GROUP_SIZE = 256
 """The work-group size that costs assume where a step leaves it to the driver."""
 
@@ -131,9 +133,11 @@ def _work(
     share = growth(step, use.counted.work, work)
     known = {name: name in use.counted.straddling for name in mapped if name in buffers}
     up = [_scattered(buffers[n].reads, share, reads[n], known[n]) for n in known if n in reads]
-    down = [_scattered(buffers[n].writes, share, writes[n], known[n]) for n in known if n in writes]
+    down = [_stored(buffers[n].writes, share, writes[n], known[n]) for n in known if n in writes]
+    loads = {name: each.reads.requests for name, each in buffers.items()}
     return structs.replace(
         work,
+        mapped_loads=sum(loads[name] for name in known) / max(1.0, sum(loads.values())),
         mapped_reads=work.mapped_reads + sum(more for more, _ in up),
         mapped_writes=work.mapped_writes + sum(more for more, _ in down),
         code=use.counted.code,
@@ -167,11 +171,20 @@ def _scattered(
     moved, per_line = declared, LINE / SECTOR
     if traffic.pattern in ("strided", "random"):
         # A unit's cache soon runs out of lines for warps whose every work-item wants its own.
-        lost = traffic.lines / traffic.requests / WARP * traffic.lines / traffic.sectors
+        lost = EVICTED * traffic.lines / traffic.requests / WARP * traffic.lines / traffic.sectors
         sectors = traffic.group_sectors + lost * (traffic.sectors - traffic.group_sectors)
         moved = max(declared, share * sectors * SECTOR)
     alone = max(0.0, per_line * traffic.lines / traffic.sectors - 1) / (per_line - 1)
     return moved - declared, alone * moved / SECTOR
+
+
+def _stored(
+    traffic: Traffic, share: float, declared: float, straddling: bool
+) -> tuple[float, float]:
+    """As `_scattered`, for writes. A packet has no holes, so sectors with gaps go alone."""
+    if traffic.pattern == "strided" and ONCE * traffic.bytes < SECTOR * traffic.sectors:
+        return max(0.0, share * traffic.sectors * SECTOR - declared), share * traffic.sectors
+    return _scattered(traffic, share, declared, straddling)
 
 
 def _padding(workload: Workload, step: Kernel, scope: Scope, groups: int) -> float:

@@ -164,11 +164,12 @@ class Trial:
         job.trace()
         return job.trace(self.lab.clock_scales)
 
-    def timers(self) -> Sequence[Callable[[], float]]:
-        """For each entry, a call that times it once more and returns the seconds."""
-        return [partial(self._time, s) for s in self.times] + [
-            partial(self._time_solo, d) for d in self._solos
-        ]
+    def timers(self) -> dict[Callable[[], float], Job]:
+        """For each entry, a call that times it once more and returns the seconds, and its job."""
+        timers: dict[Callable[[], float], Job] = {
+            partial(self._time, s): self.jobs[s] for s in self.times
+        }
+        return timers | {partial(self._time_solo, d): job for d, (job, _) in self._solos.items()}
 
     def _time(self, strategy: Strategy) -> float:
         self.times[strategy].append(float(f"{self.jobs[strategy].run():.5g}"))
@@ -212,10 +213,11 @@ def time_together(
     trials: Sequence[Trial], rule: Rule, seed: int = 0, progress: Progress = silent
 ) -> None:
     """Time everything that the trials have entered, interleaved."""
-    timers = [timer for trial in trials for timer in trial.timers()]
+    timers = {timer: job for trial in trials for timer, job in trial.timers().items()}
     times: Mapping[Callable[[], float], list[float]] = {timer: [] for timer in timers}
+    on_cpu = {timer for timer, job in timers.items() if "cpu" in job.devices}
     started = time.monotonic()
-    for done, order in enumerate(rounds(times, rule, seed)):
+    for done, order in enumerate(rounds(times, rule, seed, on_cpu=on_cpu)):
         progress("timing", max(done / rule.most, (time.monotonic() - started) / rule.seconds))
         for timer in order:
             times[timer].append(timer())

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec import structs
 
-from hetsim.calibrate.stopping import Rule
 from hetsim.core.errors import InputError
 from hetsim.core.files import read_record, write_record
 from hetsim.core.progress import Progress, salvage, silent
@@ -43,7 +42,7 @@ def validate(
     """Draw `sizes` instances of the workloads, run each in the `modes`, and score them.
 
     The default is the whole suite, every mode and a fresh seed. The measurements are saved to
-    `output`, or in the user's folder, after every batch. A saved `record` is scored without any
+    `output`, or in the user's folder, every few rounds. A saved `record` is scored without any
     device: against the calibration that it holds, or against another `system` of that machine.
     """
     if record is not None:
@@ -84,16 +83,17 @@ def validate(
     )
     names = list(named)
     drawn = draw_sizes(list(named.values()), lab.system, max(sizes, len(names)), seed)
-    batches = Batches(lab, lab.system, Rule(rounds, rounds), seed, modes)
+    batches = Batches(lab, lab.system, rounds, seed, modes)
     progress("measuring cases", 0)
     with salvage() as saved:
-        for batch in batches.measure((names[i % len(names)], each) for i, each in enumerate(drawn)):
-            kept = structs.replace(
-                kept, instances=(*kept.instances, *batch), skipped=tuple(batches.skipped)
-            )
+        for so_far in batches.measure(
+            (names[i % len(names)], each) for i, each in enumerate(drawn)
+        ):
+            kept = structs.replace(kept, instances=so_far, skipped=tuple(batches.skipped))
             write_record(file, kept)
             saved(f"the cases so far can be scored: hetsim validate --from {file}")
-            progress("measuring cases", len(kept.instances) / sizes)
+            timed = sum(len(instance.cases[0].times) for instance in so_far)
+            progress("measuring cases", timed / (sizes * rounds))
     scored = score(kept, named)
     return structs.replace(scored, notes=[*scored.notes, f"the measurements are in {file}"])
 

@@ -6,7 +6,7 @@ from typing import get_args
 
 from msgspec import structs
 
-from hetsim.calibrate.stopping import Rule
+from hetsim.calibrate.stopping import exactly
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.strategy import Mode, Strategy
 from hetsim.core.system import System
@@ -16,34 +16,48 @@ from hetsim.studies.validation import cases
 from hetsim.studies.validation.record import Case, Instance
 from hetsim.studies.validation.scoring import score_instance
 
-BATCH = 14
-"""The most instances that are timed together. A larger batch spreads a burst of noise thinner."""
-TRACED = 3
-"""So many of each batch's worst cases keep a measured timeline."""
+BATCH, MEMORY = 128, 0.35
+"""The most instances that are timed together, and the share of any memory that they may take."""
+STINT = 7
+"""The rounds between one saving of the record and the next."""
+TRACED = 32
+"""The worst case in so many keeps a measured timeline."""
 
 
 class Batches:
     """`skipped` gathers the cases that were drawn but that this machine cannot run."""
 
     def __init__(
-        self, lab: Lab, system: System, rule: Rule, seed: int, modes: Collection[str]
+        self, lab: Lab, system: System, rounds: int, seed: int, modes: Collection[str]
     ) -> None:
-        self.lab, self.system, self.rule, self.seed = lab, system, rule, seed
+        self.lab, self.system, self.rounds, self.seed = lab, system, rounds, seed
         self.modes = modes or get_args(Mode)
         self.skipped: list[str] = []
 
-    def measure(self, drawn: Iterable[tuple[str, Workload]]) -> Iterator[list[Instance]]:
-        """Each batch of named instances, once it is measured. A batch takes a quarter of memory."""
-        memories = [self.system.memory_of(device)[1] for device in self.lab.machine.devices]
-        room = min(memory.capacity for memory in memories) / 4
+    def measure(self, drawn: Iterable[tuple[str, Workload]]) -> Iterator[tuple[Instance, ...]]:
+        """All the named instances so far, every few rounds."""
+        done: tuple[Instance, ...] = ()
+        for batch in self._batches(drawn):
+            timed = [(name, trial) for name, trial in batch if trial.times]
+            for first in range(0, self.rounds, STINT):
+                rule = exactly(min(STINT, self.rounds - first))
+                time_together([trial for _, trial in timed], rule, self.seed + first)
+                yield (*done, *_instances(timed))
+            done += self._traced(timed)
+            yield done
+            timed.clear()
+
+    def _batches(self, drawn: Iterable[tuple[str, Workload]]) -> Iterator[list[tuple[str, Trial]]]:
+        """As many as memory allows: the longer a round, the less a slow spell of the host tells."""
         batch: list[tuple[str, Trial]] = []
         for index, (name, workload) in enumerate(drawn):
             batch.append((name, self._prepared(workload, random.Random(f"{self.seed} {index}"))))
-            if len(batch) == BATCH or sum(trial.arena.bytes for _, trial in batch) > room:
-                yield self._timed(batch)
+            taken = zip(*(trial.arena.taken().values() for _, trial in batch), strict=True)
+            if len(batch) == BATCH or max(map(sum, taken)) > MEMORY:
+                yield batch
                 batch.clear()
         if batch:
-            yield self._timed(batch)
+            yield batch
 
     def _prepared(self, workload: Workload, rng: random.Random) -> Trial:
         trial, system, even_share = Trial(self.lab, workload, self.seed), self.system, None
@@ -70,15 +84,8 @@ class Batches:
         trial.checked()
         return trial
 
-    def _timed(self, batch: list[tuple[str, Trial]]) -> list[Instance]:
-        time_together([trial for _, trial in batch], self.rule, self.seed)
-        trials = [(name, trial) for name, trial in batch if trial.times]
-        instances = [
-            Instance(
-                name, trial.profile(), tuple(Case(s, tuple(t)) for s, t in trial.times.items())
-            )
-            for name, trial in trials
-        ]
+    def _traced(self, trials: list[tuple[str, Trial]]) -> tuple[Instance, ...]:
+        instances = _instances(trials)
         errors = [
             (abs(scored.error), i, j)
             for i, instance in enumerate(instances)
@@ -86,8 +93,15 @@ class Batches:
                 score_instance(instance, trials[i][1].workload, self.system)
             )
         ]
-        for _, i, j in sorted(errors, reverse=True)[:TRACED]:
+        for _, i, j in sorted(errors, reverse=True)[: -(-len(errors) // TRACED)]:
             kept = list(instances[i].cases)
             kept[j] = structs.replace(kept[j], timeline=trials[i][1].trace(kept[j].strategy))
             instances[i] = structs.replace(instances[i], cases=tuple(kept))
-        return instances
+        return tuple(instances)
+
+
+def _instances(trials: list[tuple[str, Trial]]) -> list[Instance]:
+    return [
+        Instance(name, trial.profile(), tuple(Case(s, tuple(t)) for s, t in trial.times.items()))
+        for name, trial in trials
+    ]

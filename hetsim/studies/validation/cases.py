@@ -21,8 +21,9 @@ SHARE_OF_EVEN = (0.5, 1.5)
 """A co-run's CPU share, as a multiple of the share at which both sides would finish together."""
 LONGEST = 0.04
 """A size is halved until the plain run's roofline time is under this many seconds."""
-SHORT_PASS, SHORTEST = 3, (0.2e-3, 1e-3)
-"""In every third pass over the workloads, that limit is drawn from this range."""
+SHORT_PASS, SHORT, SHORT_CHUNKS = 3, (0.2e-3, 0.8e-3), 16
+"""In every third pass over the workloads, a size is halved further if that brings it under a limit
+drawn from this range. Such a size has at most so many chunks: more would take longer to issue."""
 LONGEST_ON_CPU = 0.1
 """Beside a GPU, the CPU takes part only where it alone needs no more seconds than this."""
 LEAST_SHARE_ALONE = 0.2
@@ -52,13 +53,21 @@ def draw_sizes(
             k: round(v) if isinstance(workload.params[k], int) else v for k, v in params.items()
         }
         drawn = load_workload(workload, params)
-        is_short = (index // len(workloads) + 1) % SHORT_PASS == 0
-        limit = _log_uniform(rng, *SHORTEST) if is_short else LONGEST
-        while scaled and drawn.params[scaled] >= 4 * CHUNKS[1] and _roofline(drawn, system) > limit:
-            drawn = load_workload(drawn, {scaled: drawn.params[scaled] // 2})
+        if scaled:
+            drawn = _halved(drawn, scaled, system, LONGEST, 4 * CHUNKS[1])
+        if scaled and (index // len(workloads) + 1) % SHORT_PASS == 0:
+            limit, least = _log_uniform(rng, *SHORT), drawn.params[scaled] / 16
+            short = _halved(drawn, scaled, system, limit, max(least, 4 * CHUNKS[1]))
+            drawn = short if _roofline(short, system) <= SHORT[1] else drawn
         if scaled and math.log2(drawn.params[scaled]) % 1 == 0:
             drawn = load_workload(drawn, {scaled: drawn.params[scaled] + 1})
         yield drawn
+
+
+def _halved(workload: Workload, name: str, system: System, limit: float, least: float) -> Workload:
+    while workload.params[name] >= least and _roofline(workload, system) > limit:
+        workload = load_workload(workload, {name: workload.params[name] // 2})
+    return workload
 
 
 def _roofline(workload: Workload, system: System, mode: str | None = None) -> float:
@@ -90,8 +99,9 @@ def draw_strategies(
     units = int(workload.params[workload.divide]) if workload.divide else 1
     memories: list[HostMemory] = ["pinned", "pageable"] if system.link else ["pinned"]
     strategies = [Strategy("copy", memory) for memory in memories]
+    most = SHORT_CHUNKS if _roofline(workload, system) <= SHORT[1] else CHUNKS[1]
     for memory in memories if units > 1 else ():
-        chunks = min(units, round(_log_uniform(rng, *CHUNKS)))
+        chunks = min(units, round(_log_uniform(rng, CHUNKS[0], most)))
         streams, order = min(chunks, rng.choice(STREAMS)), rng.choice(ORDERS)
         strategies.append(Strategy("streams", memory, streams, chunks, order))
     strategies.append(Strategy("zero-copy"))

@@ -1,0 +1,46 @@
+"""Commands that wait behind a long kernel until all are issued, which leaves the device's costs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from hetsim.calibrate.probe import KIB, MIB, Bench, Probe, Recipe, Rig, recipe
+from hetsim.core.plan import Region
+
+from .memory import add_mark
+from .overlap import GROUP_BYTES, add_churn, alone
+
+COUNT = 48
+GATE_SECONDS = 1.5e-3
+
+
+def gated(script: str, size: int, queues: int, groups: int, steps: int) -> Probe:
+    """`script`, of `u`p, `k`ernel and `d`own, many times over, behind a kernel of `steps`."""
+    rig = Rig()
+    add_churn(rig, "gpu", GROUP_BYTES, steps)
+    rig.gate()
+    for index in range(COUNT):
+        for letter in script:
+            if letter == "k":
+                add_mark(rig, "gpu", groups, index % queues, index)
+                continue
+            up = letter == "u"
+            host = rig.memory("pinned", COUNT * size, source=up)
+            there = rig.memory("device", size, source=not up, slot=1 + index)
+            ends = Region(host.name, index * size, size), Region(there.name, 0, size)
+            rig.transfer(up, *ends, index % queues)
+    return rig.probe()
+
+
+BUILDERS = (gated,)
+
+QUICK = (("k", 4 * KIB, 1), ("u", 4 * KIB, 1), ("d", 4 * KIB, 1), ("ukd", 4 * KIB, 1))
+FULL = (("ukd", 300 * KIB, 8), ("ukd", 600 * KIB, 4), ("ukd", MIB, 2), ("ukd", MIB, 3))
+
+
+def recipes(bench: Bench) -> Iterator[Recipe]:
+    if (gpu := bench.devices.get("gpu")) and not gpu.unified:
+        gate = partial(recipe, alone, device="gpu", size=GROUP_BYTES)
+        steps = bench.steps(lambda steps: gate(steps=steps), GATE_SECONDS)
+        for script, size, queues in QUICK + FULL[: 2 if bench.quick else None]:
+            shape = {"size": size, "queues": queues, "groups": 2 * gpu.units, "steps": steps}
+            yield recipe(gated, script=script, **shape)
