@@ -12,7 +12,7 @@ from hetsim.studies.whatif import whatif
 
 
 def sweep(clocks=16, **given):
-    """Eight blocks of a workload that has Python functions in it."""
+    """Eight closed blocks and nine of lines, of a workload that has Python functions in it."""
     vary = {"points": "1e4..1e5:8", "gpu.clock": f"1..2GHz:{clocks}"}
     return whatif("kmeans", system="h100", mode="copy", method="closed", vary=vary, **given).seconds
 
@@ -26,14 +26,14 @@ def test_cores_give_the_same_points(expected):
     assert np.array_equal(sweep(jobs=2), expected)
 
 
-def interrupt_at_half(doing, done):
-    if done >= 0.5:
+def interrupt_early(doing, done):
+    if done >= 0.2:
         raise KeyboardInterrupt
 
 
 def test_an_interrupted_sweep_resumes(expected, monkeypatch):
     with pytest.raises(KeyboardInterrupt) as caught:
-        sweep(jobs=2, progress=interrupt_at_half)
+        sweep(jobs=2, progress=interrupt_early)
     assert "resumes" in caught.value.__notes__[0]
     kept = list((user_folder() / "sweeps").glob("*/*"))
     assert len(kept) == 4

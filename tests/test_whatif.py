@@ -20,7 +20,11 @@ from hetsim.report.whatif import whatif_tables
 from hetsim.report.whatif_plots import whatif_figure
 from hetsim.report.whatif_points import csv_parts
 from hetsim.studies.predict import predict
+from hetsim.studies.sweep import solving, thrift
+from hetsim.studies.sweep.grid import run_sweep
 from hetsim.studies.sweep.pareto import front
+from hetsim.studies.sweep.question import sweep_of
+from hetsim.studies.sweep.study import Study
 from hetsim.studies.tune import tune
 from hetsim.studies.whatif import whatif
 
@@ -78,6 +82,32 @@ def test_closed_forms_agree_with_the_simulator_at_the_best_plans():
     assert closed.seconds == pytest.approx(simulated.seconds, rel=0.1)
     assert len(closed.grid.errors) == 24
     assert len(whatif_figure(closed).axes) == 3
+
+
+def closed_grid(workload, **given):
+    vary = {"link.bandwidth": "4..64GB/s:24", "gpu.clock": "0.1x..2x:24"}
+    sweep = sweep_of(Study(workload, system="h100", vary=vary, method="closed", **given))
+    return run_sweep(structs.replace(sweep, checks=0))
+
+
+@pytest.mark.parametrize("mode", [None, "co-run"])
+def test_thrift_saves_plans_and_loses_little(monkeypatch, mode):
+    thrifty = closed_grid("reduction", mode=mode)
+    monkeypatch.setattr(thrift, "WORTH", 0.0)
+    thorough = closed_grid("reduction", mode=mode)
+    assert len(thrifty.plans) < len(thorough.plans)
+    assert np.mean(thrifty.seconds / thorough.seconds) < 1.01
+
+
+def test_single_precision_is_kept_only_where_it_agrees(monkeypatch):
+    given = {"mode": "copy", "host_memory": "pinned"}
+    double = closed_grid("stencil", **given).seconds
+    monkeypatch.setattr(solving, "TILE", 300)
+    single = closed_grid("stencil", **given).seconds
+    assert not np.array_equal(single, double)
+    assert single == pytest.approx(double, rel=solving.ROUNDING)
+    monkeypatch.setattr(solving, "ROUNDING", 1e-12)
+    assert np.array_equal(closed_grid("stencil", **given).seconds, double)
 
 
 def test_at_the_break_even_both_take_as_long():

@@ -7,11 +7,13 @@ In place of fluid sharing, commands are stretched by their rivals (see `crowding
 
 from collections.abc import Hashable
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from hetsim.core.plan import Command, Copy, Launch, Wait
 from hetsim.core.system import System
+from hetsim.model.arithmetic import larger
 from hetsim.model.chunks import is_placed
 from hetsim.model.costs import UNITS, Cost, cost, cost_key
 from hetsim.model.crowding import Grid, Stretches, least_seconds, stretches
@@ -29,10 +31,13 @@ def one_copy_lane(system: System) -> bool:
 
 
 class Costs:
-    """What commands cost on one grid of systems. Plans that differ a little share most of them."""
+    """What commands cost on one grid of systems. Plans that differ a little share most of them.
 
-    def __init__(self, system: System) -> None:
-        self._system = system
+    `precision` is that of the system's arrays.
+    """
+
+    def __init__(self, system: System, precision: Any = np.float64) -> None:
+        self._system, self._precision = system, precision
         # A command is kept with its cost, because a key may hold its address.
         self._known: dict[Hashable, tuple[Cost, Command]] = {}
 
@@ -45,6 +50,10 @@ class Costs:
         if len(self._known) > REMEMBERED:
             del self._known[next(iter(self._known))]
         return self._known[key][0]
+
+    def like(self, value: Grid) -> Grid:
+        """`value` as something that widens no array: a NumPy scalar would."""
+        return value.astype(self._precision, copy=False) if np.ndim(value) else float(value)
 
 
 def closed_seconds(shape: Shape, system: System, costs: Costs | None = None) -> Grid:
@@ -61,19 +70,19 @@ def closed_seconds(shape: Shape, system: System, costs: Costs | None = None) -> 
             recurrence.repeat(marks.pop(), step - 1)
         else:
             marks.append(dict(recurrence.times))
-    return reduce(np.maximum, recurrence.times.values())
+    return reduce(larger, recurrence.times.values())
 
 
 class _Recurrence:
     """`times` has the host's clock, its last wait, and the last end in each queue and lane."""
 
     def __init__(self, shape: Shape, system: System, costs: Costs) -> None:
-        self.shape, self.system = shape, system
+        self.shape, self.system, self.like = shape, system, costs.like
         self.costs = [costs(command) for command in shape.distinct]
         self.times: dict[object, Grid] = {"host": 0.0, "waited": 0.0}
         self.last: dict[object, Step] = {}
         self.crowding: dict[Load, tuple[Stretches, Grid]] = {}
-        self.lengths: dict[object, tuple[Grid, Grid]] = {}
+        self.lengths: dict[object, tuple[Grid, Grid, Grid]] = {}
         self.phase, self.stretch, self.least = -1, Stretches(), 0.0
 
     def issue(self, step: Step) -> None:
@@ -84,7 +93,7 @@ class _Recurrence:
         if isinstance(command, Wait):
             self.wait([*(("queue", queue) for queue in command.queues), *after], asks=True)
             if self.phase == step.phase:
-                times["host"] = np.maximum(times["host"], times["waited"] + self.least)
+                times["host"] = larger(times["host"], times["waited"] + self.least)
             times["waited"] = times["host"]
             return
         if command.queue is None:
@@ -102,7 +111,7 @@ class _Recurrence:
                 theirs = self.costs[self.last[key].cost].engine
                 handed = theirs and own.engine and theirs != own.engine
                 end = times[key] + processor.latency.handoff if handed else times[key]
-                start = np.maximum(start, end)
+                start = larger(start, end)
         if isinstance(command, Copy) and command.pageable:
             start = start + own.lead
         lane, before = ("lane", step.lane), self.last.get(queue)
@@ -110,21 +119,18 @@ class _Recurrence:
         stays = before is not None and before.lane == step.lane
         served = self.last.get(lane)
         switched = served is not None and served.command.queue != command.queue and not stays
-        seconds, held = self.length(step, switched)
+        contested = served is not None and served is not before
+        seconds, held, late = self.length(step, switched)
         if held is None:
-            free = np.maximum(start, times[lane]) if step.lane and lane in times else start
+            free = larger(start, times[lane]) if step.lane and contested else start
             times[queue] = times[lane] = free + seconds
         else:
             # Kernels share the units, so other queues fill the gaps between one queue's kernels.
             if not (before and (before.lane, before.phase) == (step.lane, step.phase)):
-                times[lane] = np.maximum(start, times.get(lane, 0.0))
+                times[lane] = larger(start, times.get(lane, 0.0))
             times[lane] = times[lane] + held
-            end = times[lane]
-            if is_placed(command, self.system):
-                # Whole groups do not pack like a fluid. On average, a kernel ends halfway between
-                # filling every gap that the others leave and starting only after them.
-                end = end + (seconds - held) / 2
-            times[queue] = np.maximum(start + seconds, end)
+            end = times[lane] if late is None else times[lane] + late
+            times[queue] = larger(start + seconds, end)
         self.last[queue] = self.last[lane] = step
         if command.label:
             times["label", command.label] = times[queue]
@@ -139,7 +145,7 @@ class _Recurrence:
         for end, device in awaited:
             processor, asked = self.system.processor(device), self.times["host"]
             asked = asked + asks * processor.enqueue.wait
-            self.times["host"] = np.maximum(asked, end + processor.latency.wake)
+            self.times["host"] = larger(asked, end + processor.latency.wake)
         if len({device for _, device in awaited}) > 1:
             self.times["host"] = self.times["host"] + handover(self.system.host, len(awaited))
 
@@ -149,19 +155,25 @@ class _Recurrence:
             if self.times[key] is not then:
                 self.times[key] = self.times[key] + more * (self.times[key] - then)
 
-    def length(self, step: Step, switched: bool) -> tuple[Grid, Grid]:
-        """A command's seconds beside its rivals and, if it shares the units, its hold on them."""
+    def length(self, step: Step, switched: bool) -> tuple[Grid, Grid, Grid]:
+        """A command's seconds beside its rivals, any hold on the units, and its end after that."""
         if step.phase != self.phase:
             load = self.shape.loads[step.phase]
             if load not in self.crowding:
-                least = least_seconds(load, self.costs)
+                least = self.like(least_seconds(load, self.costs))
                 self.crowding[load] = stretches(load, self.costs, self.system), least
             self.phase, (self.stretch, self.least) = step.phase, self.crowding[load]
         key = step.cost, step.rivals, switched, id(self.stretch)
         if key not in self.lengths:
             own = self.costs[step.cost]
-            factor = self.stretch.get((step.lane, step.rivals), 1.0)
-            shared = own.engine in UNITS.values()
-            held = reduce(np.maximum, own.needs.values()) * factor if shared else None
-            self.lengths[key] = (own.seconds + switched * own.switch) * factor, held
+            factor = self.like(self.stretch.get((step.lane, step.rivals), 1.0))
+            seconds = (own.seconds + own.switch if switched else own.seconds) * factor
+            held = late = None
+            if own.engine in UNITS.values():
+                held = reduce(larger, own.needs.values()) * factor
+                if is_placed(step.command, self.system):
+                    # Whole groups do not pack like a fluid. On average, a kernel ends halfway
+                    # between filling every gap that the others leave and starting only after them.
+                    late = (seconds - held) / 2
+            self.lengths[key] = seconds, held, late
         return self.lengths[key]

@@ -1,7 +1,6 @@
 """What if the hardware, or the problem, were different?"""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.workload_file import WorkloadLike
 from hetsim.studies.sweep.assumptions import assumptions
 from hetsim.studies.sweep.findings import Finding, findings
-from hetsim.studies.sweep.grid import Grid, run_sweep
+from hetsim.studies.sweep.grid import Grid, Sweep, run_sweep, run_sweeps
 from hetsim.studies.sweep.pareto import Choice, choices, parse_costs, prices
 from hetsim.studies.sweep.question import goal_of, sweep_of
 from hetsim.studies.sweep.sensitivity import Lever, levers
@@ -107,10 +106,11 @@ def _answer(study: Study, workers: Workers) -> WhatIf:
     if study.fixed:
         standing = structs.replace(sweep, axes=[], method="simulator", intervals=False)
         sweep = structs.replace(sweep, fixed=_plans(run_sweep(standing)))
-    grid = run_sweep(sweep, workers, keep=True)
+    grid, *lines = run_sweeps([sweep, *_lines(sweep, goal)], workers, keep=True)
     if np.isnan(grid.seconds).all():
         raise NotApplicableError("; ".join(f"{name}: {why}" for name, why in grid.skipped.items()))
-    found = [finding for line in _lines(grid, workers) for finding in findings(line, goal)]
+    lines = lines or [grid] * len(sweep.axes)
+    found = [finding for line in lines for finding in findings(line, goal)]
     front, unknowns = choices(grid, dollars) if study.pareto else ([], [])
     free = [a.key for a in sweep.axes if a.kind == "figure" and a.key not in study.cost]
     if study.pareto and (free := [key for key in free if not key.startswith("price.")]):
@@ -138,11 +138,11 @@ def _plans(standing: Grid) -> dict[tuple[str, str], Strategy]:
     }
 
 
-def _lines(grid: Grid, workers: Workers) -> Iterator[Grid]:
-    sweep = grid.sweep
+def _lines(sweep: Sweep, goal: float | None) -> list[Sweep]:
+    """A simulated sweep of each axis by itself, unless `sweep` is that."""
     if len(sweep.axes) == 1 and sweep.method == "simulator":
-        yield grid
-        return
-    for axis in sweep.axes:
-        line = structs.replace(sweep, axes=[axis.thinned(LINE_POINTS)], method="simulator")
-        yield run_sweep(line, Workers(workers.jobs if math.prod(line.shape[:2]) > 2 else 1))
+        return []
+    # Only a contest or a goal has a use for intervals, which cost two more simulations a point.
+    judged, closed = goal is not None or len(sweep.contenders) > 1, sweep.method == "closed"
+    line = structs.replace(sweep, method="simulator", intervals=judged, thrifty=closed)
+    return [structs.replace(line, axes=[axis.thinned(LINE_POINTS)]) for axis in sweep.axes]

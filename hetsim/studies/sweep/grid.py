@@ -37,7 +37,8 @@ class Sweep(Struct, frozen=True, kw_only=True):
     """Each of `workloads` is the one in `declared` with other parameters.
 
     `fixed` has, by the names of a workload and a contender, a strategy to keep at every point.
-    `weights`, by name, are those of the workloads in their mean.
+    `weights`, by name, are those of the workloads in their mean. A closed sweep is always `thrifty`
+    (see `Block`).
     """
 
     workloads: Sequence[Workload]
@@ -51,6 +52,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     energy: bool = False
     intervals: bool = True
     checks: int = CHECKS
+    thrifty: bool = False
     weights: dict[str, float] = {}
 
     @property
@@ -92,6 +94,10 @@ class Grid(Struct, frozen=True):
 
     def add(self, where: tuple[Any, ...], shape: tuple[int, ...], solved: Solved) -> None:
         self.errors.extend(solved.errors)
+        if solved.why:
+            sweep = self.sweep
+            case = f"{sweep.workloads[where[0]].name} on {sweep.contenders[where[1]].name}"
+            self.skipped[case] = min(self.skipped.get(case, solved.why), solved.why)
         named: dict[str, tuple[list[Any], list[Any]]] = {
             "plan": (self.plans, solved.plans),
             "limit": (self.limits, solved.limits),
@@ -109,22 +115,28 @@ class Grid(Struct, frozen=True):
 
 def run_sweep(sweep: Sweep, workers: Workers = HERE, keep: bool = False) -> Grid:
     """With `keep`, an interrupted run resumes."""
-    sweep.require_within_limits()
-    placed = list(_blocks(sweep))
-    checks = np.diff(np.linspace(0, sweep.checks, len(placed) + 1).round().astype(int))
-    blocks = [structs.replace(b, checks=int(n)) for (_, b), n in zip(placed, checks, strict=True)]
-    blank = {"seconds": np.full(sweep.shape, np.nan), "plan": np.full(sweep.shape, -1, np.int32)}
-    grid = Grid(sweep, blank)
-    here = traces_in(sweep.workloads)
+    return run_sweeps([sweep], workers, keep)[0]
+
+
+def run_sweeps(sweeps: Sequence[Sweep], workers: Workers, keep: bool) -> list[Grid]:
+    """Sweeps of the same workloads share their workers, and the plans that those have built."""
+    grids, places, blocks = [], [], []
+    for sweep in sweeps:
+        sweep.require_within_limits()
+        placed = list(_blocks(sweep))
+        checks = np.diff(np.linspace(0, sweep.checks, len(placed) + 1).round().astype(int))
+        blank = {"seconds": np.full(sweep.shape, np.nan), "plan": np.full(sweep.shape, -1, "i4")}
+        grids.append(grid := Grid(sweep, blank))
+        for (where, block), count in zip(placed, checks, strict=True):
+            places.append((grid, where))
+            blocks.append(structs.replace(block, checks=int(count)))
+    here = traces_in(sweeps[0].workloads)
     solving = solve_here(blocks, workers.progress) if here else solve_all(blocks, workers, keep)
     with closing(solving) as results:
         for index, solved in results:
-            where = placed[index][0]
+            grid, where = places[index]
             grid.add(where, blocks[index].shape, solved)
-            if solved.why:
-                name = f"{sweep.workloads[where[0]].name} on {sweep.contenders[where[1]].name}"
-                grid.skipped[name] = min(grid.skipped.get(name, solved.why), solved.why)
-    return grid
+    return grids
 
 
 def _blocks(sweep: Sweep) -> Iterator[tuple[tuple[Any, ...], Block]]:
@@ -162,6 +174,7 @@ def _blocks(sweep: Sweep) -> Iterator[tuple[tuple[Any, ...], Block]]:
                 energy=sweep.energy,
                 intervals=sweep.intervals,
                 checks=0,
+                thrifty=sweep.thrifty or sweep.method == "closed",
             )
             for end in (0, -1):
                 with located("--vary"):

@@ -13,8 +13,9 @@ from hetsim.core.progress import Progress
 from hetsim.core.workload import Workload
 from hetsim.model.critical_path import critical_shares
 from hetsim.studies.predict_trace import forms_for, interval_of
-from hetsim.studies.sweep.blocks import Block, Solved, solve
+from hetsim.studies.sweep.blocks import Block, Solved
 from hetsim.studies.sweep.contenders import Contender
+from hetsim.studies.sweep.solving import solve
 from hetsim.studies.trace_forms import Form, Traced, form_of
 from hetsim.studies.trace_notes import notes_of
 

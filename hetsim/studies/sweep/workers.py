@@ -20,7 +20,8 @@ from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.files import write_file
 from hetsim.core.progress import Progress, silent
 from hetsim.core.system_file import user_folder
-from hetsim.studies.sweep.blocks import Block, Solved, digest, solve
+from hetsim.studies.sweep.blocks import Block, Solved, digest
+from hetsim.studies.sweep.solving import solve
 
 CONNECT_SECONDS = 10
 RESUMES = "what was finished is kept, and the same command resumes"

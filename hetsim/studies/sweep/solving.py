@@ -1,0 +1,186 @@
+"""Working out a block: the best plan at each of its points, simulated or by closed forms."""
+
+from typing import Any
+
+import numpy as np
+
+from hetsim.core.errors import NotApplicableError
+from hetsim.core.plan import Plan
+from hetsim.core.strategy import Strategy
+from hetsim.core.system import System
+from hetsim.core.timeline import Timeline
+from hetsim.model.capacity import require_fit
+from hetsim.model.closed import Costs, closed_seconds, one_copy_lane
+from hetsim.model.critical_path import critical_shares
+from hetsim.model.energy import energy
+from hetsim.model.intervals import interval
+from hetsim.model.lanes import Shape, shape_of
+from hetsim.model.simulator import simulate
+from hetsim.strategies.planner import build_plan
+from hetsim.studies.search import Outcome, Search, family, handicap
+from hetsim.studies.sweep.blocks import Block, Box, Solved, boxes, digest
+from hetsim.studies.sweep.thrift import ThriftySearch, worth_keeping
+from hetsim.studies.tune import no_power
+
+TILE = 1 << 15
+"""So many points are costed together: enough to hide Python, few enough to stay in the cache."""
+HEAP = 31 << 20
+SAMPLED = 96
+"""The points of a tile on which its plans are chosen."""
+ROUNDING = 1e-4
+"""A large block is costed in single precision, in each tile whose sampled points agree so well."""
+BUDGET = 20_000
+"""The search for a block's plans stops refining after so many commands."""
+CONFIRMED, CONFIRMED_WITHIN = 3, 1.1
+"""The simulator tries the closed form's top few, and the best of each mode that comes close."""
+REMEMBERED = 100_000
+"""The commands of plans that a process keeps for its next block."""
+
+_plans: dict[tuple[str, Strategy], tuple[Plan, Shape]] = {}
+
+
+def solve(block: Block) -> Solved:
+    if sum(len(shape.steps) for _, shape in list(_plans.values())) > REMEMBERED:
+        _plans.clear()
+    solver = _Solver(block)
+    try:
+        solver.closed() if block.method == "closed" else solver.simulated()
+    except NotApplicableError as error:
+        return Solved(why=str(error))
+    solver.solved.columns = {name: array.tobytes() for name, array in solver.columns.items()}
+    return solver.solved
+
+
+def _position(items: list[Any], item: object) -> int:
+    if item not in items:
+        items.append(item)
+    return items.index(item)
+
+
+class _Solver:
+    def __init__(self, block: Block) -> None:
+        self.block, self.solved, self.strict = block, Solved(), one_copy_lane(block.system)
+        self.case = digest(block.workload, block.timings, self.strict)
+        self.columns: dict[str, Any] = {}
+        self.random = np.random.default_rng(list(digest(block.ranges).encode()))
+
+    def put(self, where: Any, **values: Any) -> None:
+        for name, value in values.items():
+            if value is not None:
+                if name not in self.columns:
+                    self.columns[name] = np.full(self.block.shape, np.nan)
+                self.columns[name][where] = value
+
+    def plan(self, strategy: Strategy) -> tuple[Plan, Shape]:
+        block = self.block
+        for device in strategy.devices:
+            block.system.processor(device)
+        if (found := _plans.get((self.case, strategy))) is None:
+            plan = build_plan(block.workload, strategy, block.timings)
+            found = _plans[self.case, strategy] = plan, shape_of(plan, self.strict)
+        require_fit(found[0], block.system)
+        return found
+
+    def joules(self, plan: Plan, system: System, seconds: Any) -> Any:
+        if not (self.block.energy or self.block.objective == "energy"):
+            return None
+        spent = energy(plan, Timeline(seconds), system)
+        if spent.total is None and self.block.objective == "energy":
+            raise no_power(system.name, spent.missing)
+        return spent.total
+
+    def scores(self, indices: Any, count: int) -> dict[Strategy, Any]:
+        """The closed form's score of each strategy worth trying, at `count` points."""
+        block, system = self.block, self.block.at(indices)
+        costs = Costs(system)
+
+        def measure(strategy: Strategy) -> Outcome:
+            plan, shape = self.plan(strategy)
+            seconds = np.broadcast_to(closed_seconds(shape, system, costs), count)
+            score = self.joules(plan, system, seconds) if block.objective == "energy" else seconds
+            return Outcome(seconds, score, len(shape.steps))
+
+        if block.fixed:
+            return {block.fixed: measure(block.fixed).score}
+        search = ThriftySearch if block.thrifty else Search
+        return search(block.settings, measure, self.strict, BUDGET, reach=1).scores
+
+    def simulated(self) -> None:
+        block = self.block
+        points = list(np.ndindex(*block.shape))
+        scores = self.scores(np.array(points, dtype=int).T, len(points))
+        for number, point in enumerate(points):
+            system, own = block.at(point), {s: score[number] for s, score in scores.items()}
+            ranked = sorted(own, key=own.__getitem__)
+            near = [s for s in ranked if own[s] <= CONFIRMED_WITHIN * own[ranked[0]]]
+            runs = []
+            for strategy in dict.fromkeys(
+                [*near[:CONFIRMED], *{family(s): s for s in reversed(near)}.values()]
+            ):
+                plan = self.plan(strategy)[0]
+                timeline = simulate(plan, system)
+                joules = self.joules(plan, system, timeline.seconds)
+                score = joules if block.objective == "energy" else timeline.seconds
+                runs.append((score * handicap(strategy), strategy, plan, timeline, joules))
+            _, strategy, plan, timeline, joules = min(runs, key=lambda run: run[0])
+            limit = _position(self.solved.limits, next(iter(critical_shares(timeline)), ""))
+            used = _position(self.solved.plans, strategy)
+            self.put(point, seconds=timeline.seconds, joules=joules, plan=used, limit=limit)
+            if block.intervals:
+                low, high = interval(plan, system, timeline.seconds)
+                self.put(point, low=low, high=high)
+
+    def closed(self) -> None:
+        block = self.block
+        # Once glibc has seen this much freed, it stops handing each tile's memory back and forth.
+        np.empty(HEAP, np.uint8)
+        tiles = list(boxes(block.shape, TILE))
+        drawn = [np.concatenate(each) for each in zip(*map(self.sample, tiles), strict=True)]
+        scores = self.scores(drawn, SAMPLED * len(tiles))
+        for number, tile in enumerate(tiles):
+            own = slice(number * SAMPLED, (number + 1) * SAMPLED)
+            strategies = worth_keeping({s: score[own] for s, score in scores.items()})
+            least = np.min([scores[strategy][own] for strategy in strategies], axis=0)
+            points = tuple(axis[own] - side.start for axis, side in zip(drawn, tile, strict=True))
+            if len(tiles) > 1:
+                with np.errstate(all="ignore"):
+                    quick = self.tile(tile, strategies, np.float32)
+                if np.isfinite(quick).all() and np.allclose(quick[points], least, ROUNDING, 0):
+                    continue
+            self.tile(tile, strategies, np.float64)
+        for _ in range(block.checks):
+            point = tuple(self.random.integers(length) for length in block.shape)
+            plan = self.plan(self.solved.plans[int(self.columns["plan"][point])])[0]
+            simulated = simulate(plan, block.at(point)).seconds
+            self.solved.errors.append(float(self.columns["seconds"][point] / simulated - 1))
+
+    def sample(self, tile: Box) -> list[Any]:
+        """Points of a tile, with more than their share on its faces, where winners change most."""
+        shares = np.clip(self.random.uniform(-0.15, 1.15, (len(tile), SAMPLED)), 0, 1)
+        return [
+            (side.start + share * (side.stop - side.start - 1)).round().astype(int)
+            for side, share in zip(tile, shares, strict=True)
+        ]
+
+    def tile(self, tile: Box, strategies: list[Strategy], precision: Any) -> Any:
+        """Fill in a tile with the best of `strategies` at each point, and return their scores."""
+        indices = np.ix_(*(np.arange(side.start, side.stop) for side in tile))
+        system, least = self.block.at(indices, precision), np.inf
+        # Energy adds in place, which needs every figure in the tile's whole shape.
+        wanted = self.block.energy or self.block.objective == "energy"
+        spread = self.block.at(np.broadcast_arrays(*indices), precision) if wanted else system
+        best: dict[str, Any] = {}
+        costs = Costs(system, precision)
+        for strategy in strategies:
+            plan, shape = self.plan(strategy)
+            seconds = closed_seconds(shape, system, costs)
+            joules = self.joules(plan, spread, seconds)
+            score = (joules if self.block.objective == "energy" else seconds) * handicap(strategy)
+            better, least = score < least, np.minimum(score, least)
+            used = _position(self.solved.plans, strategy)
+            own: dict[str, Any] = {"seconds": seconds, "joules": joules, "plan": used}
+            for name, value in own.items():
+                if value is not None:
+                    best[name] = np.where(better, value, best.get(name, value))
+        self.put(tile, **best)
+        return np.broadcast_to(least, np.broadcast(*indices).shape)
