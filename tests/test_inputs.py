@@ -214,3 +214,12 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(HetsimError, match="No space left"):
         write_file(path, "new")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("kept.toml", "old")]
+
+
+def test_the_machine_fits_on_the_first_screen_of_its_file():
+    text = system_text(hetsim.load_system("h100"))
+    first, _ = text.split("[fine]")
+    assert len(first.splitlines()) <= 50
+    assert all(key in first for key in ("fp32", "[link]", "capacity", "[price]"))
+    with pytest.raises(hetsim.InputError, match=r"gpu\.units is given again"):
+        parse_system(text + 'gpu.units = "7"\n')

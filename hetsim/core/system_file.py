@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import resources
@@ -33,8 +34,11 @@ FALLBACK = "h100"
 MAX_EXTENDS = 8
 PARTS = "parts/"
 """What the name of a shipped part starts with. A part is for extending, and is no system."""
-
-"""The note of a part's figure that only sets the scale of others."""
+FINE = re.compile(
+    r"host\.(?!memory|bandwidth)|link\.(unaligned|(pageable|mapped)\.(?!bandwidth))"
+    r"|[cg]pu\.(groups|kernels|enqueue|latency|overhead|power|warps|cores|caches_mapped)"
+)
+"""The keys that are written last, under `[fine]`, so that the rest fits on the first screen."""
 
 
 class _Header(Struct):
@@ -43,6 +47,7 @@ class _Header(Struct):
     source: Source = "assumed"
     extends: str | list[str] = []
     notes: tuple[str, ...] | None = None
+    fine: dict[str, Any] = {}
 
 
 def user_folder() -> Path:
@@ -126,7 +131,10 @@ def _parse_layer(text: str, path: Path, depth: int) -> Layer:
         raise InputError(f"extends: more than {MAX_EXTENDS} files extend one another")
     base = layers.stacked(_base(name, path.parent, depth + len(names)) for name in names if name)
     own = {key: value for key, value in data.items() if key not in _Header.__struct_fields__}
-    entries = {"name": path.stem, "machine": "", "description": ""} | dict(_flattened(own, ""))
+    main, fine = dict(_flattened(own, "")), dict(_flattened(header.fine, ""))
+    if twice := sorted(main.keys() & fine.keys()):
+        raise InputError(f"{twice[0]} is given again under [fine]; keep one of them")
+    entries = {"name": path.stem, "machine": "", "description": ""} | main | fine
     layer = layers.changed(base, entries, header.source)
     return layer if header.notes is None else structs.replace(layer, notes=header.notes)
 
@@ -181,6 +189,7 @@ def system_text(system: System) -> str:
         elif value not in (None, ""):
             entries[key] = value
     entries |= {"source": usual} | ({"notes": system.notes} if system.notes else {})
+    fine = {key: entries.pop(key) for key in list(entries) if FINE.match(key)}
     tree = nested(entries)
     lines = [
         f"{key} = {_toml(value)}" for key, value in tree.items() if not isinstance(value, dict)
@@ -188,7 +197,8 @@ def system_text(system: System) -> str:
     for name, table in tree.items():
         if isinstance(table, dict):
             lines += [f"[{name}]", *_lines(table, "")]
-    return "\n".join(lines) + "\n"
+    lines += ["", "[fine]  # fixed costs, and the model's finer figures"] * bool(fine)
+    return "\n".join([*lines, *_lines(nested(fine), "")]) + "\n"
 
 
 def _lines(table: dict[str, Any], prefix: str) -> Iterator[str]:
