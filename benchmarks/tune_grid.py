@@ -24,8 +24,9 @@ from hetsim.core.files import read_record, write_record
 from hetsim.core.profile import Profile
 from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import parse_system
+from hetsim.core.workload import Workload
 from hetsim.core.workload_file import load_workload
-from hetsim.studies.measuring import Trial, time_together
+from hetsim.studies.measuring import Lab, Trial, time_together
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.recording import calibrated_lab, record_of
 from hetsim.studies.search import handicap
@@ -64,14 +65,13 @@ def grid(predictor: Predictor) -> list[Strategy]:
     return plans
 
 
-def solo_profile(trial: Trial) -> Profile:
-    for device in trial.lab.machine.devices:
+def solo_profiles(lab: Lab, workloads: list[Workload]) -> list[Profile]:
+    """Timed in turn, so that none finds its data in the CPU's cache: no plan of a grid does."""
+    trials = [Trial(lab, workload) for workload in workloads]
+    for trial, device in product(trials, lab.machine.devices):
         trial.add_solo(device)
-    time_together([trial], Rule(5, 5, seconds=0.3))
-    profile = trial.profile()
-    for device in trial.lab.machine.devices:
-        trial.drop_solo(device)
-    return profile
+    time_together(trials, Rule(7, 7, seconds=5.0))
+    return [trial.profile() for trial in trials]
 
 
 def raced(trial: Trial, plans: list[Strategy], rounds: int, deadline: float) -> tuple[Case, ...]:
@@ -99,14 +99,14 @@ def measure(given: argparse.Namespace) -> None:
     workloads = [load_workload(name, size=given.size) for name in names]
     if given.seed is not None:
         workloads = list(draw_sizes(workloads, system, len(workloads), given.seed))
-    for index, (name, workload) in enumerate(zip(names, workloads, strict=True)):
+    profiles = solo_profiles(lab, workloads)
+    for index, (name, workload, profile) in enumerate(zip(names, workloads, profiles, strict=True)):
         left = started + given.seconds - time.monotonic()
         if left < 2 * LEAST_FINAL:
             print(f"out of time before {', '.join(names[index:])}")
             return
         deadline = time.monotonic() + left / (len(names) - index)
         trial = Trial(lab, workload)
-        profile = solo_profile(trial)
         predictor = Predictor(workload, system, from_profile(workload, profile, system))
         plans = [Tuner(predictor, Settings(), "time").ranked[0], PLAIN, *grid(predictor)]
         cases = raced(trial, list(dict.fromkeys(plans)), given.rounds, deadline)

@@ -128,12 +128,11 @@ def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
 
 
 def _handover(solver: Solver) -> None:
-    solver.fit(
-        {"host.handover": TIME}, solver.probes("overlap.co_run", steps=bool, queues=None), 20
-    )
-    if streamed := solver.probes("overlap.co_run", queues=bool, chunks=None):
-        solver.set({"host.further_queue": solver.system.host.handover})
-        solver.fit({"host.further_queue": TIME}, streamed, 20)
+    seen = solver.probes("overlap.co_run")
+    bounds = {"host.handover": TIME}
+    bounds |= {"host.further_queue": TIME} if solver.probes("overlap.co_run", queues=bool) else {}
+    bounds |= {"host.dearer": (0.0, 4.0)} if solver.probes("overlap.co_run", chunks=bool) else {}
+    solver.fit(bounds, seen, 20)
 
 
 def _contention(solver: Solver) -> None:

@@ -264,5 +264,8 @@ class Rig:
 
     def probe(self, solo: bool = False) -> Probe:
         self.wait()
-        plan = Plan((tuple(self._commands),), self._allocations)
+        commands = self._commands
+        if len({command.device for command in commands if command.queue}) > 1:
+            commands = [structs.replace(command, together=True) for command in commands]
+        plan = Plan((tuple(commands),), self._allocations)
         return Probe(plan, tuple(self._expectations.values()), solo, self._solos)

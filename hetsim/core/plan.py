@@ -171,7 +171,8 @@ class Command(Struct, frozen=True, kw_only=True, gc=False):
     It starts after the command before it in `queue`, and after the latest command issued with
     each label in `after`. Without a queue it runs on the host thread. `issue` replaces the
     system's host cost of issuing it, which otherwise grows with the `first_uses` of allocations
-    that it makes. `step` is the key of the workload's step that made it.
+    that it makes. `step` is the key of the workload's step that made it. It is `together` if its
+    host thread drives both processors.
 
     A command from a trace comes after `gap` seconds of the host's own work, and has `recorded`
     in place of demands.
@@ -185,6 +186,7 @@ class Command(Struct, frozen=True, kw_only=True, gc=False):
     issue: float | None = None
     first_uses: int = 0
     step: str = ""
+    together: bool = False
     gap: float = 0.0
     recorded: Recorded | None = None
 

@@ -324,9 +324,9 @@ class Processor(Struct, frozen=True, kw_only=True):
 class Host(Struct, frozen=True, kw_only=True):
     """The host thread: its cost to start a step, and its rates on plain and mapped memory.
 
-    A step takes `first_step` more the first time that it runs. A wait for both processors ends
-    `handover` later than one for either, and `further_queue` later for each queue past the second.
-    Where that was not measured, it is another `handover`.
+    A step takes `first_step` more the first time that it runs. While the thread drives both
+    processors, a CPU kernel ends `handover` later, a GPU command is `dearer` to issue by that
+    share, and a wait for both ends `further_queue` later for each queue past the second.
     """
 
     step: Seconds
@@ -334,7 +334,8 @@ class Host(Struct, frozen=True, kw_only=True):
     mapped_bandwidth: Bandwidth
     first_step: Seconds = 0.0
     handover: Seconds = 0.0
-    further_queue: Seconds | None = None
+    further_queue: Seconds = 0.0
+    dearer: Penalty = 0.0
     memory: Memory | None = None
 
 

@@ -17,7 +17,7 @@ from hetsim.model.arithmetic import larger
 from hetsim.model.chunks import is_placed
 from hetsim.model.costs import UNITS, Cost, cost, cost_key
 from hetsim.model.crowding import Grid, Stretches, least_seconds, stretches
-from hetsim.model.driving import handover
+from hetsim.model.driving import further_queues
 from hetsim.model.lanes import Load, Shape, Step
 
 REMEMBERED = 400
@@ -147,7 +147,7 @@ class _Recurrence:
             asked = asked + asks * processor.enqueue.wait
             self.times["host"] = larger(asked, end + processor.latency.wake)
         if len({device for _, device in awaited}) > 1:
-            self.times["host"] = self.times["host"] + handover(self.system.host, len(awaited))
+            self.times["host"] = self.times["host"] + further_queues(self.system.host, len(awaited))
 
     def repeat(self, before: dict[object, Grid], more: int) -> None:
         """Everything moves on as it did in the last iteration, `more` times over."""

@@ -8,7 +8,7 @@ from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Command, Copy, Fill, Host, Launch, Map, Opaque, Wait, Work
 from hetsim.core.system import Copies, Processor, System
 from hetsim.model.arithmetic import larger, smaller
-from hetsim.model.driving import crowded
+from hetsim.model.driving import crowded, handover, issue_time
 from hetsim.model.kernel import kernel_time
 from hetsim.model.staging import staging
 
@@ -43,9 +43,9 @@ class Cost(Struct, frozen=True, kw_only=True):
 def cost_key(command: Command) -> Hashable:
     """Equal for commands that cost the same on any system."""
     if isinstance(command, Launch):
-        return command.device, command.work, id(command.timing), command.first
+        return command.device, command.work, id(command.timing), command.first, command.together
     if isinstance(command, Copy):
-        way = command.device, command.direction, command.pageable
+        way = command.device, command.direction, command.pageable, command.together
         return way, command.bytes, command.rows, command.aligned
     if isinstance(command, Fill | Map):
         return type(command), command.device, command.bytes
@@ -98,7 +98,8 @@ def _launch(command: Launch, system: System, processor: Processor, scale: float)
     scale = larger(scale, smaller(1, time.traffic / bandwidth / larger(time.seconds, 1e-30)))
     needs = {UNITS[device]: time.occupied * scale}
     needs[name] = smaller(time.traffic / memory.bandwidth, time.seconds * scale)
-    limits = {UNITS[device]: time.compute, name: time.memory, OVERHEAD: processor.overhead.launch}
+    overhead = processor.overhead.launch + handover(command, system)
+    limits = {UNITS[device]: time.compute, name: time.memory, OVERHEAD: overhead}
     seconds = time.seconds * scale
     if link and work.mapped:
         host_name, host_memory = system.memory_of("cpu")
@@ -113,9 +114,10 @@ def _launch(command: Launch, system: System, processor: Processor, scale: float)
     if system.chip:
         needs[CHIP] = time.occupied * scale / larger(1, system.chip.together)
     return Cost(
-        issue=processor.enqueue.launch + processor.enqueue.first_launch * command.first,
+        issue=issue_time(command, system.host, processor.enqueue.launch)
+        + processor.enqueue.first_launch * command.first,
         engine=UNITS[device],
-        seconds=processor.overhead.launch + seconds,
+        seconds=overhead + seconds,
         needs=needs,
         limits=limits,
         slots=work.groups * work.group_size / (processor.units * processor.groups.resident),
@@ -126,7 +128,8 @@ def _launch(command: Launch, system: System, processor: Processor, scale: float)
 def _copy(command: Copy, system: System, processor: Processor) -> Cost:
     device, size = command.device, command.bytes
     name, memory = system.memory_of(device)
-    issue, lead, overhead = processor.enqueue.copy, 0.0, processor.overhead.copy
+    issue = issue_time(command, system.host, processor.enqueue.copy)
+    lead, overhead = 0.0, processor.overhead.copy
     trips = None
     if system.link and device == "gpu" and command.direction != "within":
         host_name, host_memory = system.memory_of("cpu")

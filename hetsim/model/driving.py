@@ -1,6 +1,6 @@
 """What it costs that the thread which drives the GPU shares the cores with the CPU's kernels."""
 
-from hetsim.core.plan import Launch
+from hetsim.core.plan import Command, Launch
 from hetsim.core.system import Host, System
 from hetsim.model.arithmetic import larger, smaller
 
@@ -16,7 +16,18 @@ def crowded(launch: Launch, system: System) -> float:
     return larger(1, (smaller(launch.work.groups, cores) + 1) / cores)
 
 
-def handover(host: Host, queues: int) -> float:
-    """How much later a wait ends for being on both processors, in so many `queues` in all."""
-    further = host.handover if host.further_queue is None else host.further_queue
-    return host.handover + (queues - 2) * further
+def issue_time(command: Command, host: Host, alone: float) -> float:
+    """The thread sleeps while it waits for the CPU, and wakes on a core that is not its own."""
+    return alone * (1 + host.dearer) if command.together and command.device == "gpu" else alone
+
+
+def handover(launch: Launch, system: System) -> float:
+    """How much later a kernel ends because its slowest core has also run the host thread."""
+    if not (launch.together and launch.device == "cpu"):
+        return 0.0
+    return system.host.handover * smaller(1, launch.work.groups / system.processor("cpu").units)
+
+
+def further_queues(host: Host, queues: int) -> float:
+    """How much later a wait for both processors ends, for being on so many `queues` in all."""
+    return (queues - 2) * host.further_queue

@@ -16,7 +16,7 @@ from hetsim.core.system import System
 from hetsim.core.timeline import Span, Timeline
 from hetsim.model.chunks import demand_of
 from hetsim.model.costs import HOST_THREAD, UNITS, Cost, cost, cost_key
-from hetsim.model.driving import handover
+from hetsim.model.driving import further_queues
 from hetsim.model.flows import NOT_YET, Demand, Engine, Flows, Run
 from hetsim.model.repeats import Threads, extrapolated
 
@@ -145,7 +145,7 @@ class _Simulation:
                         run.cause = other.index
             if type(command) is Wait:
                 if len(awaited) > 1 and len({other.command.device for other in awaited}) > 1:
-                    clock += weight * handover(self.system.host, len(awaited))
+                    clock += weight * further_queues(self.system.host, len(awaited))
                 run.end = clock
                 if command.label:
                     yield env.timeout(max(0.0, clock - now))

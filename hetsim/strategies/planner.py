@@ -44,7 +44,8 @@ class _Planner:
         self.workload, self.timings = workload, timings
         self.division = divide(workload, strategy)
         self.storage = Storage(workload, self.division, strategy.host_memory, resident)
-        self.schedule = Schedule(strategy.order)
+        together = len({part.device for part in self.division.parts}) > 1
+        self.schedule = Schedule(strategy.order, together)
         self.residency = Residency(self.storage, self.schedule)
         self.launchers = {k: Launcher(workload, k, step) for k, step in workload.kernels().items()}
         self.partial: frozenset[str] = frozenset()

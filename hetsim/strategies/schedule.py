@@ -12,13 +12,17 @@ MAX_COMMANDS = 50_000
 
 
 class Schedule:
-    """Collects commands stage by stage, and issues them in the strategy's order."""
+    """Collects commands stage by stage, and issues them in the strategy's order.
 
-    def __init__(self, order: IssueOrder) -> None:
+    If both processors work `together`, the CPU's commands come last in either order: once its
+    kernel runs, the host thread has no core to itself.
+    """
+
+    def __init__(self, order: IssueOrder, together: bool) -> None:
         self.program: list[Command | Repeat] = []
         self.stage = 0
-        self._order = order
-        self._pending: list[tuple[int, int, Command]] = []
+        self._order, self._together = order, together
+        self._pending: list[tuple[tuple[bool, int, int], Command]] = []
         self._busy: set[str] = set()
         self._shared: dict[str, tuple[str, set[str]]] = {}
         self._used: set[Hashable] = set()
@@ -49,10 +53,12 @@ class Schedule:
             self._used,
             queue=part.queue,
             device=part.device,
+            together=self._together,
             after=(*sorted(after),),
             label=own or None,
         )
-        self._pending.append((part.index, self.stage, placed))
+        by_stage = self._order == "stage"
+        self._pending.append(((part.device == "cpu", self.stage * by_stage, part.index), placed))
         self._busy.add(part.queue)
 
     def on_host(self, command: Host) -> None:
@@ -61,9 +67,8 @@ class Schedule:
 
     def flush(self) -> None:
         """Issue what has been collected."""
-        by_stage = self._order == "stage"
-        self._pending.sort(key=lambda item: (item[1], item[0]) if by_stage else item[0])
-        self.program += [command for _, _, command in self._pending]
+        self._pending.sort(key=lambda item: item[0])
+        self.program += [command for _, command in self._pending]
         self._pending.clear()
 
     def wait(self) -> None:

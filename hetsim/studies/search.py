@@ -24,7 +24,7 @@ CHUNKS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 STREAMS = (2, 3, 4, 8, 16)
 FEW_CHUNKS = 16
 SHARE_STEPS = (0.95, 1.05, 0.85, 1.18, 0.7, 1.4)
-CO_RUN_MUST_GAIN = 1.02
+CO_RUN_MUST_GAIN = 1.05
 DOUBLING_MUST_GAIN = 1.005
 IN_THE_RUNNING = 0.12
 """A mode is refined where it is within this share of the best, for each step of reach."""
