@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec import structs
 
 from hetsim.core import figures
+from hetsim.core.collector import uncollected
 from hetsim.core.errors import InputError, NotApplicableError, located, unknown
 from hetsim.core.expressions import Expression
 from hetsim.core.progress import Progress, silent
@@ -18,6 +20,7 @@ from hetsim.model.energy import energy
 from hetsim.model.intervals import interval
 from hetsim.studies.bench_results import Bench, Score, Scores, Way, dollars_of, score_of, with_means
 from hetsim.studies.bench_search import with_shares
+from hetsim.studies.parallel import side_by_side
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import TRANSFERS
 from hetsim.studies.saved_subset import saved_among
@@ -67,11 +70,11 @@ def bench(
             raise InputError("--device, --halves and --rounds have a meaning only with --measure")
         chosen = choose_contenders(systems, several(arch), several(gpu), [Settings()], set or {})
         pairs = list(zip(sized, declared, strict=True))
-        found = [
-            _predicted(contender.name, target, pairs, len(systems) < 2)
-            for contender in chosen
-            for target in _with_twin(contender.target)
-        ]
+        targets = [(c.name, target) for c in chosen for target in _with_twin(c.target)]
+        alone = len(systems) < 2
+        calls = [partial(_predicted, t, *pair, alone) for _, t in targets for pair in pairs]
+        outcomes = iter(side_by_side(calls))
+        found = [_scores(*each, {w.name: next(outcomes) for w in sized}) for each in targets]
     if not any(each.scores for each in found):
         raise NotApplicableError("; ".join(f"{w}: {why}" for w, why in found[0].unusable.items()))
     return Bench(with_means(found, weights), measure, weights)
@@ -99,28 +102,28 @@ def _with_twin(target: Target) -> list[Target]:
     return [target, structs.replace(target, system=slow, title=f"{target.title}, slow memory")]
 
 
-def _predicted(
-    name: str,
-    target: Target,
-    workloads: Sequence[tuple[Workload, Workload]],
-    alone: bool,
-) -> Scores:
-    system, scores, unusable = target.system, [], {}
+def _predicted(target: Target, workload: Workload, declared: Workload, alone: bool) -> Score | str:
+    """The workload's score, or why it cannot run."""
+    system, timings = target.system, timings_for(workload, declared, target, alone)
+    dollars = dollars_of(system.price, system.link is not None)[0]
+    try:
+        with uncollected():
+            return _score(Predictor(workload, system, timings), dollars)
+    except NotApplicableError as error:
+        return str(error)
+
+
+def _scores(name: str, target: Target, outcomes: Mapping[str, Score | str]) -> Scores:
+    system = target.system
     dollars, price_notes = dollars_of(system.price, system.link is not None)
-    for workload, declared in workloads:
-        predictor = Predictor(workload, system, timings_for(workload, declared, target, alone))
-        try:
-            scores.append(_score(predictor, dollars))
-        except NotApplicableError as error:
-            unusable[workload.name] = str(error)
     notes = [*system.notes, *price_notes, *_power_notes(system), *stale_costs(target)]
     return Scores(
         system=name,
         title=target.title,
         dollars=dollars,
         price_date=system.price.date if system.price else None,
-        scores=scores,
-        unusable=unusable,
+        scores=[each for each in outcomes.values() if isinstance(each, Score)],
+        unusable={workload: why for workload, why in outcomes.items() if isinstance(why, str)},
         notes=notes,
     )
 

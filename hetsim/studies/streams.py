@@ -92,7 +92,7 @@ def streams(
         from hetsim.studies.overlap.measuring import measured
 
         ran = measured(loaded, design, device, halves, Rule(rounds, rounds), output, progress)
-        return Curves(design, targets, ran).answer(declared, loaded)
+        return Curves(design, targets, ran).answer(declared, loaded, progress)
     if record:
         ran = read_record(Path(record), Record)
         kept = [[case.strategy for case in instance.cases] for instance in ran.instances]
@@ -102,5 +102,7 @@ def streams(
         loaded = {
             i.workload: load_workload(declared[i.workload], i.profile.params) for i in ran.instances
         }
-        return Curves(Design(kept[0], intensities, dial), targets, ran).answer(declared, loaded)
-    return Curves(design, targets, None).answer(declared, loaded)
+        return Curves(Design(kept[0], intensities, dial), targets, ran).answer(
+            declared, loaded, progress
+        )
+    return Curves(design, targets, None).answer(declared, loaded, progress)

@@ -5,10 +5,11 @@ from contextlib import suppress
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.strategy import Strategy
+from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
 from hetsim.model.closed import one_copy_lane
 from hetsim.model.costs import DOWN, HOST_THREAD, OVERHEAD, STAGING, UP
@@ -63,6 +64,7 @@ class Contest:
             scores, why = {s: t[0] for s, t in search.scores.items()}, search.skipped
         ranked = sorted(scores, key=scores.__getitem__)
         self.best = {place_of(strategy): strategy for strategy in reversed(ranked)}
+        self._seconds = {place: predictor.seconds(s) for place, s in self.best.items()}
         modes = {"cpu": "cpu", "gpu": settings.gpu_mode or "copy", "split": "co-run"}
         self.skipped: dict[Place, str] = {
             place: why.get(modes[place], "no share of the work gains")
@@ -85,9 +87,15 @@ class Contest:
             self._results[place] = self.predictor.result(self.best[place])
         return self._results[place]
 
+    def settle(self) -> None:
+        """Work out every result, and let go of the plans and timelines behind them."""
+        blank = Timeline(0.0)
+        self._results = {p: structs.replace(self.result(p), timeline=blank) for p in self.best}
+        del self.predictor
+
     def ranked(self, places: Sequence[Place]) -> list[Place]:
         """Best first. A split must gain enough to be worth its trouble."""
-        seconds = {p: self.predictor.seconds(s) for p, s in self.best.items() if p in places}
+        seconds = {place: own for place, own in self._seconds.items() if place in places}
         if "split" in seconds:
             seconds["split"] *= SPLIT_MUST_GAIN
         return sorted(seconds, key=seconds.__getitem__)

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 
 from msgspec import Struct
 
+from hetsim.core.collector import uncollected
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Number
 from hetsim.core.progress import Progress
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload import Workload
 from hetsim.studies.mapping.choice import Contest, Place
+from hetsim.studies.parallel import side_by_side
 
 RUNG, BELOW, ABOVE = 4, 10, 5
 """The ladder has so many rungs below and above the size in question, each 4 times the last."""
@@ -53,21 +56,26 @@ def ladder(
     size: Number, here: Contest, contest_at: ContestAt, progress: Progress
 ) -> dict[Number, Contest]:
     """Contests by rising size, as far each way as the workload is valid and fits."""
-    rungs = {size: here}
-    for way, count in ((-1, BELOW), (1, ABOVE)):
-        before = here
+
+    def climb(way: int, count: int) -> dict[Number, Contest]:
+        rungs, before = dict[Number, Contest](), here
         for step in range(1, count + 1):
-            progress("trying other sizes", len(rungs) / (BELOW + ABOVE + 1))
-            if (value := like(size, size * float(RUNG) ** (way * step))) in rungs:
+            if (value := like(size, size * float(RUNG) ** (way * step))) in (size, *rungs):
                 break
-            try:
-                rungs[value] = contest = contest_at(value, ())
-            except InputError:
-                break
+            with uncollected():
+                try:
+                    rungs[value] = contest = contest_at(value, ())
+                except InputError:
+                    break
+                contest.settle()
             if contest.effort > max(MOST_EFFORT, 2 * before.effort):
                 break
             before = contest
-    return dict(sorted(rungs.items()))
+        return rungs
+
+    ways = partial(climb, -1, BELOW), partial(climb, 1, ABOVE)
+    below, above = side_by_side(ways, partial(progress, "trying other sizes"))
+    return dict(sorted((below | {size: here} | above).items()))
 
 
 def flips(

@@ -3,24 +3,33 @@
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import product
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from hetsim.core.collector import uncollected
 from hetsim.core.display import Shown
 from hetsim.core.expressions import Number
 from hetsim.core.plan import Timings
+from hetsim.core.progress import Progress
 from hetsim.core.system import System
 from hetsim.core.system_file import parse_system
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import load_workload
 from hetsim.model.intervals import interval
 from hetsim.studies.overlap.design import Design, intensity_of
+from hetsim.studies.parallel import side_by_side
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.target import Target
 from hetsim.studies.timings import from_profile, timings_for
 from hetsim.studies.validation.record import Instance, Record
+
+Size = tuple[tuple[str, Number], ...]
+"""A workload's parameters."""
+Model = Callable[[Workload], Predictor]
 
 
 class Point(Struct, frozen=True, kw_only=True):
@@ -70,13 +79,21 @@ class Streams(Shown, frozen=True, kw_only=True):
         return data
 
 
+class _Run(Struct, frozen=True):
+    """A workload of one size on one system: its best `seconds`, and any `curve` of it."""
+
+    curve: Curve | None
+    sources: list[str]
+    dial: Number | None
+    seconds: float
+
+
 class Curves:
     """Draws the curves of `targets`, after those of the machine that `ran` the study, if any."""
 
     def __init__(self, design: Design, targets: Mapping[str, Target], ran: Record | None) -> None:
         self.design, self.ran, self.targets = design, ran, dict(targets)
         self.measured_on: System | None = None
-        self.notes: dict[str, None] = {}
         if ran:
             own = self.measured_on = parse_system(ran.system)
             target = Target(own, own, f"{own.name}, measured on {ran.date}")
@@ -85,40 +102,75 @@ class Curves:
                 name + ", changed" * (name == own.name): each for name, each in others.items()
             }
 
-    def answer(self, declared: Mapping[str, Workload], loaded: Mapping[str, Workload]) -> Streams:
-        curves, relative = [], list[Relative]()
-        for key, workload in loaded.items():
-            instances = [i for i in self.ran.instances if i.workload == key] if self.ran else []
-            common: list[Workload] = []
+    def answer(
+        self, declared: Mapping[str, Workload], loaded: Mapping[str, Workload], progress: Progress
+    ) -> Streams:
+        cases = list(product(loaded, self.targets))
+        models = {(key, name): self.model(key, name, declared[key]) for key, name in cases}
+        calls = [partial(self.sizes, *case, loaded[case[0]], models[case]) for case in cases]
+        own = dict(zip(cases, side_by_side(calls), strict=True))
+        # Systems are compared at the sizes of the first.
+        first, *others = self.targets
+        common = {key: own[key, first] if others else [] for key in loaded}
+
+        def run(key: str, name: str, size: Size) -> _Run:
+            predictor, curve = models[key, name](load_workload(loaded[key], dict(size))), None
+            strategies = self.design.strategies
+            with uncollected():
+                if size in own[key, name]:
+                    curve = self.curve(name, predictor, self.measured(key, name).get(size))
+                sources = predictor.kernel_times([strategies[0]]).values() if curve else ()
+                seconds = min(map(predictor.seconds, strategies))
+            return _Run(curve, list(sources), self.dial(predictor.workload), seconds)
+
+        wanted = [(*case, size) for case in cases for size in {*own[case], *common[case[0]]}]
+        found = side_by_side([partial(run, *w) for w in wanted], partial(progress, "predicting"))
+        runs = dict(zip(wanted, found, strict=True))
+        curves, relative, notes = [], [], []
+        for key, name in cases:
+            workload, whose = loaded[key], f"{name}: " * bool(others)
             if not self.design.dial_of(workload):
-                self.notes[f"{workload.name} has one intensity; --dial names what sets it"] = None
-            for name, target in self.targets.items():
-                model = self.model(declared[key], target, instances)
-                is_measured = target.system is self.measured_on
-                if is_measured:
-                    own = [load_workload(workload, i.profile.params) for i in instances]
-                else:
-                    own = self.design.turned(workload, model)
-                for index, turned in enumerate(own):
-                    curves.append(
-                        self.curve(name, model(turned), instances[index] if is_measured else None)
-                    )
-                common = common or own
-                if len(self.targets) > 1:
-                    relative += [self.relative(name, model(each), relative) for each in common]
-                self.notes |= dict.fromkeys(f"{name}: {note}" for note in target.system.notes)
+                notes.append(f"{workload.name} has one intensity; --dial names what sets it")
+            for done in (runs[key, name, size] for size in own[key, name]):
+                curves += [done.curve] if done.curve else []
+                for source in done.sources:
+                    notes.append(f"{whose}kernel times: {source.removesuffix(' at another size')}")
+            relative += [
+                Relative(
+                    workload=workload.name,
+                    system=name,
+                    dial=(done := runs[key, name, size]).dial,
+                    seconds=done.seconds,
+                    performance=runs[key, first, size].seconds / done.seconds,
+                )
+                for size in common[key]
+            ]
+            notes += [f"{name}: {note}" for note in self.targets[name].system.notes]
         return Streams(
             systems={name: target.title for name, target in self.targets.items()},
             dials={w.name: self.design.dial_of(w) for w in loaded.values()},
             arrays=self.design.strategies[0].chunks,
             curves=curves,
             relative=relative,
-            notes=list(self.notes),
+            notes=list(dict.fromkeys(notes)),
         )
 
-    def model(
-        self, declared: Workload, target: Target, instances: Sequence[Instance]
-    ) -> Callable[[Workload], Predictor]:
+    def instances(self, key: str) -> list[Instance]:
+        return [i for i in self.ran.instances if i.workload == key] if self.ran else []
+
+    def measured(self, key: str, name: str) -> dict[Size, Instance]:
+        """What ran of this workload on this system."""
+        own = self.instances(key) if self.targets[name].system is self.measured_on else []
+        return {tuple(instance.profile.params.items()): instance for instance in own}
+
+    def sizes(self, key: str, name: str, workload: Workload, model: Model) -> list[Size]:
+        return list(self.measured(key, name)) or [
+            tuple(turned.params.items()) for turned in self.design.turned(workload, model)
+        ]
+
+    def model(self, key: str, name: str, declared: Workload) -> Model:
+        target, instances = self.targets[name], self.instances(key)
+
         def timings(workload: Workload) -> Timings:
             if not (instances and self.measured_on):
                 return timings_for(workload, declared, target, len(self.targets) == 1)
@@ -152,21 +204,10 @@ class Curves:
                     measured_speedup=ran[single] / ran[strategy] if ran else None,
                 )
             )
-        for source in predictor.kernel_times([single]).values():
-            whose = f"{system}: " * (len(self.targets) > 1)
-            self.notes[f"{whose}kernel times: {source.removesuffix(' at another size')}"] = None
         return Curve(
             workload=predictor.workload.name,
             system=system,
             dial=self.dial(predictor.workload),
             intensity=intensity_of(predictor, single),
             points=points,
-        )
-
-    def relative(self, system: str, predictor: Predictor, earlier: Sequence[Relative]) -> Relative:
-        name, dial = predictor.workload.name, self.dial(predictor.workload)
-        seconds = min(map(predictor.seconds, self.design.strategies))
-        first = next((r.seconds for r in earlier if (r.workload, r.dial) == (name, dial)), seconds)
-        return Relative(
-            workload=name, system=system, dial=dial, seconds=seconds, performance=first / seconds
         )

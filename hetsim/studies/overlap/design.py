@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from msgspec import Struct
 
@@ -34,11 +35,13 @@ class Design(Struct, frozen=True):
         if dial is None:
             return [workload]
 
-        def miss(value: int, wanted: float) -> float:
+        @cache
+        def intensity(value: int) -> float:
             turned = model(load_workload(workload, {dial: value}))
-            return math.log(
-                intensity_of(turned, Strategy("copy", self.strategies[0].host_memory)) / wanted
-            )
+            return intensity_of(turned, Strategy("copy", self.strategies[0].host_memory))
+
+        def miss(value: int, wanted: float) -> float:
+            return math.log(intensity(value) / wanted)
 
         values = set()
         for wanted in self.intensities:

@@ -1,13 +1,8 @@
 """Solving blocks here, on this machine's cores or on a Dask cluster, and keeping what is done."""
 
-import multiprocessing
-import os
 import shutil
-import signal
-import sys
 from collections.abc import Generator, Mapping
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import as_completed
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -20,6 +15,7 @@ from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.files import write_file
 from hetsim.core.progress import Progress, silent
 from hetsim.core.system_file import user_folder
+from hetsim.studies.parallel import cores, processes
 from hetsim.studies.sweep.blocks import Block, Solved, digest
 from hetsim.studies.sweep.solving import solve
 
@@ -83,8 +79,7 @@ def solve_all(blocks: list[Block], workers: Workers, keep: bool) -> Results:
 
 
 def _solved(blocks: Mapping[int, Block], workers: Workers) -> Results:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    jobs = min(workers.jobs or cores, len(blocks))
+    jobs = min(workers.jobs or cores(), len(blocks))
     if workers.scheduler:
         yield from _on_cluster(blocks, workers.scheduler)
     elif jobs > 1:
@@ -96,21 +91,11 @@ def _solved(blocks: Mapping[int, Block], workers: Workers) -> Results:
 def _on_cores(blocks: Mapping[int, Block], jobs: int) -> Results:
     # With a core for each block, this process takes one, and has its plans for the next sweep.
     own = list(blocks)[:1] if len(blocks) == jobs else []
-    # A forked worker starts at once, and does not run the caller's script again.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    # Ctrl-C ends the workers without a word; this process reports it.
-    pool = ProcessPoolExecutor(
-        jobs - len(own), context, signal.signal, (signal.SIGINT, signal.SIG_DFL)
-    )
-    try:
+    with processes(jobs - len(own), RESUMES) as pool:
         futures = {pool.submit(solve, b): index for index, b in blocks.items() if index not in own}
         yield from ((index, solve(blocks[index])) for index in own)
         for future in as_completed(futures):
             yield futures.pop(future), future.result()
-    except BrokenProcessPool:
-        raise HetsimError(f"a worker process died; {RESUMES}") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _solve_with(code: str, block: Block) -> Solved:
