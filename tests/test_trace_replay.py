@@ -15,6 +15,7 @@ from hetsim.model.capacity import DoesNotFitError
 from hetsim.report.answers import answer_records, answer_table
 from hetsim.report.perfetto import write_timelines
 from hetsim.strategies.kernel_names import classify
+from hetsim.studies import traced
 
 ROUGHLY = 0.015
 SHARED = Path(__file__).parents[2] / "shared" / "data" / "traces"
@@ -154,6 +155,19 @@ def test_the_short_cuts_for_long_traces_give_the_simulators_answer(ask, monkeypa
     assert short.critical_path == pytest.approx(simulated.critical_path)
     for own, theirs in zip(short.timeline.spans, simulated.timeline.spans, strict=True):
         assert astuple(own) == pytest.approx(astuple(theirs))
+
+
+@pytest.mark.parametrize(("kernel", "download", "runs"), [(3000, 4, 0), (300, 10 * MB, 1)])
+def test_a_long_trace_is_simulated_only_if_its_copies_meet(
+    ask, monkeypatch, kernel, download, runs
+):
+    expected = ask(loop(10, kernel, download), mode="streams").results[0].seconds
+    plans, simulate = [], traced.simulate
+    monkeypatch.setattr(traced, "LONG", 0)
+    monkeypatch.setattr(traced, "simulate", lambda *a, **k: plans.append(a) or simulate(*a, **k))
+    short = ask(loop(10, kernel, download), mode="streams").results[0]
+    assert short.seconds == pytest.approx(expected, rel=1e-3)
+    assert len(plans) == runs
 
 
 def test_the_profilers_own_time_is_left_out_of_all_but_the_recording(tmp_path):

@@ -17,7 +17,7 @@ from hetsim.core.workload import Precision
 from hetsim.importers.trace_file import TraceLike, load_trace
 from hetsim.model.capacity import DoesNotFitError
 from hetsim.model.carrying import Move
-from hetsim.model.longest_path import is_serial, longest_path
+from hetsim.model.longest_path import LongestPath
 from hetsim.model.recorded import Pricer
 from hetsim.model.simulator import simulate
 from hetsim.strategies.prefetch import prefetched
@@ -88,6 +88,7 @@ class Recording:
         self.kernels = recorded_kernels(self.trace, gpu if self.recorder.known else None)
         self.replay = replay_of(self.trace, gpu, self.kernels.sampled, self.host_scale)
         self._plans: dict[tuple[str, bool], Plan] = {}
+        self._paths: dict[int, tuple[Plan, LongestPath]] = {}
 
     def target(
         self,
@@ -128,7 +129,7 @@ class Recording:
         """The program in one of the `FORMS`. Rewrites are of the program without its profiler."""
         if form == "recorded":
             return self.replay.plan
-        key = form, independent or form != "streams"
+        key = form, independent or form != "streams" or not self._downloads
         plan = self.replay.unprofiled or self.replay.plan
         if key not in self._plans:
             if form in ("pinned", "pageable"):
@@ -156,6 +157,10 @@ class Recording:
     def staged_copies(self) -> int:
         """How many large copies are from or to pageable memory."""
         return sum((a.bytes or 0) > LARGE_COPY for a in self.trace.activities if a.pageable)
+
+    @cached_property
+    def _downloads(self) -> bool:
+        return any(activity.kind == "down" for activity in self.trace.activities)
 
     def _moving(self, plan: Plan) -> float:
         """The host's further time for a copy on another stream, at this program's own pace."""
@@ -189,9 +194,11 @@ class Recording:
         if self.is_long and len(self.plan(form).threads) == 1:
 
             def length(plan: Plan, way: int) -> float:
-                return longest_path(plan, self._pricer(system, way), spans=False).seconds
+                price = self._pricer(system, way)
+                return self._path(plan, price).seconds(price)
 
-            likely = seconds if is_serial(self.plan(form)) else length(self.plan(form), 0)
+            holds = self._path(self.plan(form), self._pricer(system)).holds
+            likely = seconds if holds else length(self.plan(form), 0)
             fast, slow = (length(*end) * seconds / (likely or 1.0) for end in ends)
             return fast, slow
         fast, slow = (self._run(plan, self._pricer(system, way)).seconds for plan, way in ends)
@@ -207,9 +214,16 @@ class Recording:
         return Pricer(move, self.replay.delays, way)
 
     def _run(self, plan: Plan, price: Pricer) -> Timeline:
-        if self.is_long and is_serial(plan):
-            return longest_path(plan, price, spans=True)
-        return simulate(plan, price.move.now, demand=price)
+        system, timeline = price.move.now, None
+        if self.is_long and len(plan.threads) == 1:
+            in_order = system.processor("gpu").copies.in_issue_order
+            timeline = self._path(plan, price).timeline(price, in_order)
+        return timeline or simulate(plan, system, demand=price)
+
+    def _path(self, plan: Plan, price: Pricer) -> LongestPath:
+        if id(plan) not in self._paths:
+            self._paths[id(plan)] = plan, LongestPath(plan, price)
+        return self._paths[id(plan)][1]
 
     def _doubted(self, system: System, way: int) -> System:
         """`system` with the rates of its copies as uncertain as the trace leaves them."""
