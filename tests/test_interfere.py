@@ -101,7 +101,7 @@ def test_a_kernel_that_the_clock_starts_while_it_waits_has_not_overlapped():
 
 def test_the_interval_allows_for_waiting_groups_that_land_on_few_units(table):
     first = interfere(table(WIDE, "late,56,256,32,0,2"), system="p100").results[0]
-    assert first.seconds < 4.1e-3 and first.high > 7e-3
+    assert 4.1e-3 < first.seconds < 5e-3 and first.low < 4e-3 and first.high > 7e-3
 
 
 def test_a_pair_that_loses_says_so(table, cli):

@@ -10,10 +10,14 @@ from hetsim.core import figures
 from hetsim.core.code import Code
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Launch, Plan, Work
+from hetsim.model.carving import carvings
 from hetsim.model.costs import UNITS, Cost
+from hetsim.model.dealing import deal, piled
 from hetsim.model.flows import Demand
-from hetsim.model.placement import EMPTY, deal, group_shares, piled, room
+from hetsim.model.pipelines import FIRST_CACHE
+from hetsim.model.placement import EMPTY, group_shares, room
 from hetsim.model.simulator import simulate
+from hetsim.model.stalls import GAPS
 from hetsim.opencl.machine import registers_in
 
 LIMITS = {"resident": 1024, "saturating": 64, "registers": 65536, "local_memory": 49152, "slots": 8}
@@ -34,14 +38,24 @@ def kernel(groups, seconds=1.0, size=256, registers=16, local=0, compute=0.0, me
     return work, Cost(engine=COMPUTE, seconds=seconds, needs=needs, limits={"itself": 1.0})
 
 
-def together(*kernels, gap=0.0, system=SYSTEM):
+def counted(plain, loads=0, requests=0):
+    """The same kernel with its source counted: all but no instructions, and so many loads."""
+    work, cost = plain
+    code = Code(issued={"fp32": 1.0}, loads=loads, requests=requests, leaving=loads)
+    return structs.replace(work, code=code), cost
+
+
+def together(*kernels, gap=0.0, system=SYSTEM, heap=0.0):
+    """Unless there is a `heap`, groups that have waited spread evenly."""
     launches = [
         Launch(name=str(i), queue=f"gpu.{i}", work=work, gap=gap * bool(i))
         for i, (work, _) in enumerate(kernels)
     ]
 
     def demand(launch):
-        return Demand(kernels[int(launch.name)][1], launch, system)
+        found = Demand(kernels[int(launch.name)][1], launch, system)
+        found.waves = structs.replace(found.waves, heap=heap)
+        return found
 
     return simulate(Plan((tuple(launches),)), system, demand=demand).spans
 
@@ -81,8 +95,8 @@ def test_kernels_on_different_units_do_not_meet():
 
 def test_one_shared_unit_holds_the_younger_kernel_back():
     spans = together(kernel(5, compute=1), kernel(6, size=1024 - 256, compute=1))
-    assert [span.end for span in spans] == pytest.approx([1, 2], rel=1e-5)
-    assert [span.limit for span in spans] == ["itself", COMPUTE]
+    assert [span.end for span in spans] == pytest.approx([1 + GAPS / (1 + GAPS), 2])
+    assert spans[1].limit == COMPUTE
 
 
 def test_of_units_with_the_same_room_the_first_is_taken_though_it_is_busy():
@@ -115,8 +129,64 @@ def test_groups_pile_on_the_first_unit_that_drains_to_carve_more_local_memory():
 
 
 def test_a_heap_fills_the_unit_with_most_room_first():
-    assert piled(9, [3, 7], [2, 5], 4) == [[(0, 2), (1, 0)], [(2, 4), (1, 1)]]
-    assert piled(40, [3, 7], [2, 5], 4) == []
+    assert piled(9, [3, 7], [2, 5], 4, [True, False]) == [[(0, 2), (1, 0)], [(2, 4), (1, 1)]]
+    assert piled(4, [3, 7], [2, 2], 2, [False, True]) == [[(0, 2), (1, 0)], [(2, 2), (1, 0)]]
+    assert piled(40, [3, 7], [2, 5], 4, [False, False]) == []
+
+
+def test_groups_that_have_waited_pile_up_and_more_so_behind_a_stream():
+    full, small = kernel(40), kernel(10, compute=1)
+    assert ends(full, small) == [1, 2]
+    assert ends(full, small, heap=1) == [1, 1 + 2]
+    assert ends(kernel(40, memory=1), small, heap=1) == [1, 1 + 4]
+    assert ends(kernel(10), small, heap=1) == [1, 1]
+
+
+def test_groups_that_each_fill_a_pipeline_end_one_after_another():
+    """Four take a unit's threads and half its registers; the first ends after a quarter."""
+    full, small = kernel(40, compute=1), kernel(10)
+    assert ends(full, small) == [1, 2]
+    assert ends(counted(full), small) == [1, 1.25]
+    assert ends(counted(kernel(40)), small) == [1, 2]
+    assert ends(counted(kernel(50, 1.25, compute=1)), small) == [1.25, 1.5]
+
+
+def test_a_unit_with_more_local_memory_than_whole_steps_reserves_some_for_each_group():
+    kib = 1024
+    unit = structs.replace(
+        SYSTEM.gpu.groups, resident=2048, slots=32, local_memory=228 * kib, local_step=32 * kib
+    )
+    gpu, whole = (
+        structs.replace(SYSTEM.gpu, groups=unit),
+        structs.replace(unit, local_memory=224 * kib),
+    )
+    tiled = kernel(1, size=64, local=32 * kib)[0]
+    assert room(EMPTY, group_shares(tiled, gpu))[0] == 6
+    assert room(EMPTY, group_shares(tiled, structs.replace(gpu, groups=whole)))[0] == 7
+
+    def carved(*asked):
+        return [round(228 * share) for share in carvings(*asked, unit)]
+
+    assert carved(1, 512, 4) == [8, 16]
+    assert carved(1, 64, 32) == [32, 32]
+    assert carved(4 * kib, 256, 8) == [64, 100]
+    assert carved(32 * kib, 64, 6) == [228, 228]
+
+
+def test_scattered_loads_hold_up_a_neighbour_that_uses_the_first_cache():
+    work, cost = plain = counted(kernel(10))
+    local = work, structs.replace(cost, needs={FIRST_CACHE: 0.1})
+    scattered, streaming = (counted(kernel(10, 9, memory=0.5), 1, n) for n in (32, 1))
+    assert ends(scattered, local) == [9, 2]
+    assert ends(scattered, plain) == [9, 1]
+    assert ends(streaming, local) == [9, 1]
+
+
+def test_few_groups_that_only_queued_for_the_memory_run_faster():
+    """With room for a quarter of them, they take far less than four times as long."""
+    most, stream = kernel(10, 99, size=768), kernel(40, memory=1)
+    assert together(most, stream)[1].end == pytest.approx(4)
+    assert 1 <= together(most, counted(stream, 1, 1))[1].end < 2
 
 
 def test_kernels_on_different_units_share_the_memory():
@@ -124,7 +194,9 @@ def test_kernels_on_different_units_share_the_memory():
 
 
 def test_arithmetic_runs_beside_traffic():
-    assert ends(kernel(20, compute=0.9), kernel(20, compute=0.1, memory=1)) == [2 - 1 / 1.1, 1]
+    traffic, arithmetic = kernel(20, compute=0.1, memory=1), kernel(20, compute=0.9)
+    assert ends(traffic, arithmetic) == [1, 2 - 1 / 1.1]
+    assert ends(arithmetic, traffic) == [1, 2 - 1 / 1.9]
 
 
 @pytest.mark.parametrize(
@@ -173,9 +245,13 @@ KERNELS = st.builds(
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
-@given(st.lists(KERNELS, min_size=1, max_size=4), st.sampled_from([0, 0.3]))
-def test_kernels_start_in_order_and_none_gains_from_company(kernels, gap):
-    spans = together(*kernels, gap=gap)
+@given(
+    st.lists(KERNELS | KERNELS.map(counted), min_size=1, max_size=4),
+    st.sampled_from([0, 0.3]),
+    st.sampled_from([0, 1]),
+)
+def test_kernels_start_in_order_and_none_gains_from_company(kernels, gap, heap):
+    spans = together(*kernels, gap=gap, heap=heap)
     assert [span.start for span in spans] == sorted(span.start for span in spans)
     assert spans[0].end >= kernels[0][1].seconds * (1 - 1e-9)
     for span, (_, cost) in zip(spans, kernels, strict=True):

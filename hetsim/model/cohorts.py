@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Protocol
 
-from hetsim.model.pipelines import ISSUE
+from hetsim.model.pipelines import CACHE, ISSUE
 from hetsim.model.placement import EMPTY, LOCAL, Shares, Waves, room
 from hetsim.model.stalls import STARVED
+
+NOTICED = 0.02
+"""A kernel is said to be limited by what cost it this share of a wave, or more."""
 
 
 class Progress(Protocol):
@@ -22,19 +25,20 @@ class Progress(Protocol):
 class Resident:
     """`unplaced` groups are in no cohort. If it flows through `room` places, they come last.
 
-    It has `waited` for a limit, and is `losing` this share of its time to a `cause`. It is
-    `unhindered` if no resource slows the groups that run.
+    It has `waited` for a limit, `behind` kernels whose pace the memory set for this share. It is
+    `losing` a share of its time to a `cause`, and `unhindered` if nothing slows its running groups.
     """
 
     __slots__ = (
-        "cause", "cohorts", "losing", "lost", "room", "run", "unhindered", "unplaced", "waited",
-        "waves",
+        "behind", "cause", "cohorts", "losing", "lost", "room", "run", "unhindered", "unplaced",
+        "waited", "waves",
     )  # fmt: skip
 
     def __init__(self, run: Progress, waves: Waves) -> None:
         self.run, self.waves, self.unplaced, self.room = run, waves, waves.groups, 0
         self.cohorts: list[Cohort] = []
         self.waited, self.cause, self.losing, self.unhindered = "", "", 0.0, True
+        self.behind = 0.0
         self.lost: dict[str, float] = {}
 
     def advance(self, elapsed: float) -> None:
@@ -63,6 +67,21 @@ class Resident:
             worst, blamed = 1 - flow, self.waited
         self.run.speed, self.losing, self.cause = flow, worst, blamed
 
+    def delayed(self) -> bool:
+        return sum(self.lost.values()) > NOTICED * self.waves.seconds * self.run.weight
+
+    def haste(self, cohort: "Cohort") -> float:
+        """How many times as fast its groups run while fewer of them queue for the memory."""
+        if not (self.unplaced or self.delayed()):  # its solo time has that in it
+            return 1.0
+        waves, own = self.waves, cohort.tenure
+        running = self.room + sum([each.depth * each.bank.count for each in self.cohorts])
+        on_path = cohort.depth * waves.units * waves.shared.get(CACHE, 0.0)
+        usual = waves.width if self.unplaced else waves.last
+        each = waves.tenure(math.ceil(usual / waves.units)).seconds / usual
+        least = max(on_path, running * each) / own.seconds
+        return 1 / min(1.0, max(least, own.most, 1 - own.stalls.slack / waves.seconds))
+
     def tail(self) -> float:
         """The time of its unplaced groups, which are a wave at most, on an empty device."""
         depth = math.ceil(self.unplaced / self.waves.units)
@@ -78,14 +97,29 @@ class Resident:
 
 
 class Cohort:
-    """`depth` groups on each unit of a `bank`, with so many seconds `left` at full speed."""
+    """`depth` groups on each unit of a `bank`, with so many seconds `left` at full speed.
 
-    __slots__ = ("bank", "depth", "kernel", "left", "speed", "tenure")
+    Of those, `holding` still take room.
+    """
+
+    __slots__ = ("bank", "depth", "holding", "kernel", "left", "speed", "tenure")
 
     def __init__(self, kernel: Resident, bank: "Bank", depth: int) -> None:
         self.kernel, self.bank, self.depth, self.speed = kernel, bank, depth, 0.0
         self.tenure = kernel.waves.tenure(depth)
-        self.left = self.tenure.seconds * kernel.run.weight
+        self.left, self.holding = self.tenure.seconds * kernel.run.weight, depth
+
+    def until_layer(self) -> float:
+        """The seconds at full speed until its oldest groups end."""
+        later = max(0, self.holding - self.kernel.waves.layer)
+        return self.left - later / self.depth * self.tenure.seconds * self.kernel.run.weight
+
+    def shed(self) -> None:
+        """Free the room of the layers that have ended, but for the last."""
+        waves = self.kernel.waves
+        while self.holding > waves.layer and self.until_layer() < 1e-9 * self.left:
+            self.holding -= waves.layer
+            self.bank.free = _less(self.bank.free, waves.shares, -waves.layer)
 
 
 class Bank:
@@ -103,7 +137,7 @@ class Bank:
     def room(self, waves: Waves) -> tuple[int, str]:
         if not self.cohorts:
             return waves.held, waves.limit
-        return (0, LOCAL) if self.carved < waves.carved else room(self.free, waves.shares)
+        return (0, LOCAL) if self.carved < waves.least else room(self.free, waves.shares)
 
     def split(self, count: int) -> "Bank":
         """Take so many of its units into a bank of their own."""
@@ -111,7 +145,7 @@ class Bank:
         self.count, part.free, part.carved = self.count - count, self.free, self.carved
         for cohort in self.cohorts:
             part.cohorts.append(twin := Cohort(cohort.kernel, part, cohort.depth))
-            twin.left = cohort.left
+            twin.left, twin.holding = cohort.left, cohort.holding
             cohort.kernel.cohorts.append(twin)
         return part
 
@@ -126,7 +160,7 @@ class Bank:
     def release(self, cohort: Cohort) -> None:
         self.cohorts.remove(cohort)
         cohort.kernel.cohorts.remove(cohort)
-        self.free = _less(self.free, cohort.kernel.waves.shares, -cohort.depth)
+        self.free = _less(self.free, cohort.kernel.waves.shares, -cohort.holding)
 
 
 def _less(free: Shares, group: Shares, count: int) -> Shares:

@@ -13,10 +13,15 @@ from hetsim.model.source import typical_warps
 from hetsim.model.warps import first_cache
 
 ISSUE, CACHE = UNITS["gpu"], "GPU cache"
+INTEGER = f"{ISSUE} (integer)"
 FIRST_CACHE = f"{ISSUE} (loads and stores)"
 """A unit has one of these, and one of every other pipeline for each of its schedulers."""
 SPECIAL_SLOTS = 8
 """A special function takes its own pipeline for so many fp32 operations' time."""
+SPECIAL_ISSUES = 5
+"""The instructions of a function that takes no longer than that, with its argument's scaling."""
+FOLDED = 0.5
+"""The share of local accesses whose address is taken to need no instruction of its own."""
 SLIGHT = 0.02
 """A smaller share of a resource is not followed."""
 
@@ -32,18 +37,21 @@ def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
     def slower(rate: float | None) -> float:
         return gpu.fp32 / (rate or gpu.fp32)
 
+    def issues(function: str) -> float:
+        slots: float = getattr(costs.functions, function)
+        return 1 if function == "native" else SPECIAL_ISSUES if slots < SPECIAL_SLOTS else slots
+
     plain = warps(*code.issued) - warps("special", "int_div") - code.joined
-    longer = warps("int_div") * costs.slots.division + sum(
-        count * (1 if name == "native" else getattr(costs.functions, name))
-        for name, count in code.functions.items()
-    )
-    integers = (warps("int") - code.joined) * costs.slots.integer
+    plain -= FOLDED * min(warps("address"), warps("local"))
+    longer = warps("int_div") * costs.slots.division
+    longer += sum(count * issues(name) for name, count in code.functions.items())
+    integers = code.logical * costs.slots.integer
     wide = code.wide * (costs.slots.wide - 1)
     special = SPECIAL_SLOTS * warps("special") + costs.slots.conversion * warps("convert")
     slots = {
-        ISSUE: plain / gpu.kernels.efficiency + longer,
+        ISSUE: plain + longer,
         f"{ISSUE} (fp64)": warps("fp64") * slower(gpu.fp64),
-        f"{ISSUE} (integer)": max(integers, warps("int_mul") * slower(gpu.int32)) + wide,
+        INTEGER: max(integers, warps("int_mul") * slower(gpu.int32)) + wide,
         f"{ISSUE} (special functions)": special,
     }
     cycle = 1 / (gpu.units * gpu.clock)

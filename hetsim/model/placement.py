@@ -4,14 +4,16 @@ A group takes a share of each of a unit's limits, and goes to the unit with the 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Work
-from hetsim.core.system import Groups, Processor
+from hetsim.core.system import Processor
 from hetsim.model.arithmetic import norm, remainder
+from hetsim.model.carving import carvings, taken
+from hetsim.model.dealing import last_wave
 from hetsim.model.pipelines import FIRST_CACHE
 from hetsim.model.stalls import Stalls, Tenure, scheduled_warps, stalls_of
 from hetsim.model.warps import MOST_REGISTERS
@@ -49,7 +51,7 @@ def group_shares(work: Work, processor: Processor) -> Shares:
     items = math.ceil(work.group_size / warp) * warp
     registers = math.ceil(work.registers / REGISTER_GRAIN) * REGISTER_GRAIN * items
     threads = min(items, unit.resident) if items <= LARGEST_GROUP else items
-    asked = threads, registers, work.local_memory, 1
+    asked = threads, registers, taken(work.local_memory, unit), 1
     limits = unit.resident, unit.registers, unit.local_memory, unit.slots
     for name, amount, limit in zip(LIMITS, asked, limits, strict=True):
         if limit and amount > limit:
@@ -69,71 +71,37 @@ def room(free: Shares, group: Shares) -> tuple[int, str]:
     return int(most + 1e-9), tightest
 
 
-def deal(groups: int, counts: Sequence[int], rooms: Sequence[int]) -> list[tuple[int, int]]:
-    """Deal `groups` to `counts` of units that have `rooms`, each to the one with the most left.
-
-    For each count: the groups on every one of its units, and how many of them get one more.
-    Ties go to the earliest. The groups must fit.
-    """
-    if len(counts) == 1:
-        return [divmod(groups, counts[0])]
-    level = max(rooms)
-    while level and groups >= (
-        step := sum(c for c, r in zip(counts, rooms, strict=True) if r >= level)
-    ):
-        drop = min(groups // step, level - max((r for r in rooms if r < level), default=0))
-        groups, level = groups - drop * step, level - drop
-    dealt = []
-    for count, own in zip(counts, rooms, strict=True):
-        more = min(groups, count) if own >= level else 0
-        groups -= more
-        dealt.append((max(0, own - level), more))
-    return dealt
-
-
-def piled(
-    groups: int, counts: Sequence[int], rooms: Sequence[int], heap: int
-) -> list[list[tuple[int, int]]]:
-    """Like `deal`, but a unit gets a `heap` of groups, or all that it holds, before the next.
-
-    For each count: numbers of its units, with the groups on each. Nothing if they do not fit so.
-    """
-    parts: list[list[tuple[int, int]]] = [[] for _ in counts]
-    for index in sorted(range(len(counts)), key=lambda index: -rooms[index]):
-        if each := min(heap, rooms[index]):
-            full = min(counts[index], groups // each)
-            rest = (groups - full * each) * (full < counts[index])
-            parts[index], groups = [(full, each), (1, rest)], groups - full * each - rest
-    return [] if groups else parts
-
-
 class Waves(Struct, frozen=True):
     """How a launch runs alone: `groups` in waves of `width`, with `depth` on the busiest unit.
 
-    A wave takes `seconds`, and `latency` of that however few groups it has. The `last` has so many
-    groups. Each group takes `shares` of a unit, which holds `held` for its `limit` once this share
-    of its local memory is `carved` out. A group has `warps` for each scheduler. It needs its unit's
-    `pipelines`, and each `shared` resource of the device, for so many seconds. After waiting for
-    room, a `heap` of groups may land on one unit. It may be a chunk of a `step`.
+    A wave takes `seconds`, and `latency` of that however few groups it has. A unit's groups end a
+    `layer` at a time, the oldest first, so that `last` remain when the last one starts. Each takes
+    `shares` of a unit, which holds `held` for its `limit` if it has carved out the `least` share of
+    its local memory; an idle one gets `carved` more. A group has `warps` for each scheduler. It
+    needs its unit's `pipelines`, and each `shared` resource of the device, for so many seconds.
+    After waiting for room, groups land `heap` times as deep as is usual then. It may be a chunk
+    of a `step`.
     """
 
     groups: int
     units: int
     width: int
     depth: int
+    layer: int
     last: int
     seconds: float
     latency: float
     shares: Shares
     held: int
     limit: str
+    least: float
     carved: float
     warps: float
     pipelines: Mapping[str, float]
     shared: Mapping[str, float]
     stalls: Stalls
     exponent: float
-    heap: int = 0
+    heap: float = 1.0
     step: str = ""
     tenures: dict[int, Tenure] = {}
 
@@ -181,8 +149,6 @@ def waves_of(
     groups, exponent = math.ceil(work.groups), processor.kernels.overlap
     (held, limit), warps = room(EMPTY, shares), scheduled_warps(work, processor)
     width, depth = min(groups, held * units), min(held, math.ceil(groups / units))
-    earlier = (groups - 1) // width
-    last = groups - earlier * width
     needs = {name: need for name, need in needs.items() if need > 0}
     own = {name: _even(depth, warps, name) for name in sorted(needs) if name.startswith(engine)}
     crowding = math.ceil(groups / units) * units / groups / depth
@@ -194,7 +160,13 @@ def waves_of(
     waiting = remainder(1.0, min(1.0, busiest), exponent)
     few = processor.groups.saturating / (depth * work.group_size)
     # The groups of a single wave that wait for the same memory end together.
-    latency = min(1.0, max(waiting, few, 0.0 if earlier else pooled))
+    latency = min(1.0, max(waiting, few, pooled * (groups == width)))
+    layer = held
+    if work.code and not occupied:
+        # As many end together as it takes to fill a pipeline. Near that, `latency` is too high.
+        layer = max(1, math.ceil(depth * max(latency**2, pooled) - 0.05))
+    last = last_wave(groups, width, layer * units)
+    earlier = (groups - last) / width
     tail = _even(math.ceil(last / units), warps) / _even(depth, warps)
     if occupied and earlier:
         latency = min(latency, max(0.0, seconds / occupied * groups / width - earlier))
@@ -207,18 +179,9 @@ def waves_of(
     }
     if occupied:
         shared[engine] = min(occupied / groups, wave / width)
-    stalls = stalls_of(work, processor, wave * pooled**exponent)
+    stalls = stalls_of(work, processor, wave, pooled)
+    least, carved = carvings(work.local_memory, work.group_size, held, processor.groups)
     return Waves(
-        groups, units, width, depth, last, wave, latency, shares, held, limit,
-        _carved(work.local_memory * held, processor.groups), warps, pipelines, shared, stalls,
-        exponent,
+        groups, units, width, depth, layer, last, wave, latency, shares, held, limit, least, carved,
+        warps, pipelines, shared, stalls, exponent,
     )  # fmt: skip
-
-
-def _carved(wanted: float, unit: Groups) -> float:
-    """The share of its most local memory that an idle unit sets up for so many bytes."""
-    if not (unit.local_memory and unit.local_step):
-        return 1.0
-    return min(
-        1.0, max(1, math.ceil(wanted / unit.local_step)) * unit.local_step / unit.local_memory
-    )

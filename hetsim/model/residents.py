@@ -2,20 +2,19 @@
 
 Kernels are served in order of arrival. One with many more groups than there is room for is flowing:
 it takes all that room, wave after wave, and those behind it wait. Its last groups are settled on
-particular units, in cohorts that stay there to their end. So a kernel causes a few events, however
-many groups it has.
+particular units, in cohorts that give their room back layer by layer. So a kernel causes a few
+events, however many groups it has.
 """
 
 import math
 from collections.abc import Sequence
 
 from hetsim.model.cohorts import Bank, Cohort, Progress, Resident
+from hetsim.model.dealing import deal, heap_depth, last_wave, piled
 from hetsim.model.pipelines import CACHE, ISSUE
-from hetsim.model.placement import Waves, deal, piled
+from hetsim.model.placement import Waves
 from hetsim.model.stalls import unit_speeds
 
-NOTICED = 0.02
-"""A kernel is said to be limited by what cost it this share of a wave, or more."""
 FEW = 2
 """Groups that fill the room so many times at most are settled as room appears, and do not flow."""
 ALONE = [(1.0, "")]
@@ -38,7 +37,7 @@ class Residents:
         first = Resident(run, waves)
         self.kernels, self._banks = {id(run): first}, [Bank(waves.units)]
         self._running: dict[Resident, list[tuple[Cohort, float, str]]] = {}
-        self._calm = True
+        self._calm, self._blocked = True, False
         self._drained = 1.0  # the least local memory that units had which have just become idle
         first.unplaced, first.room = waves.last, waves.width
         self._lone: Resident | None = first  # its `run.left` covers its last wave too
@@ -52,14 +51,16 @@ class Residents:
         if kernel is self._lone:
             kernel.unplaced = 0
         elif kernel.room:
-            run.left, self._drained = 0.0, kernel.waves.carved
+            run.left = 0.0
+            if kernel.waves.groups > FEW * kernel.waves.width:  # or its units are still in step
+                self._drained = kernel.waves.carved
             return False
         self._release([c for c in kernel.cohorts if c.left / c.speed <= run.left * (1 + 1e-9)])
         if kernel.cohorts or kernel.unplaced:
             return False
         del self.kernels[id(run)]
         kernel.advance(elapsed)
-        if sum(kernel.lost.values()) > NOTICED * kernel.waves.seconds * run.weight:
+        if kernel.delayed():
             run.limit = max(kernel.lost, key=kernel.lost.__getitem__)
         return True
 
@@ -88,21 +89,28 @@ class Residents:
         """Place what can be placed, and give each running kernel's uses. `pace` must follow."""
         if self._lone:
             self._joined(self._lone)
-        blocker, queue = "", 0.0
+        blocker, queue, crowded = "", 0.0, 0.0
         flowing: dict[Bank, Cohort] = {}
         for kernel in self.kernels.values():
             kernel.advance(elapsed)
             if kernel.cohorts and (ended := [c for c in kernel.cohorts if c.left < 0]):
                 self._release(ended[len(ended) == len(kernel.cohorts) :])
+            if kernel.waves.layer < kernel.waves.held:
+                for cohort in kernel.cohorts:
+                    cohort.shed()
         for kernel in self.kernels.values():
             if kernel.unplaced:
                 if kernel.unplaced == kernel.waves.groups:
                     kernel.run.start = now
                 blocker = blocker or self._place(kernel, flowing)
-                kernel.waited = blocker or kernel.waited
-            if (kernel.room or kernel.cohorts) and kernel.waves.stalls.queue > queue:
-                queue = kernel.waves.stalls.queue
-        self._calm, self._drained, self._running = not blocker, 1.0, {}
+                if blocker:
+                    kernel.waited, kernel.behind = blocker, crowded
+            if kernel.room or kernel.cohorts:
+                stalls = kernel.waves.stalls
+                queue = max(queue, stalls.queue)
+                crowded = max(crowded, (stalls.pooled - stalls.jam) ** kernel.waves.exponent)
+        self._calm, self._blocked = not blocker, bool(blocker)
+        self._drained, self._running = 1.0, {}
         rates: dict[Resident, float] = {}
         for bank in self._banks:
             cohorts = [*bank.cohorts, flowing[bank]] if bank in flowing else bank.cohorts
@@ -115,6 +123,8 @@ class Residents:
                 ):
                     cause = cause if 1 / speed - 1 > delay else CACHE
                     speed = 1 / (1 / speed + delay)
+                if own.stalls.slack and not kernel.waves.step:
+                    speed *= kernel.haste(cohort)
                 self._running.setdefault(kernel, []).append((cohort, speed, cause))
                 rate = cohort.depth * bank.count * speed / own.seconds
                 rates[kernel] = rates.get(kernel, 0.0) + rate
@@ -128,7 +138,8 @@ class Residents:
         run, waves = kernel.run, kernel.waves
         rooms = [bank.room(waves) for bank in self._banks]
         depths = [depth for depth, _ in rooms]
-        total = sum([depth * bank.count for depth, bank in zip(depths, self._banks, strict=True)])
+        places = list(zip(depths, self._banks, strict=True))
+        total = sum([depth * bank.count for depth, bank in places])
         remaining, unended = kernel.remaining()
         if unended <= total:
             self._settle(kernel, max(1, math.ceil(remaining - 1e-6)), depths)
@@ -139,18 +150,20 @@ class Residents:
             kernel.unplaced -= total
         elif total:
             if total != kernel.room:
-                kernel.room, kernel.unplaced = total, (unended - 1) % total + 1
+                layer = sum([min(waves.layer, depth) * bank.count for depth, bank in places])
+                kernel.room, kernel.unplaced = total, last_wave(unended, total, layer)
                 run.left = (remaining - kernel.unplaced) / waves.width * waves.seconds * run.weight
-            for bank, depth in zip(self._banks, depths, strict=True):
+            for depth, bank in places:
                 if depth:
                     flowing[bank] = Cohort(kernel, bank, depth)
         return min(rooms)[1]
 
     def _settle(self, kernel: Resident, groups: int, depths: Sequence[int]) -> None:
-        waves, counts = kernel.waves, [bank.count for bank in self._banks]
-        # Units drain one by one, and the first takes all that it can before the next is free.
-        heap = (waves.held if self._drained < waves.carved else waves.heap) * bool(kernel.waited)
-        parts = (heap and piled(groups, counts, depths, heap)) or [
+        counts, parts = [bank.count for bank in self._banks], None
+        if kernel.waited and (heap := self._heap(kernel, groups)):
+            holds = {cohort.bank for cohort in kernel.cohorts}
+            parts = piled(groups, counts, depths, heap, [bank in holds for bank in self._banks])
+        parts = parts or [
             [(more, each + 1), (count - more, each)]
             for count, (each, more) in zip(counts, deal(groups, counts, depths), strict=True)
         ]
@@ -164,6 +177,17 @@ class Residents:
             banks.append(bank)
         self._banks = banks
 
+    def _heap(self, kernel: Resident, groups: int) -> int:
+        """How many of its groups, which have waited, land on one unit; 0 if they spread."""
+        waves = kernel.waves
+        # Units drain one by one, and the first takes all that it can while the next is carved.
+        if self._drained < waves.least:
+            return waves.held
+        if kernel.room or waves.step or not waves.heap:
+            return 0
+        usual = heap_depth(groups / waves.units, waves.warps, kernel.behind)
+        return max(1, round(waves.heap * usual))
+
     def pace(self, speeds: Sequence[tuple[float, str]]) -> None:
         """Set each running kernel's speed, given what the shared resources allow it."""
         for (kernel, cohorts), (speed, resource) in zip(self._running.items(), speeds, strict=True):
@@ -173,7 +197,10 @@ class Residents:
             run = kernel.run
             if kernel.cohorts:
                 # While nobody waits or is slowed, the end of a cohort changes nothing.
-                times = [cohort.left / cohort.speed for cohort in kernel.cohorts]
+                if self._blocked and kernel.waves.layer < kernel.waves.held:
+                    times = [cohort.until_layer() / cohort.speed for cohort in kernel.cohorts]
+                else:
+                    times = [cohort.left / cohort.speed for cohort in kernel.cohorts]
                 run.speed, run.left = 1.0, max(0.0, max(times) if self._calm else min(times))
             elif not kernel.room:
                 run.speed, kernel.losing, kernel.cause = 0.0, 1.0, kernel.waited

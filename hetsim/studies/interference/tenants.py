@@ -27,8 +27,8 @@ NOMINAL_WAVE = 1e-3
 """The seconds of a wave where no time is known. Only ratios of it are reported."""
 COUNTED_SPREAD, PRESUMED_SPREAD = 0.3, 1.0
 """How wrong a kernel's use of a resource may be, if its instructions were counted, and if not."""
-HEAP = 4
-"""Groups that have waited for room may land so many times as deep on a unit as they would alone."""
+HEAP = 2.0
+"""Groups that have waited for room may land so many times as deep as they usually do."""
 
 Told = Mapping[str, tuple[int, int]]
 """By step, the registers (0 if it does not tell) and the local memory that a driver gives."""
@@ -69,7 +69,7 @@ class Tenant:
         demand = Demand(self._leaning(launch, priced, lean), launch, self.system)
         if lean and (waves := demand.waves):
             most = structs.replace(waves.stalls, burst=waves.stalls.longest)
-            stalls, heap = (most, HEAP * waves.depth) if lean > 0 else (Stalls(), 0)
+            stalls, heap = (most, HEAP) if lean > 0 else (Stalls(), 0.0)
             demand.waves = structs.replace(waves, stalls=stalls, heap=heap, tenures={})
         return demand
 
