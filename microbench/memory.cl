@@ -35,3 +35,9 @@ kernel void copy_tiles(global const uint *x, global uint *y, uint cols) {
 kernel void mark(global uint *y, int variant) {
     if (get_local_id(0) == 0) y[get_group_id(0)] = get_group_id(0);
 }
+
+// The same with as many arguments as an ordinary kernel has. It is never asked to read them.
+kernel void mark_among(global uint *y, global const uint *a, global const uint *b,
+                       global const uint *c, int variant, int rows, int cols) {
+    if (get_local_id(0) == 0) y[get_group_id(0)] = rows ? a[cols] + b[0] + c[0] : get_group_id(0);
+}

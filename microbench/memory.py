@@ -116,11 +116,24 @@ def tiles(up: bool, rows: int, cols: int) -> Probe:
 
 
 def add_mark(
-    rig: Rig, device: DeviceKind, groups: int = 1, queue: int = 0, variant: int = 0
+    rig: Rig,
+    device: DeviceKind,
+    groups: int = 1,
+    queue: int = 0,
+    variant: int = 0,
+    among: bool = False,
 ) -> None:
+    """An empty kernel with one buffer, or `among` three more."""
     y = rig.memory("device", 4 * groups, device, source=False, slot=queue)
     rig.expect(Expectation(y, lambda index: index))
-    rig.launch(SOURCE, "mark", [y, variant], Work(groups=groups, group_size=GROUP), queue)
+    work = Work(groups=groups, group_size=GROUP)
+    if among:
+        others = [
+            rig.memory("device", 4 * KIB, device, source=True, slot=queue + i) for i in range(3)
+        ]
+        rig.launch(SOURCE, "mark_among", [y, *others, variant, 0, 0], work, queue)
+    else:
+        rig.launch(SOURCE, "mark", [y, variant], work, queue)
 
 
 def empty(device: DeviceKind, groups: int) -> Probe:
@@ -193,7 +206,6 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         big = bench.size("gpu", 64 * MIB)
         for size in (64 * KIB, 256 * KIB, MIB, 16 * MIB, big):
             yield recipe(read, device="gpu", place="mapped", size=size, traffic=big)
-        yield recipe(read, device="gpu", place="mapped", size=64 * KIB, traffic=64 * KIB)
         for size in (4 * MIB, big):
             yield recipe(write, device="gpu", place="mapped", size=size)
             yield recipe(copy, device="gpu", place="mapped", size=size, words=4)

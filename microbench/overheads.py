@@ -21,7 +21,8 @@ def commands(
     """Issue `script` `count` times, dealt to `queues` queues.
 
     Its letters are `k`ernel,  `u`p, `d`own and `w`ait; a capital reuses its queue's memory, or
-    its kernel's arguments.
+    its kernel's arguments. `M` is such a kernel with more buffers, and `W` waits only when every
+    queue has had its turn.
     Kernels have `groups` work-groups.
     If the commands queue `behind` a copy of that many bytes, the host's cost is hidden and the
     device's shows.
@@ -32,10 +33,11 @@ def commands(
     for index in range(count):
         queue = index % queues
         for letter in script:
-            if letter in "kK":
-                add_mark(rig, device, groups, queue, variant=index * letter.islower())
-            elif letter == "w":
-                rig.wait()
+            if letter in "kKM":
+                add_mark(rig, device, groups, queue, index * letter.islower(), letter == "M")
+            elif letter in "wW":
+                if letter == "w" or queue == queues - 1:
+                    rig.wait()
             else:
                 slot = queue if letter.isupper() else index
                 rig.copy(letter in "uU", 4 * KIB, queue, pageable, slot, device)
@@ -61,13 +63,14 @@ BUILDERS = (commands, maps)
 EVERYWHERE = (
     ("k", 1, 1, False), ("k", 32, 1, False), ("kw", 16, 1, False), ("ukd", 16, 1, False),
     ("ukdw", 16, 1, False), ("kdw", 1, 1, False), ("UKDw", 16, 1, False), ("K", 32, 1, False),
-    ("k", 32, 1, True), ("ukd", 16, 1, True), ("UKDw", 64, 1, False),
+    ("k", 32, 1, True), ("ukd", 16, 1, True), ("UKDw", 64, 1, False), ("M", 32, 1, False),
 )  # fmt: skip
 ON_A_GPU = (
     ("k", 32, 4, False), ("u", 32, 1, True), ("d", 32, 1, True), ("ukd", 1, 1, False),
     ("ukd", 16, 4, False), ("ukd", 16, 16, False), ("UUKDD", 96, 4, False), ("uw", 16, 1, False),
     ("dw", 16, 1, False), ("ukd", 64, 4, False), ("UUKDD", 32, 8, False), ("UD", 32, 1, False),
-    ("K", 64, 1, False), ("UKD", 32, 4, False), ("KKD", 256, 3, False), ("UKKKDw", 96, 1, False),
+    ("K", 64, 1, False), ("UKD", 32, 4, False), ("KKD", 256, 3, False), ("UKKKDw", 96, 1, False), ("MMD", 128, 4, False), ("MDW", 128, 8, False),
+    ("UMDW", 32, 4, False),
 )  # fmt: skip
 PAGEABLE = (("UKDw", 1), ("UUKDD", 4), ("ukd", 2))
 LONGEST_QUICK = 96

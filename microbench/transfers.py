@@ -27,16 +27,27 @@ def duplex(up: int, down: int, pageable: bool, count: int) -> Probe:
     return rig.probe()
 
 
-def strided(up: bool, rows: int, length: int, pageable: bool = False, apart: int = 4) -> Probe:
-    """One copy of `rows` runs of `length` bytes, `apart` lengths apart in the host's memory."""
-    rig, pitch = Rig(), apart * length
+def strided(up: bool, rows: int, length: int, pageable: bool = False) -> Probe:
+    """One copy of `rows` runs of `length` bytes, which lie apart in the host's memory."""
+    rig, pitch = Rig(), 4 * length
     host = rig.memory("pageable" if pageable else "pinned", rows * pitch, source=up)
     device = rig.memory("device", rows * length, source=not up)
     ends = Region(host.name, 0, length, rows, pitch), Region(device.name, 0, length, rows, length)
     if up:
         words = length // 4
-        rig.expect(Expectation(device, lambda i: pattern(i // words * apart * words + i % words)))
+        rig.expect(Expectation(device, lambda i: pattern(i // words * 4 * words + i % words)))
     rig.transfer(up, *ends)
+    return rig.probe()
+
+
+def columns(up: bool, rows: int, length: int, pitch: int) -> Probe:
+    """A pinned array of wide rows, copied whole in strips of `length` bytes."""
+    rig = Rig()
+    host = rig.memory("pinned", rows * pitch, source=up)
+    device = rig.memory("device", rows * length, source=not up)
+    for offset in range(0, pitch - length + 1, length):
+        strip = Region(host.name, offset, length, rows, pitch)
+        rig.transfer(up, strip, Region(device.name, 0, length, rows, length))
     return rig.probe()
 
 
@@ -65,7 +76,7 @@ def shifted(ways: str, size: int, shift: int) -> Probe:
     return rig.probe()
 
 
-BUILDERS = (copies, duplex, strided, chunks, shifted)
+BUILDERS = (copies, duplex, strided, columns, chunks, shifted)
 
 
 def _upload(size: int) -> Recipe:
@@ -112,8 +123,8 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
             yield recipe(strided, up=up, rows=rows, length=length)
         if not bench.devices["gpu"].unified:
             if largest >= 128 * MIB and not bench.quick:
-                for rows, length, apart in ((1500, 1000, 80), (1500, 3000, 28), (3000, 1000, 40)):
-                    yield recipe(strided, up=up, rows=rows, length=length, apart=apart)
+                for length in (2500, 7000):
+                    yield recipe(columns, up=up, rows=1000, length=length, pitch=84_000)
             yield recipe(strided, up=up, rows=2048, length=4300, pageable=True)
             # A driver stages a MiB at a time, and these leave it an odd piece.
             for size in (MIB + 20 * KIB, 3 * MIB + 40 * KIB) if up else (1400 * KIB, 3700 * KIB):

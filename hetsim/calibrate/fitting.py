@@ -51,8 +51,9 @@ def fit(samples: Samples, name: str) -> System:
         fit_mapped(solver)
     else:
         fit_mapped_caching(solver)
-    rows = solver.probes("transfers.strided", pageable=None, apart=None)
+    rows = solver.probes("transfers.strided", pageable=None)
     solver.fit({"gpu.overhead.row": (0.0, 1e-5)}, rows, rounds=20)
+    solver.fit({"gpu.overhead.page": (0.0, 1e-5)}, solver.probes("transfers.columns"), rounds=20)
     _contention(solver)
     for device in samples.devices:
         # A lone kernel also pays for waking the device. In a profile, most kernels do not.
@@ -95,6 +96,8 @@ def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
     keys = ["enqueue.copy", "enqueue.launch", "enqueue.wait", "latency.start", "latency.handoff"]
     keys += ["latency.wake", "overhead.copy", "overhead.launch", "enqueue.first_use"]
     keys += ["enqueue.first_queue", "enqueue.first_launch"]
+    if solver.probes("overheads.commands", device=device, script="M"):
+        keys += ["enqueue.buffer"]
     if solver.system.link and device == "gpu":
         keys += ["overhead.switch"]
         solver.set({"gpu.overhead.switch": solver.system.processor(device).overhead.copy})

@@ -210,6 +210,12 @@ class Copy(Command, frozen=True, kw_only=True):
     def rows(self) -> int:
         return self.source.rows if self.source else 1
 
+    @property
+    def pitch(self) -> int:
+        """The distance between its rows in the host's memory."""
+        host = self.source if self.direction == "up" else self.target
+        return host.pitch if host and host.rows > 1 else 0
+
 
 class Fill(Command, frozen=True, kw_only=True):
     bytes: float

@@ -60,7 +60,7 @@ class Enqueue(Struct, frozen=True):
 
     A command costs `first_use` more for each allocation that no earlier command has named, and
     `first_queue` more if it is the first in its queue. A launch costs `first_launch` more the first
-    time that it is issued with its arguments.
+    time that it is issued with its arguments, and `buffer` more for each of those past the first.
     """
 
     copy: Seconds
@@ -70,6 +70,7 @@ class Enqueue(Struct, frozen=True):
     first_use: Seconds
     first_queue: Seconds = 0.0
     first_launch: Seconds = 0.0
+    buffer: Seconds = 0.0
 
 
 class Latency(Struct, frozen=True):
@@ -84,7 +85,8 @@ class Overhead(Struct, frozen=True):
     """The device's time for a command that does nothing, and for mapping each GiB.
 
     A copy holds its engine for `switch` more if that last served another queue, and for `row`
-    more for each row of a strided copy.
+    more for each row of a strided copy. Where those rows lie on different pages of the host's
+    memory, each takes as long again, but at most `page` more.
     """
 
     copy: Seconds
@@ -93,6 +95,7 @@ class Overhead(Struct, frozen=True):
     map_gib: Seconds
     switch: Seconds = 0.0
     row: Seconds = 0.0
+    page: Seconds = 0.0
 
 
 class Groups(Struct, frozen=True):

@@ -16,6 +16,8 @@ UP, DOWN, STAGING, CHIP = "link up", "link down", "pageable staging", "chip"
 HOST_THREAD, OVERHEAD = "host thread", "command overhead"
 UNITS = {"gpu": "GPU compute", "cpu": "CPU compute"}
 GIB = 1 << 30
+PAGE = 1 << 16
+"""A copy engine is assumed to find the host's memory in pages of this size, as NVIDIA's do."""
 
 
 class Cost(Struct, frozen=True, kw_only=True):
@@ -43,10 +45,11 @@ class Cost(Struct, frozen=True, kw_only=True):
 def cost_key(command: Command) -> Hashable:
     """Equal for commands that cost the same on any system."""
     if isinstance(command, Launch):
-        return command.device, command.work, id(command.timing), command.first, command.together
+        issued = command.first, command.together, len(command.allocations)
+        return command.device, command.work, id(command.timing), issued
     if isinstance(command, Copy):
         way = command.device, command.direction, command.pageable, command.together
-        return way, command.bytes, command.rows, command.aligned
+        return way, command.bytes, command.rows, command.pitch, command.aligned
     if isinstance(command, Fill | Map):
         return type(command), command.device, command.bytes
     return "wait" if isinstance(command, Wait) else id(command)
@@ -113,9 +116,10 @@ def _launch(command: Launch, system: System, processor: Processor, scale: float)
         seconds = larger(seconds, over[host_name])
     if system.chip:
         needs[CHIP] = time.occupied * scale / larger(1, system.chip.together)
+    enqueue = processor.enqueue
+    issue = enqueue.launch + enqueue.buffer * max(0, len(command.allocations) - 1)
     return Cost(
-        issue=issue_time(command, system.host, processor.enqueue.launch)
-        + processor.enqueue.first_launch * command.first,
+        issue=issue_time(command, system.host, issue) + enqueue.first_launch * command.first,
         engine=UNITS[device],
         seconds=overhead + seconds,
         needs=needs,
@@ -152,6 +156,8 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
         else:
             trips = overhead
         limits = dict(needs)
+        if command.pitch and not command.pageable:
+            limits[way] = larger(needs[way], _paging(command, needs[way], processor))
     else:
         needs = {name: 2 * size / memory.bandwidth}
         alone = size / copy_bandwidth(processor.copies, size)
@@ -177,6 +183,11 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
         switch=processor.overhead.switch,
         trips=trips,
     )
+
+
+def _paging(copy: Copy, wire: float, processor: Processor) -> float:
+    """The time that a strided copy would take to find its pages, if it takes `wire` to cross."""
+    return (wire + smaller(wire, copy.rows * processor.overhead.page)) * min(1, copy.pitch / PAGE)
 
 
 def opposed(wire: float, trips: float, busy: float, left: float) -> float:
