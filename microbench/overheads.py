@@ -63,14 +63,14 @@ BUILDERS = (commands, maps)
 EVERYWHERE = (
     ("k", 1, 1, False), ("k", 32, 1, False), ("kw", 16, 1, False), ("ukd", 16, 1, False),
     ("ukdw", 16, 1, False), ("kdw", 1, 1, False), ("UKDw", 16, 1, False), ("K", 32, 1, False),
-    ("k", 32, 1, True), ("ukd", 16, 1, True), ("UKDw", 64, 1, False), ("M", 32, 1, False),
+    ("k", 32, 1, True), ("ukd", 16, 1, True), ("UKDw", 64, 1, False),
 )  # fmt: skip
 ON_A_GPU = (
     ("k", 32, 4, False), ("u", 32, 1, True), ("d", 32, 1, True), ("ukd", 1, 1, False),
     ("ukd", 16, 4, False), ("ukd", 16, 16, False), ("UUKDD", 96, 4, False), ("uw", 16, 1, False),
     ("dw", 16, 1, False), ("ukd", 64, 4, False), ("UUKDD", 32, 8, False), ("UD", 32, 1, False),
-    ("K", 64, 1, False), ("UKD", 32, 4, False), ("KKD", 256, 3, False), ("UKKKDw", 96, 1, False), ("MMD", 128, 4, False), ("MDW", 128, 8, False),
-    ("UMDW", 32, 4, False),
+    ("K", 64, 1, False), ("UKD", 32, 4, False), ("KKD", 256, 3, False), ("UKKKDw", 96, 1, False),
+    ("M", 32, 1, False), ("MMD", 128, 4, False), ("MDW", 128, 8, False), ("UMDW", 32, 4, False),
 )  # fmt: skip
 PAGEABLE = (("UKDw", 1), ("UUKDD", 4), ("ukd", 2))
 LONGEST_QUICK = 96

@@ -96,10 +96,9 @@ def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
     keys = ["enqueue.copy", "enqueue.launch", "enqueue.wait", "latency.start", "latency.handoff"]
     keys += ["latency.wake", "overhead.copy", "overhead.launch", "enqueue.first_use"]
     keys += ["enqueue.first_queue", "enqueue.first_launch"]
-    if solver.probes("overheads.commands", device=device, script="M"):
-        keys += ["enqueue.buffer"]
     if solver.system.link and device == "gpu":
         keys += ["overhead.switch"]
+        keys += ["enqueue.buffer"] * bool(solver.probes("overheads.commands", script="M"))
         solver.set({"gpu.overhead.switch": solver.system.processor(device).overhead.copy})
     for train in solver.probes("overheads.commands", device=device, script="K", count=32):
         # Either the host or the device sets a train's pace, and a fit cannot cross between them.

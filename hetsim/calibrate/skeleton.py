@@ -33,6 +33,8 @@ _PROCESSOR = {
     "overhead.map_gib": "0 s",
     "overhead.switch": "0 s",
     "overhead.row": "0 s",
+    "overhead.page": "0 s",
+    "enqueue.buffer": "0 s",
     "enqueue.first_launch": "1 us",
 }
 _LINK = {

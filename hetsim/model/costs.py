@@ -101,7 +101,7 @@ def _launch(command: Launch, system: System, processor: Processor, scale: float)
     scale = larger(scale, smaller(1, time.traffic / bandwidth / larger(time.seconds, 1e-30)))
     needs = {UNITS[device]: time.occupied * scale}
     needs[name] = smaller(time.traffic / memory.bandwidth, time.seconds * scale)
-    overhead = processor.overhead.launch + handover(command, system)
+    overhead = processor.overhead.launch + handover(command, system.host)
     limits = {UNITS[device]: time.compute, name: time.memory, OVERHEAD: overhead}
     seconds = time.seconds * scale
     if link and work.mapped:

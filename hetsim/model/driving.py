@@ -21,11 +21,9 @@ def issue_time(command: Command, host: Host, alone: float) -> float:
     return alone * (1 + host.dearer) if command.together and command.device == "gpu" else alone
 
 
-def handover(launch: Launch, system: System) -> float:
+def handover(launch: Launch, host: Host) -> float:
     """How much later a kernel ends because its slowest core has also run the host thread."""
-    if not (launch.together and launch.device == "cpu"):
-        return 0.0
-    return system.host.handover * smaller(1, launch.work.groups / system.processor("cpu").units)
+    return host.handover if launch.together and launch.device == "cpu" else 0.0
 
 
 def further_queues(host: Host, queues: int) -> float:
