@@ -12,13 +12,15 @@ from msgspec import structs
 from hetsim import load_system
 from hetsim.calibrate.skeleton import machine_name
 from hetsim.core.errors import InputError
-from hetsim.core.plan import Plan
-from hetsim.importers.requests import read_pairs, read_requests
+from hetsim.core.plan import Plan, Work
+from hetsim.importers.requests import Request, read_pairs, read_requests
 from hetsim.model.simulator import simulate
 from hetsim.studies import learning
 from hetsim.studies.interfere import interfere
 from hetsim.studies.interference.entries import read_entries, tenants_of
 from hetsim.studies.interference.measured import Medians
+from hetsim.studies.interference.predicting import Cell, recommended
+from hetsim.studies.interference.tenants import of_requests
 from hetsim.studies.interference.together import Joint, Roster
 from hetsim.studies.saved_classifier import saved
 from hetsim.studies.target import choose_target
@@ -97,6 +99,38 @@ def test_a_kernel_that_the_clock_starts_while_it_waits_has_not_overlapped():
     assert not measured(2.0, (1.0, 2.0), 1.0).overlap
     assert measured(1.5, (1.0, 1.5), 1.0).overlap_share == pytest.approx(1 / 3)
     assert measured(2.0, (2.0, 2.0), 2.0).overlap
+
+
+def test_the_matrix_has_what_the_simulator_gives_for_each_pair():
+    draw = random.Random(0)
+    requests = [
+        Request(
+            f"k{index}",
+            Work(
+                groups=int(2 ** draw.uniform(0, 13)),
+                group_size=draw.choice((64, 256, 512)),
+                local_memory=draw.choice((0, 0, 30_000)),
+                bytes=draw.choice((0, 1e9)),
+            ),
+            10 ** draw.uniform(-6, -2),
+        )
+        for index in range(20)
+    ]
+    roster = Roster(of_requests(requests, load_system("a100")))
+    for order in permutations(range(20), 2):
+        quick, full = roster.pair(order), roster.run(order)[0]
+        assert (quick.seconds, *quick.taken, quick.overlap) == pytest.approx(
+            (full.seconds, *full.taken, full.overlap), abs=1e-11
+        )
+
+
+def test_of_many_pairs_those_chosen_save_nearly_the_most():
+    """A pair saves its shorter time, so the best choice joins neighbours in length."""
+    cells = {(i, j): Cell(max(i, j) + 20, 1 + (min(i, j) + 20) / (max(i, j) + 20), True)
+             for i, j in permutations(range(60), 2)}  # fmt: skip
+    chosen = recommended(cells)
+    assert len({kernel for order in chosen for kernel in order}) == 2 * len(chosen)
+    assert sum(min(order) + 20 for order in chosen) >= 0.98 * sum(range(20, 80, 2))
 
 
 def test_the_interval_allows_for_waiting_groups_that_land_on_few_units(table):

@@ -52,13 +52,14 @@ class Resident:
         """Give each cohort its speed on its units, times the `most` that a `short` resource has."""
         waves, flow, worst, blamed, self.unhindered = self.waves, 0.0, 1e-9, "", most == 1
         for cohort, own, pipeline in cohorts:
-            cohort.speed = max(own * most, STARVED)
-            self.unhindered = self.unhindered and own == 1
-            losing, cause = 1 - cohort.speed, pipeline if own < most else short
+            speed = cohort.speed = own * most if own * most > STARVED else STARVED
+            if own != 1:
+                self.unhindered = False
+            losing, cause = 1 - speed, pipeline if own < most else short
             quick = waves.seconds / cohort.tenure.seconds
             if self.room:
                 share = cohort.depth * cohort.bank.count / waves.width * quick
-                flow, losing = flow + share * cohort.speed, losing * share
+                flow, losing = flow + share * speed, losing * share
             elif 1 - quick > losing:  # it has more groups on these units than it would alone
                 losing, cause = 1 - quick, self.waited or ISSUE
             if losing > worst:
@@ -70,10 +71,21 @@ class Resident:
     def delayed(self) -> bool:
         return sum(self.lost.values()) > NOTICED * self.waves.seconds * self.run.weight
 
-    def haste(self, cohort: "Cohort") -> float:
+    def loading(
+        self, cohort: "Cohort", speed: float, cause: str, queue: float
+    ) -> tuple["Cohort", float, str]:
+        """Its speed and limit when each load waits in the longest `queue` of any kernel."""
+        stalls = self.waves.stalls
+        if delay := stalls.rounds * (queue - stalls.queue) / cohort.tenure.seconds:
+            cause = cause if 1 / speed - 1 > delay else CACHE
+            speed = 1 / (1 / speed + delay)
+        # A kernel that has lost no time has in its solo time what fewer groups gain.
+        if stalls.slack and not self.waves.step and (self.unplaced or self.delayed()):
+            speed *= self._haste(cohort)
+        return cohort, speed, cause
+
+    def _haste(self, cohort: "Cohort") -> float:
         """How many times as fast its groups run while fewer of them queue for the memory."""
-        if not (self.unplaced or self.delayed()):  # its solo time has that in it
-            return 1.0
         waves, own = self.waves, cohort.tenure
         running = self.room + sum([each.depth * each.bank.count for each in self.cohorts])
         on_path = cohort.depth * waves.units * waves.shared.get(CACHE, 0.0)
@@ -125,14 +137,16 @@ class Cohort:
 class Bank:
     """`count` units that are alike: what is `free` on each, and their cohorts, the oldest first.
 
-    Until they are idle again, they have the local memory that was `carved` for the first.
+    Until they are idle again, they have the local memory that was `carved` for the first. The
+    cohorts' `speeds` beside each other are kept until one comes or goes.
     """
 
-    __slots__ = ("carved", "cohorts", "count", "free")
+    __slots__ = ("carved", "cohorts", "count", "free", "speeds")
 
     def __init__(self, count: int) -> None:
         self.count, self.free, self.carved = count, EMPTY, 1.0
         self.cohorts: list[Cohort] = []
+        self.speeds: Sequence[tuple[float, str]] = ()
 
     def room(self, waves: Waves) -> tuple[int, str]:
         if not self.cohorts:
@@ -153,14 +167,14 @@ class Bank:
         if not self.cohorts:
             self.carved = kernel.waves.carved
             self.free = 1.0, 1.0, self.carved, 1.0
-        self.free = _less(self.free, kernel.waves.shares, depth)
+        self.free, self.speeds = _less(self.free, kernel.waves.shares, depth), ()
         self.cohorts.append(cohort := Cohort(kernel, self, depth))
         kernel.cohorts.append(cohort)
 
     def release(self, cohort: Cohort) -> None:
         self.cohorts.remove(cohort)
         cohort.kernel.cohorts.remove(cohort)
-        self.free = _less(self.free, cohort.kernel.waves.shares, -cohort.holding)
+        self.free, self.speeds = _less(self.free, cohort.kernel.waves.shares, -cohort.holding), ()
 
 
 def _less(free: Shares, group: Shares, count: int) -> Shares:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from hetsim.model.cohorts import Bank, Cohort, Progress, Resident
 from hetsim.model.dealing import deal, heap_depth, last_wave, piled
-from hetsim.model.pipelines import CACHE, ISSUE
+from hetsim.model.pipelines import ISSUE
 from hetsim.model.placement import Waves
 from hetsim.model.stalls import unit_speeds
 
@@ -22,6 +22,8 @@ ALONE = [(1.0, "")]
 
 def _speeds(cohorts: Sequence[Cohort]) -> list[tuple[float, str]]:
     """On one unit. The chunks of one step share it as the groups of one launch do."""
+    if len(cohorts) == 1:
+        return ALONE
     step = cohorts[0].kernel.waves.step
     if not step or any(cohort.kernel.waves.step != step for cohort in cohorts):
         return unit_speeds(cohorts)
@@ -105,33 +107,31 @@ class Residents:
                 blocker = blocker or self._place(kernel, flowing)
                 if blocker:
                     kernel.waited, kernel.behind = blocker, crowded
-            if kernel.room or kernel.cohorts:
-                stalls = kernel.waves.stalls
+            if (kernel.room or kernel.cohorts) and (stalls := kernel.waves.stalls).pooled:
                 queue = max(queue, stalls.queue)
                 crowded = max(crowded, (stalls.pooled - stalls.jam) ** kernel.waves.exponent)
         self._calm, self._blocked = not blocker, bool(blocker)
-        self._drained, self._running = 1.0, {}
-        rates: dict[Resident, float] = {}
+        self._drained = 1.0
+        return self._asked(flowing, queue)
+
+    def _asked(self, flowing: dict[Bank, Cohort], queue: float) -> list[dict[str, float]]:
+        """Find each cohort's speed on its units, and what each kernel then wants of the device."""
+        running = self._running = {k: [] for k in self.kernels.values() if k.cohorts or k.room}
         for bank in self._banks:
-            cohorts = [*bank.cohorts, flowing[bank]] if bank in flowing else bank.cohorts
-            speeds = _speeds(cohorts) if len(cohorts) > 1 else ALONE
-            for cohort, (speed, cause) in zip(cohorts, speeds, strict=False):
-                kernel, own = cohort.kernel, cohort.tenure
-                # Every load waits in the longest queue that any kernel keeps up.
-                if queue and (
-                    delay := own.stalls.rounds * (queue - own.stalls.queue) / own.seconds
-                ):
-                    cause = cause if 1 / speed - 1 > delay else CACHE
-                    speed = 1 / (1 / speed + delay)
-                if own.stalls.slack and not kernel.waves.step:
-                    speed *= kernel.haste(cohort)
-                self._running.setdefault(kernel, []).append((cohort, speed, cause))
-                rate = cohort.depth * bank.count * speed / own.seconds
-                rates[kernel] = rates.get(kernel, 0.0) + rate
-        return [
-            {name: need * rate for name, need in kernel.waves.shared.items()}
-            for kernel, rate in rates.items()
-        ]
+            cohorts, speeds = bank.cohorts, bank.speeds
+            if bank in flowing:
+                speeds = _speeds(cohorts := [*cohorts, flowing[bank]])
+            elif cohorts and not speeds:
+                speeds = bank.speeds = _speeds(cohorts)
+            for cohort, (speed, cause) in zip(cohorts, speeds, strict=True):
+                running[cohort.kernel].append((cohort, speed, cause))
+        uses = []
+        for kernel, own in running.items():
+            if kernel.waves.stalls.rounds and queue:
+                own[:] = [kernel.loading(*each, queue) for each in own]
+            rate = sum([c.depth * c.bank.count * speed / c.tenure.seconds for c, speed, _ in own])
+            uses.append({name: need * rate for name, need in kernel.waves.shared.items()})
+        return uses
 
     def _place(self, kernel: Resident, flowing: dict[Bank, Cohort]) -> str:
         """Settle its groups or let them flow. If some must wait, returns the limit to blame."""

@@ -72,7 +72,7 @@ def _row(request: Request, timed: bool) -> list[float]:
 
 
 def _simulated(roster: Roster, order: tuple[int, int]) -> list[float]:
-    both = roster.run(order)[0]
+    both = roster.pair(order)
     slowdowns = (taken / roster.alone[i] for i, taken in zip(order, both.taken, strict=True))
     overlap = both.overlap * both.overlaps * MICROSECONDS
     return [both.seconds * MICROSECONDS, roster.in_turn(order) / both.seconds, overlap, *slowdowns]

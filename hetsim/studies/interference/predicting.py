@@ -18,6 +18,8 @@ MAX_SIMULATED = 500_000
 """The most launches in all of a matrix's pairs."""
 ALL_ORDERS = 4
 """Of so many kernels or fewer, every order is tried."""
+MANY_PAIRS, ASSIGNMENTS = 500, 4
+"""Of more pairs that gain, only those in so many assignments are candidates."""
 TOGETHER, IN_TURN = "together", "taking turns"
 UNTIMED = "needs solo times"
 
@@ -149,12 +151,11 @@ class Cell(Struct, frozen=True):
 
 def simulated_cells(roster: Roster, progress: Progress) -> dict[Order, Cell]:
     cells: dict[Order, Cell] = {}
-    count = len(roster.tenants)
+    count, timed = len(roster.tenants), [bool(tenant.source) for tenant in roster.tenants]
     for done, order in enumerate(permutations(range(count), 2)):
         if done % 500 == 499:
             progress("simulating pairs", done / (count * (count - 1)))
-        both = roster.run(order)[0]
-        known = all(roster.tenants[index].source for index in order)
+        both, known = roster.pair(order), timed[order[0]] and timed[order[1]]
         gain = roster.in_turn(order) / both.seconds
         cells[order] = Cell(both.seconds, gain, both.overlaps, known)
     return cells
@@ -170,13 +171,15 @@ def matrix_of(cells: Mapping[Order, Cell], count: int) -> Matrix:
 
 
 def recommended(cells: Mapping[Order, Cell]) -> list[Order]:
-    """Pairs that gain and share no kernel, chosen to save the most time, to within 2%."""
+    """Pairs that gain and share no kernel, chosen to save the most time, to within about 2%."""
     saved = {order: c.seconds * (c.gain - 1) for order, c in cells.items() if c.gain >= GAIN}
     # Of a pair's two orders, the better comes last and stays.
     best = {frozenset(order): order for order in sorted(saved, key=saved.__getitem__)}
     orders = sorted(best.values(), key=lambda order: -saved[order])
     if len({kernel for order in orders for kernel in order}) < 4:
         return orders[:1]
+    if len(orders) > MANY_PAIRS:
+        orders = _promising(orders, saved)
     import numpy as np
     from scipy.optimize import LinearConstraint, milp
     from scipy.sparse import csr_array
@@ -192,3 +195,17 @@ def recommended(cells: Mapping[Order, Cell]) -> list[Order]:
     ).x
     assert chosen is not None
     return [order for order, taken in zip(orders, chosen, strict=True) if taken > 0.5]
+
+
+def _promising(orders: Sequence[Order], saved: Mapping[Order, float]) -> list[Order]:
+    """Those of the best few assignments, which are quickly found but may join kernels in rings."""
+    import numpy as np
+    from scipy.optimize import linear_sum_assignment
+
+    worth = np.zeros((np.max(orders) + 1,) * 2)
+    worth[tuple(np.transpose(orders))] = [saved[order] for order in orders]
+    worth += worth.T
+    for _ in range(ASSIGNMENTS):
+        rows, columns = linear_sum_assignment(worth, maximize=True)
+        worth[rows, columns] = worth[columns, rows] = 0
+    return [order for order in orders if not worth[order]]

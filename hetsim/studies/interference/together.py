@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from hetsim.core.plan import Plan
 from hetsim.core.timeline import Span, Timeline
+from hetsim.model.meeting import meet
 from hetsim.model.simulator import simulate
 from hetsim.studies.interference.tenants import Tenant
 
@@ -68,7 +69,12 @@ class Roster:
     def __init__(self, tenants: Sequence[Tenant]) -> None:
         self.tenants = tenants
         self._all: dict[tuple[int, ...], tuple[Joint, Timeline]] = {}
-        self.alone = [joint(simulated([t]).spans, [t.name]).seconds for t in tenants]
+        solos = [simulated([tenant]).spans for tenant in tenants]
+        self.alone = [joint(own, [own[0].lane]).seconds for own in solos]
+        self._firsts = [
+            (tenant.demands(0)[id(tenant.launches[0])], own[0].start, len(own))
+            for tenant, own in zip(tenants, solos, strict=True)
+        ]
 
     @cached_property
     def _totals(self) -> list[tuple[float, float]]:
@@ -92,6 +98,15 @@ class Roster:
         timeline = simulated(tenants, lean)
         found = joint(timeline.spans, [tenant.name for tenant in tenants]), timeline
         return self._all.setdefault(key, found) if order[2:] else found
+
+    def pair(self, order: Sequence[int]) -> Joint:
+        """What `run` gives for two, found more quickly if they are single launches that meet."""
+        (one, ready, launches), (other, later, more) = (self._firsts[index] for index in order)
+        issued = one.issue + one.first_queue
+        if launches + more > 2 or not 0 < (gap := issued + later - ready) < one.seconds:
+            return self.run(order)[0]
+        end, start, last = meet(one, other, gap)
+        return Joint(max(end, last), (end, last - issued), max(0.0, min(end, last) - start))
 
     def deciding(self, order: Sequence[int], timeline: Timeline) -> str:
         """The resource that cost the kernels most time, or nothing if none is short."""
