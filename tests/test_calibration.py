@@ -41,6 +41,12 @@ def test_rounds_are_shuffled():
     assert all(sorted(order) == list(range(6)) for order in orders)
 
 
+def test_the_cases_that_use_the_cpu_come_last_in_a_round():
+    orders = list(rounds({key: [1.0] for key in range(8)}, Rule(6, 6), on_cpu={0, 1, 2}))
+    assert all(set(order[5:]) == {0, 1, 2} for order in orders)
+    assert len({tuple(order[:5]) for order in orders}) > 1
+
+
 def test_an_outlier_does_not_unsettle_a_median():
     times = [1.0] * 20 + [9.0]
     assert uncertainty(times) == repeat_noise(times) == 0

@@ -3,17 +3,19 @@
 import pytest
 from msgspec import structs
 
-from hetsim.calibrate.fitting import fit
-from hetsim.calibrate.probe import MIB, Recipe
+import hetsim
+from hetsim.calibrate.fitting import fit_together
 from hetsim.calibrate.samples import Samples
 from hetsim.calibrate.solver import Solver
-from hetsim.core.figures import replaced
+from hetsim.core.figures import get, replaced
 from hetsim.core.files import read_record
 from hetsim.core.plan import Copy, Launch, Plan, Wait, Work
+from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import shipped_folder
 from hetsim.model.closed import closed_seconds
 from hetsim.model.lanes import shape_of
 from hetsim.model.simulator import simulate
+from hetsim.strategies.planner import build_plan
 
 MS = 1e-3
 
@@ -26,6 +28,7 @@ def co_run(uploads, groups=400):
         for queue, ms in enumerate(uploads)
     ]
     commands.append(Launch(name="k", queue="cpu.0", device="cpu", work=work))
+    commands = [structs.replace(command, together=True) for command in commands]
     return Plan(((*commands, Wait(name="wait", queues=tuple(c.queue for c in commands))),))
 
 
@@ -44,29 +47,36 @@ def test_polling_costs_nothing_where_a_core_is_free(round_system):
     assert both_forms(co_run([5], groups=3), round_system()) == pytest.approx([8, 8], rel=1e-3)
 
 
-@pytest.mark.parametrize(("further", "total"), [({}, 33), ({"host.further_queue": "2 ms"}, 35)])
-def test_each_further_queue_delays_a_wait_for_both_processors(round_system, further, total):
-    system = round_system({"host.handover": "1 ms", **further})
-    assert both_forms(co_run([10, 10, 10]), system) == pytest.approx([total] * 2)
+@pytest.mark.parametrize(
+    ("changes", "uploads", "total"),
+    [
+        ({"host.further_queue": "2 ms"}, [10, 10, 10], 34),
+        ({"host.handover": "3 ms"}, [], 11),
+        ({"host.handover": "3 ms"}, [20], 20),
+        ({"gpu.enqueue.copy": "1 ms", "host.dearer": "0.5"}, [20], 21.5),
+    ],
+)
+def test_what_driving_both_processors_costs(round_system, changes, uploads, total):
+    assert both_forms(co_run(uploads), round_system(changes)) == pytest.approx([total] * 2)
 
 
-def test_the_cost_of_a_further_queue_is_recovered_from_its_probe():
+@pytest.mark.parametrize("order", ["chunk", "stage"])
+def test_the_cpus_share_is_issued_last(order):
+    strategy = Strategy("co-run", "pinned", 2, 4, order, cpu_share=0.3, gpu_mode="streams")
+    plan = build_plan(hetsim.load_workload("pipeline"), strategy)
+    queued = [command for command, _ in plan.commands() if command.queue]
+    assert all(command.together for command in queued)
+    assert [c.device for c in queued] == ["gpu"] * 12 + ["cpu"] * 3
+
+
+def test_those_costs_are_recovered_from_their_probes():
     samples = read_record(shipped_folder() / "h100.samples.json.gz", Samples)
-    kept = [
-        s
-        for s in samples.series
-        if not {"chunks", "queues"} & s.recipe.settings.keys() or "copies" in s.recipe.probe
-    ]
-    plain = next(s for s in kept if s.recipe.probe == "overlap.co_run")
-    shape = {**plain.recipe.settings, "copied": MIB, "queues": 8}
-    streamed = structs.replace(plain, recipe=Recipe("overlap.co_run", shape))
-    without = fit(structs.replace(samples, series=kept), "without")
-    assert without.host.further_queue is None
-    solver = Solver(
-        structs.replace(samples, series=[*kept, streamed]),
-        replaced(without, {"host.further_queue": 3e-4}),
-    )
-    seconds = solver.predict(*solver.probes("overlap.co_run", queues=8))
-    series = [*kept, structs.replace(streamed, times=[seconds] * 5)]
-    found = fit(structs.replace(samples, series=series), "with")
-    assert found.host.further_queue == pytest.approx(3e-4, rel=0.05)
+    truth = {"host.handover": 2e-4, "host.further_queue": 5e-5, "host.dearer": 1.5}
+    solver = Solver(samples, replaced(hetsim.load_system("h100"), truth))
+    times = {str(seen.recipe): solver.predict(seen) for seen in solver.probes("overlap.co_run")}
+    for series in samples.series:
+        if str(series.recipe) in times:
+            series.times = [times[str(series.recipe)]] * 5
+    solver = Solver(samples, replaced(solver.system, dict.fromkeys(truth, 0.0)))
+    fit_together(solver)
+    assert {key: get(solver.system, key) for key in truth} == pytest.approx(truth, rel=0.1)

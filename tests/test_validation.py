@@ -7,7 +7,8 @@ import pytest
 from msgspec import structs
 
 import hetsim
-from hetsim.core.files import read_record
+from hetsim.core.figures import assign
+from hetsim.core.files import read_record, write_record
 from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import shipped_folder
 from hetsim.model.blind_spots import least_spreads
@@ -26,6 +27,28 @@ def test_a_seed_fixes_the_cases_and_none_has_a_calibration_size():
 
     assert drawn(1) == drawn(1) != drawn(2)
     assert all(math.log2(params["n"]) % 1 for params in drawn(1))
+
+
+def test_every_third_size_is_short_and_has_few_chunks():
+    system, rng = hetsim.load_system("h100"), random.Random(0)
+    drawn = list(draw_sizes([hetsim.load_workload("reduction")], system, 12, 0))
+    seconds = [
+        hetsim.predict(each, system=system, mode="copy").results[0].seconds for each in drawn
+    ]
+    assert [time < 1e-3 for time in seconds] == [False, False, True] * 4
+    chunks = [s.chunks for _ in range(50) for s in draw_strategies(rng, drawn[2], system, None)]
+    assert max(chunks) <= 16
+
+
+def test_a_record_is_scored_against_another_calibration_of_its_machine_only(tmp_path):
+    record = read_record(shipped_folder() / "validation" / "h100-suite.json.gz", Record)
+    write_record(
+        file := tmp_path / "few.json.gz", structs.replace(record, instances=record.instances[:2])
+    )
+    slower = assign(hetsim.load_system("h100"), {"link.bandwidth": "0.5x"})
+    assert hetsim.validate(record=file, system=slower)["copy"].error > 0.5
+    with pytest.raises(hetsim.InputError, match=r"measured on NVIDIA H100.*h200 is not that"):
+        hetsim.validate(record=file, system="h200")
 
 
 def test_drawn_strategies_cover_every_mode_and_2_to_64_chunks():

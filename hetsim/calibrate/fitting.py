@@ -60,7 +60,7 @@ def fit(samples: Samples, name: str) -> System:
         for seen in solver.probes("memory.train", device=device):
             each = seen.seconds / int(seen.recipe.settings["count"])
             solver.set({f"{device}.kernels.floor": each}, seen.uncertainty)
-    _handover(solver)
+    fit_together(solver)
     for device, facts in samples.devices.items():
         fit_code(solver, device, facts.kind == "gpu")
     notes = [HALVES_NOTE] * samples.halves
@@ -129,7 +129,8 @@ def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
         solver.set({f"{device}.overhead.map_gib": per_gib}, large.uncertainty)
 
 
-def _handover(solver: Solver) -> None:
+def fit_together(solver: Solver) -> None:
+    """What it costs that one thread drives both processors."""
     seen = solver.probes("overlap.co_run")
     bounds = {"host.handover": TIME}
     bounds |= {"host.further_queue": TIME} if solver.probes("overlap.co_run", queues=bool) else {}

@@ -1,12 +1,12 @@
 """Figures that people add to a calibration by hand, and that a new fit must not lose."""
 
 from pathlib import Path
-from typing import Any
 
 from hetsim.core import figures
 from hetsim.core.errors import InputError, located
 from hetsim.core.files import read_toml
 from hetsim.core.system import System
+from hetsim.core.system_file import entries_of
 
 _OWNERS = {
     "gpu.fp16": "gpu",
@@ -32,22 +32,15 @@ def with_kept(system: System, file: Path) -> System:
     Only those keys are read, so they outlive a file whose other figures no longer load.
     """
     try:
-        tables = read_toml(file)
+        given = entries_of(tables := read_toml(file))
     except InputError:
         return system
     entries: dict[str, object] = {}
     for key, owner in _OWNERS.items():
-        same = _at(tables, f"{owner}.name") == figures.get(system, f"{owner}.name")
-        if same and figures.get(system, key) is None and (found := _at(tables, key)) is not None:
-            parts = found.items() if isinstance(found, dict) else [("", found)]
-            entries |= {f"{key}.{name}".rstrip("."): text for name, text in parts}
-    if any(key.startswith("price.") for key in entries) and (date := _at(tables, "price.date")):
+        same = given.get(f"{owner}.name") == figures.get(system, f"{owner}.name")
+        if same and figures.get(system, key) is None:
+            entries |= {k: text for k, text in given.items() if f"{k}.".startswith(f"{key}.")}
+    if any(key.startswith("price.") for key in entries) and (date := given.get("price.date")):
         entries["price.date"] = date
     with located(file):
         return figures.assign(system, entries, tables.get("source", "assumed"))
-
-
-def _at(table: Any, key: str) -> Any:
-    for name in key.split("."):
-        table = table.get(name) if isinstance(table, dict) else None
-    return table

@@ -130,13 +130,18 @@ def _parse_layer(text: str, path: Path, depth: int) -> Layer:
     if depth + len(names) > MAX_EXTENDS:
         raise InputError(f"extends: more than {MAX_EXTENDS} files extend one another")
     base = layers.stacked(_base(name, path.parent, depth + len(names)) for name in names if name)
-    own = {key: value for key, value in data.items() if key not in _Header.__struct_fields__}
-    main, fine = dict(_flattened(own, "")), dict(_flattened(header.fine, ""))
-    if twice := sorted(main.keys() & fine.keys()):
-        raise InputError(f"{twice[0]} is given again under [fine]; keep one of them")
-    entries = {"name": path.stem, "machine": "", "description": ""} | main | fine
+    entries = {"name": path.stem, "machine": "", "description": ""} | entries_of(data)
     layer = layers.changed(base, entries, header.source)
     return layer if header.notes is None else structs.replace(layer, notes=header.notes)
+
+
+def entries_of(data: Mapping[str, Any]) -> dict[str, Any]:
+    """What a system file says of the system, by dotted key."""
+    own = {key: value for key, value in data.items() if key not in _Header.__struct_fields__}
+    main, fine = (dict(_flattened(table, "")) for table in (own, convert(data, _Header).fine))
+    if twice := sorted(main.keys() & fine.keys()):
+        raise InputError(f"{twice[0]} is given again under [fine]; keep one of them")
+    return main | fine
 
 
 def _flattened(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

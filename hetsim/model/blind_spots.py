@@ -8,7 +8,9 @@ from hetsim.core.system import System
 
 LEAST_SPREAD = 0.02
 """The same run differs by this much from one day to the next."""
-HOST = 0.25
+SHARED_LINK = 0.035
+"""Other users of the host's memory can only slow a link."""
+HOST = 0.25, 0.4
 """A command costs the host more, or less, with what runs on the other thread of its core."""
 PAGEABLE = 0.12
 """The staging rate follows what else the host's memory is doing."""
@@ -28,8 +30,9 @@ def least_spreads(plan: Plan, system: System) -> tuple[float, float]:
     staged = system.link and any(isinstance(c, Copy) and c.pageable for c in commands)
     launches = {(c.device, c.queue) for c in commands if isinstance(c, Launch)}
     chunked = sum(device == "gpu" for device, _ in launches) > 1
-    whole, in_chunks = (PAGEABLE, CHUNKED_PAGEABLE) if staged else (LEAST_SPREAD, CHUNKED)
-    below, above = in_chunks if chunked else (whole, whole)
+    pinned = LEAST_SPREAD, SHARED_LINK if system.link else LEAST_SPREAD
+    whole, in_chunks = ((PAGEABLE, PAGEABLE), CHUNKED_PAGEABLE) if staged else (pinned, CHUNKED)
+    below, above = in_chunks if chunked else whole
     if len({device for device, _ in launches}) > 1:
         on_gpu = (c.work for c in commands if isinstance(c, Launch) and c.device == "gpu")
         busy = system.link and (chunked or any(work.mapped for work in on_gpu))
