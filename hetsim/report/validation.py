@@ -34,7 +34,7 @@ def validation_table(validation: Validation) -> Table:
     for case in sorted(validation.cases, key=lambda case: -abs(case.error))[:WORST_LISTED]:
         below.append(
             f"Worst: {case.error:+.0%} of {format_time(case.measured)}: {case.workload} "
-            f"({parameters(case.params)}), {case.group.split(',')[0]} {case.settings}".rstrip()
+            f"({parameters(case.params)}), {case.mode} {case.settings}".rstrip()
         )
     return Table(
         above=[

@@ -45,6 +45,10 @@ class ScoredCase(Struct, frozen=True, kw_only=True):
     baselines: Mapping[str, float] = {}
     timelines: tuple[Timeline, ...] = ()
 
+    @property
+    def mode(self) -> str:
+        return self.group.partition(",")[0]
+
 
 class Score(Struct, frozen=True, kw_only=True):
     """Absolute errors of a group of cases, as fractions. `baselines` has their mean errors.
@@ -128,9 +132,10 @@ def score(record: Record, workloads: Mapping[str, Workload] | None = None) -> Va
         entries = score_instance(instance, workload, system)
         scored += entries
         ranked = sorted((case for case, _ in entries), key=lambda case: case.measured)
-        if ranked[1:] and ranked[1].measured >= CLEAR_LEAD * ranked[0].measured:
+        rivals = [case for case in ranked if case.mode != ranked[0].mode]
+        if rivals and rivals[0].measured >= CLEAR_LEAD * ranked[0].measured:
             contests += 1
-            picked += min(ranked, key=lambda case: case.predicted) is ranked[0]
+            picked += min(ranked, key=lambda case: case.predicted).mode == ranked[0].mode
     groups = list(dict.fromkeys(case.group for case, _ in scored))
     cases = [
         case
