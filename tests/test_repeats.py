@@ -55,7 +55,7 @@ def random_loop(rng):
     return Repeat(round(40 * 40 ** rng.random()), tuple(body))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 549, 1045, 2299, 2356, 3939])
 def test_random_loops_match_their_full_simulation(round_system, seed):
     rng = random.Random(seed)
     system, before = busy_system(round_system, rng), copy("up", rng.uniform(1, 40), seed % 5)
@@ -96,6 +96,16 @@ def test_a_steady_loop_is_exact_and_costs_the_same_at_any_count(round_system, si
 def test_a_loop_races_with_a_long_copy(round_system, count, total):
     racing = plan(copy("up", 1000, 1), Repeat(count, (kernel(1),)))
     assert simulate(racing, round_system()).seconds / MS == pytest.approx(total, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["pipeline", "softmax"])
+def test_queues_that_never_meet_cost_about_the_same_at_any_count(simulated, name):
+    costs = []
+    for count in (100, 100_000):
+        simulated.clear()
+        hetsim.predict(structs.replace(hetsim.load_workload(name), repeat=count))
+        costs.append(sum(simulated))
+    assert costs[1] < 1.5 * costs[0]
 
 
 def test_a_slow_host_uses_up_a_backlog(round_system):

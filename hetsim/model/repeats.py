@@ -29,8 +29,10 @@ MIDDLES = (7, 12, 23, 47, 97, 197, 397, 797, 1597, 3203, 6421)
 """The values of k. They share no factor, so a pattern of a few iterations cannot fit them all."""
 LONG = 32
 """A loop of no more iterations than this, or than twice k, is simulated in full."""
-EXACTLY, CLOSELY = 1e-5, 3e-4
-"""The share of the time to which a steady state must hold, and three estimates must agree."""
+EXACTLY, CLOSELY, IN_ORDER = 1e-5, 3e-4, 5e-4
+"""The share of the time to which a steady state holds, estimates agree, and events keep order."""
+TURNS = 4
+"""A copy from outside a loop must last for so many of the loop's stretched ones."""
 MOST_REFINED = 200_000
 """k stops doubling before a simulation would pass so many commands."""
 MOST_ALIKE = 50
@@ -99,7 +101,11 @@ class _Loops:
         return late[-1] if apart + _disorder(trials[-1], late) <= EXACTLY * late[-1] else None
 
     def refined(self) -> Timeline:
-        estimates: list[float] = []
+        three_estimates = sum(self.length(self.middles(k)) for k in MIDDLES[:4])
+        if self.length({}) <= min(three_estimates, MOST_REFINED):
+            return self.timeline({})
+        estimates: list[list[float]] = []
+        disorders: list[float] = []
         for fewer, k in pairwise(MIDDLES):
             middles = self.middles(k)
             if estimates and self.length(middles) > MOST_REFINED:
@@ -112,11 +118,24 @@ class _Loops:
                 coarse = {**middles, count: self.middles(fewer)[count]}
                 steps = (weight - 1) / (coarse[count][1] - weight)
                 corrected = _moved(corrected, moments, _moments(self.timeline(coarse)), steps)
-            estimates.append(seconds := corrected[-1])
-            apart = [abs(estimate - seconds) for estimate in estimates[-3:]]
-            if len(apart) == 3 and max(*apart, _disorder(moments, corrected)) <= CLOSELY * seconds:
+            estimates.append(corrected)
+            disorders.append(_disorder(moments, corrected))
+            if _blurred(timeline) > IN_ORDER * corrected[-1]:
+                continue
+            if _agree(estimates, 3, max(disorders[-3:])):
                 break
-        return structs.replace(timeline, seconds=estimates[-1])
+            # Queues that share a bottleneck may end in any order. A race is lost every time.
+            alike = [each for each in estimates[-4:] if len(each) == len(moments)]
+            if _agree(alike, 4, _disorder(moments, *alike[-3:])):
+                break
+        return structs.replace(timeline, seconds=estimates[-1][-1])
+
+
+def _agree(estimates: list[list[float]], count: int, disorder: float) -> bool:
+    """Whether the last `count` estimates settle the time."""
+    seconds = [estimate[-1] for estimate in estimates[-count:]]
+    close = all(abs(each - seconds[-1]) <= CLOSELY * seconds[-1] for each in seconds)
+    return len(seconds) == count and close and disorder <= IN_ORDER * seconds[-1]
 
 
 def _moments(timeline: Timeline) -> list[float]:
@@ -138,13 +157,29 @@ def _moved(moments: list[float], to: list[float], since: list[float], steps: flo
     return [m + steps * (b - a) for m, b, a in zip(moments, to, since, strict=True)]
 
 
-def _disorder(moments: list[float], moved: list[float]) -> float:
-    """The furthest that moving has put a start before its issue, or an event before another."""
-    worst = max(issued - start for issued, start in zip(moved[::3], moved[1::3], strict=True))
+def _disorder(moments: list[float], *moved: list[float]) -> float:
+    """The furthest that every move has put a start before its issue, or an event before another."""
+    early, late = (list(map(end, *moved)) if moved[1:] else moved[0] for end in (min, max))
+    worst = max(issued - start for issued, start in zip(early[::3], late[1::3], strict=True))
     events, reached = [i for i in range(len(moments)) if i % 3], 0.0
-    for _, moment in sorted([(moments[i], moved[i]) for i in events]):
-        worst, reached = max(worst, reached - moment), max(reached, moment)
+    for _, soonest, latest in sorted([(moments[i], early[i], late[i]) for i in events]):
+        worst, reached = max(worst, reached - latest), max(reached, soonest)
     return worst
+
+
+def _blurred(timeline: Timeline) -> float:
+    """The seconds of copies beside a loop whose own are stretched too far to take turns.
+
+    An engine is not shared, so such a copy waits, or is waited for, as it never really would.
+    """
+    copies = [span for span in timeline.spans if span.kind in ("up", "down", "within")]
+    if not (stretched := [span for span in copies if span.weight != 1]):
+        return 0.0
+    middle = [span for span in timeline.spans if span.weight != 1]
+    start, end = min(s.start for s in middle), max(s.end for s in middle)
+    own, turn = max(s.seconds / s.weight for s in stretched), max(s.seconds for s in stretched)
+    met = [s.seconds for s in copies if s.weight == 1 and s.end >= start and s.start <= end]
+    return sum(seconds for seconds in met if 2 * own < seconds < TURNS * turn)
 
 
 def _counts(program: Program) -> Iterator[int]:
