@@ -1,12 +1,13 @@
 """How fast and how close sweeps and `tune` are. Needs no device, but a quiet machine.
 
-python benchmarks/sweeps.py [accuracy] [cores] [tune]
+python benchmarks/sweeps.py [accuracy] [thrift] [cores] [tune]
 """
 
 import os
 import statistics
 import sys
 import time
+from unittest.mock import patch
 
 import numpy as np
 from msgspec import structs
@@ -40,6 +41,23 @@ def accuracy() -> None:
         )
 
 
+def thrift() -> None:
+    """What leaving out plans of little worth costs, against leaving out none that may gain."""
+    losses = {}
+    for name in suite():
+        sweep = structs.replace(
+            sweep_of(Study(name, system="h100", vary=SPACE, points=12)), checks=0
+        )
+        with patch("hetsim.studies.sweep.thrift.WORTH", 0.0):
+            thorough = run_sweep(sweep).seconds
+        losses[name] = run_sweep(sweep).seconds / thorough - 1
+    every, worst = np.array([*losses.values()]), max(losses, key=lambda name: losses[name].mean())
+    print(
+        f"slower than the best plan: mean {every.mean():.2%}, 99th percentile "
+        f"{np.quantile(every, 0.99):.1%}; most for {worst}, {losses[worst].mean():.2%}"
+    )
+
+
 def cores() -> None:
     """Target: 1.8 times as fast on two cores as on one."""
     sweep = sweep_of(Study("matmul", system="h100", vary=PLANE, points=32, method="simulator"))
@@ -68,6 +86,6 @@ def tuning() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"accuracy": accuracy, "cores": cores, "tune": tuning}
+    parts = {"accuracy": accuracy, "thrift": thrift, "cores": cores, "tune": tuning}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -110,6 +110,34 @@ def test_single_precision_is_kept_only_where_it_agrees(monkeypatch):
     assert np.array_equal(closed_grid("stencil", **given).seconds, double)
 
 
+def test_close_values_of_a_plan_with_many_costs_are_interpolated(monkeypatch):
+    vary = {"gpu.clock": "1..1.2GHz:100", "gpu.units": "100..103:4"}
+    sweep = structs.replace(
+        sweep_of(Study("lu", vary=vary, method="closed", system="h100", mode="copy")), checks=0
+    )
+    exact, sizes, closed = run_sweep(sweep).seconds, [], solving.closed_seconds
+
+    def counted(*given):
+        sizes.append(np.size(seconds := closed(*given)))
+        return seconds
+
+    monkeypatch.setattr(solving, "TILE", 200)
+    monkeypatch.setattr(solving, "closed_seconds", counted)
+    assert run_sweep(sweep).seconds == pytest.approx(exact, rel=solving.ROUNDING)
+    assert max(sizes[-2:]) < 100
+
+
+def test_each_points_energy_is_that_of_its_own_plan():
+    grid = closed_grid("reduction", pareto=True)
+    assert len(grid.plans) > 2
+    for point in (0, 0), (0, 23), (12, 12), (23, 0):
+        axes = zip(grid.sweep.axes, point, strict=True)
+        values = [structs.replace(axis, values=axis.values[[index]]) for axis, index in axes]
+        fixed = {("reduction", "h100"): grid.plans[grid.columns["plan"][0, 0, *point]]}
+        alone = run_sweep(structs.replace(grid.sweep, axes=values, fixed=fixed))
+        assert grid.columns["joules"][0, 0, *point] == pytest.approx(alone.columns["joules"].item())
+
+
 def test_at_the_break_even_both_take_as_long():
     memory = {"memory.bandwidth": "100GB/s"}
     both = {"arch": ["discrete", "integrated"], "set": memory}

@@ -8,12 +8,32 @@ SECONDS, MEGABYTES = 5, 500
 WORKLOADS = ("pipeline", "matmul", "kmeans", "stencil", "fft", "mlp")
 PLANE = {"link.bandwidth": "4..256GB/s", "gpu.clock": "0.1x..2x"}
 SPACE = PLANE | {"gpu.memory.bandwidth": "0.05x..2x"}
+GPU = {"gpu.clock": "0.1x..2x", "gpu.memory.bandwidth": "0.05x..2x"}
+HOST = {
+    "host.memory.bandwidth": "0.1x..4x",
+    "cpu.clock": "0.25x..4x",
+    "link.bandwidth": "2..128GB/s",
+}
+HARDEST = (
+    ("cg", SPACE),
+    ("winograd", SPACE),
+    ("winograd", HOST),
+    ("scan", HOST | GPU),
+    ("lu", GPU),
+)
+"""The slowest that are known: long plans, many winning co-runs, and many different launches."""
+
+
+def swept(name: str, vary: dict[str, str], fixed: bool) -> Row:
+    axes = [f"--vary={key}={values}" for key, values in vary.items()]
+    points = round(1e6 ** (1 / len(vary)))
+    usage = python(*HETSIM, "whatif", name, "--points", points, *axes, *["--fixed"] * fixed)
+    plans = "a fixed plan" if fixed else "best plans"
+    return usage.judged(f"{name}, {len(vary)} axes from {min(vary)}, {plans}", SECONDS, MEGABYTES)
 
 
 def rows() -> Iterator[Row]:
     for name in WORKLOADS:
-        for vary, points in ((PLANE, 1000), (SPACE, 100)):
-            axes = [f"--vary={key}={values}" for key, values in vary.items()]
-            for plans, options in (("best plans", []), ("a fixed plan", ["--fixed"])):
-                usage = python(*HETSIM, "whatif", name, "--points", points, *axes, *options)
-                yield usage.judged(f"{name}, {len(vary)} axes, {plans}", SECONDS, MEGABYTES)
+        for vary in (PLANE, SPACE):
+            yield from (swept(name, vary, fixed) for fixed in (False, True))
+    yield from (swept(name, vary, fixed=False) for name, vary in HARDEST)

@@ -19,6 +19,7 @@ from hetsim.model.simulator import simulate
 from hetsim.strategies.planner import build_plan
 from hetsim.studies.search import Outcome, Search, family, handicap
 from hetsim.studies.sweep.blocks import Block, Box, Solved, boxes, digest
+from hetsim.studies.sweep.lattice import Lattice
 from hetsim.studies.sweep.thrift import ThriftySearch, worth_keeping
 from hetsim.studies.tune import no_power
 
@@ -27,8 +28,10 @@ TILE = 1 << 15
 HEAP = 31 << 20
 SAMPLED = 96
 """The points of a tile on which its plans are chosen."""
-ROUNDING = 1e-4
+ROUNDING = 5e-4
 """A large block is costed in single precision, in each tile whose sampled points agree so well."""
+MANY_COSTS = 50
+"""There, a plan with more commands that differ in cost is worked out on a thin `Lattice`."""
 BUDGET = 20_000
 """The search for a block's plans stops refining after so many commands."""
 CONFIRMED, CONFIRMED_WITHIN = 3, 1.1
@@ -143,11 +146,12 @@ class _Solver:
             least = np.min([scores[strategy][own] for strategy in strategies], axis=0)
             points = tuple(axis[own] - side.start for axis, side in zip(drawn, tile, strict=True))
             if len(tiles) > 1:
+                thin = any(len(self.plan(s)[1].distinct) > MANY_COSTS for s in strategies)
                 with np.errstate(all="ignore"):
-                    quick = self.tile(tile, strategies, np.float32)
+                    quick = self.tile(tile, strategies, np.float32, thin)
                 if np.isfinite(quick).all() and np.allclose(quick[points], least, ROUNDING, 0):
                     continue
-            self.tile(tile, strategies, np.float64)
+            self.tile(tile, strategies, np.float64, thin=False)
         for _ in range(block.checks):
             point = tuple(self.random.integers(length) for length in block.shape)
             plan = self.plan(self.solved.plans[int(self.columns["plan"][point])])[0]
@@ -162,25 +166,29 @@ class _Solver:
             for side, share in zip(tile, shares, strict=True)
         ]
 
-    def tile(self, tile: Box, strategies: list[Strategy], precision: Any) -> Any:
+    def tile(self, tile: Box, strategies: list[Strategy], precision: Any, thin: bool) -> Any:
         """Fill in a tile with the best of `strategies` at each point, and return their scores."""
-        indices = np.ix_(*(np.arange(side.start, side.stop) for side in tile))
-        system, least = self.block.at(indices, precision), np.inf
-        # Energy adds in place, which needs every figure in the tile's whole shape.
-        wanted = self.block.energy or self.block.objective == "energy"
-        spread = self.block.at(np.broadcast_arrays(*indices), precision) if wanted else system
+        block, lattice = self.block, Lattice(self.block.ranges, tile, thin)
+        indices, by_energy = np.ix_(*lattice.indices), block.objective == "energy"
+        system, least = block.at(indices, precision), np.inf
+        # Energy adds in place, which needs every figure in the lattice's whole shape.
+        spread = block.at(np.broadcast_arrays(*indices), precision) if by_energy else system
         best: dict[str, Any] = {}
         costs = Costs(system, precision)
         for strategy in strategies:
             plan, shape = self.plan(strategy)
             seconds = closed_seconds(shape, system, costs)
-            joules = self.joules(plan, spread, seconds)
-            score = (joules if self.block.objective == "energy" else seconds) * handicap(strategy)
+            own = {"seconds": lattice.filled(seconds)}
+            if by_energy:
+                own["joules"] = lattice.filled(self.joules(plan, spread, seconds))
+            score = own["joules" if by_energy else "seconds"] * handicap(strategy)
             better, least = score < least, np.minimum(score, least)
-            used = _position(self.solved.plans, strategy)
-            own: dict[str, Any] = {"seconds": seconds, "joules": joules, "plan": used}
-            for name, value in own.items():
-                if value is not None:
-                    best[name] = np.where(better, value, best.get(name, value))
+            own["plan"] = _position(self.solved.plans, strategy)
+            best = {name: np.where(better, v, best.get(name, v)) for name, v in own.items()}
         self.put(tile, **best)
-        return np.broadcast_to(least, np.broadcast(*indices).shape)
+        for strategy in strategies if block.energy and not by_energy else ():
+            wins = np.argwhere(self.columns["plan"][tile] == self.solved.plans.index(strategy)).T
+            points = tuple(side.start + own for side, own in zip(tile, wins, strict=True))
+            there, seconds = block.at(points, precision), self.columns["seconds"][points]
+            self.put(points, joules=self.joules(self.plan(strategy)[0], there, seconds))
+        return np.broadcast_to(least, [side.stop - side.start for side in tile])

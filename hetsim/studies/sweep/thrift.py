@@ -6,6 +6,7 @@ A plan's worth is the root mean square, over the points, of the share of the sco
 from bisect import bisect, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 from operator import itemgetter
 
@@ -29,12 +30,20 @@ def _worth(scores: Values, best: Values) -> Values:
 class ThriftySearch(Search):
     """Leaves out a co-run that is worth little, by the scores of the same plan at other shares."""
 
+    @cached_property
+    def _seen(self) -> set[Strategy]:
+        """What was worth little once stays so."""
+        return set()
+
     def _try(self, strategies: Iterable[Strategy]) -> bool:
         return super()._try(self._promising(strategies))
 
     def _promising(self, strategies: Iterable[Strategy]) -> Iterator[Strategy]:
         best, noted, tried = np.inf, 0, defaultdict[Strategy, Tried](list)
-        for strategy in dict.fromkeys(s for s in strategies if s not in self.outcomes):
+        for strategy in (s for s in strategies if s not in self._seen):
+            self._seen.add(strategy)
+            if strategy in self.outcomes:
+                continue
             for known, scores in islice(self.scores.items(), noted, None):
                 best = np.minimum(best, scores)
                 insort(tried[_unshared(known)], (known.cpu_share, scores), key=itemgetter(0))
