@@ -12,11 +12,11 @@ SHARED_LINK = 0.035
 """Other users of the host's memory can only slow a link."""
 HOST = 0.25, 0.4
 """A command costs the host more, or less, with what runs on the other thread of its core."""
-PAGEABLE = 0.12
+PAGEABLE = 0.2
 """The staging rate follows what else the host's memory is doing."""
 CHUNKED = 0.03, 0.12
 """Short copies and kernels hinder one another more than long ones do."""
-CHUNKED_PAGEABLE = 0.16, 0.17
+CHUNKED_PAGEABLE = 0.2, 0.28
 """The staging thread stalls between copies, by amounts that follow no size or order closely."""
 CO_RUN = 0.07, 0.25
 """A short CPU kernel beside a busy GPU waits for its slowest core."""
