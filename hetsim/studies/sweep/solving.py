@@ -34,6 +34,8 @@ MANY_COSTS = 50
 """There, a plan with more commands that differ in cost is worked out on a thin `Lattice`."""
 BUDGET = 20_000
 """The search for a block's plans stops refining after so many commands."""
+PLAN = 40
+"""In a thrifty search, building a plan and costing its commands counts as so many more."""
 CONFIRMED, CONFIRMED_WITHIN = 3, 1.1
 """The simulator tries the closed form's top few, and the best of each mode that comes close."""
 REMEMBERED = 100_000
@@ -101,7 +103,7 @@ class _Solver:
             plan, shape = self.plan(strategy)
             seconds = np.broadcast_to(closed_seconds(shape, system, costs), count)
             score = self.joules(plan, system, seconds) if block.objective == "energy" else seconds
-            return Outcome(seconds, score, len(shape.steps))
+            return Outcome(seconds, score, len(shape.steps) + PLAN * block.thrifty)
 
         if block.fixed:
             return {block.fixed: measure(block.fixed).score}
