@@ -93,7 +93,8 @@ def runs(
         ours, *rehoused = (simulate(plan, system).seconds for system in h200s)
         memory = f", {strategy.host_memory}" * (strategy.mode in ("copy", "streams"))
         guesses = [ours, before, before / FASTER, scaled, *rehoused]
-        for group in ("all", strategy.mode + memory):
+        alone_on_gpu = ["all without the CPU"] * ("cpu" not in strategy.devices)
+        for group in ("all", *alone_on_gpu, strategy.mode + memory):
             yield group, statistics.median(case.times), guesses
 
 

@@ -10,6 +10,8 @@ from hetsim.core.errors import InputError, NotApplicableError, unknown
 from hetsim.core.strategy import Mode, Strategy
 from hetsim.model.capacity import DoesNotFitError
 
+CO_RUN_CHUNKS = 8
+"""The host issues the CPU's share last, so more chunks than this would keep it waiting."""
 USUAL_STREAMS = 4
 CHUNK_COUNTS = (2, 4, 8, 16, 32, 64)
 MOST_TURNS = 512
@@ -168,6 +170,10 @@ class _Chooser:
             share = settings.cpu_share
             return self.best(partial(split, way, share) for way in ways.values())
         alone = self.best(ways.values())
+        if alone.chunks > CO_RUN_CHUNKS and not (
+            settings.chunks or settings.streams or alone.reuse
+        ):
+            alone = self.chunked(CO_RUN_CHUNKS)
         on_gpu, on_cpu = self.clock(alone), self.clock(Strategy("cpu"))
         even = on_gpu / (on_gpu + on_cpu)
         shares = [
