@@ -127,10 +127,17 @@ def test_a_narrow_suite_is_told_what_would_fill_its_gaps(table):
 def test_balancing_takes_the_members_whose_mean_is_the_wholes():
     z = np.array([[-4.0], [-1.0], [-1.0], [1.0], [2.0], [3.0]])
     clusters, complete = [np.arange(3), np.arange(3, 6)], np.ones(6)
-    assert representatives(clusters, z, complete, np.array([], int))[0] == [1, 4]
-    chosen, weights = representatives(clusters, z, complete, np.array([0]))
+    assert representatives(clusters, z, complete, z[:, :0])[0] == [1, 4]
+    chosen, weights = representatives(clusters, z, complete, z[:, :1])
     assert chosen == [1, 3]
     assert weights == pytest.approx([0.5, 0.5])
+
+
+def test_the_fastest_way_shares_only_work_that_divides():
+    nan = math.nan
+    seconds = np.array([[8, 6, 12, 4], [8, 6, 12, nan], [8, 6, nan, 4], [nan, nan, 12, nan]])
+    expected = [[8, 3], [8, 6], [8, 4], [nan, nan]]
+    np.testing.assert_allclose(np.exp(behaviour.by_way(seconds)), expected)
 
 
 def test_the_proof_is_what_predict_gives_on_systems_not_used_to_choose():

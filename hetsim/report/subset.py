@@ -94,7 +94,8 @@ def _proof(proof: Proof) -> Table:
         ],
         right=numbers,
         below=[
-            "The fastest mode is the best of copy, zero-copy and CPU. 'random' is the mean error "
+            "The fastest mode is estimated: the best of copy, zero-copy and four streams, with the "
+            "CPU taking its even share of work that divides. 'random' is the mean error "
             f"of random subsets of this size; {percent(proof.random_as_good)} of them do as well."
         ],
     )

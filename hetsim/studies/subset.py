@@ -1,6 +1,6 @@
 """Which few workloads stand for many, and how well."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,8 +15,7 @@ from hetsim.importers.metrics import Metrics, joined, read_metrics, table_files
 from hetsim.importers.profilers import Values, Weighting
 from hetsim.studies.saved_subset import Saved, SavedCluster, write_subset
 from hetsim.studies.subsetting import clustering, findings
-from hetsim.studies.subsetting.behaviour import SPEED_UP
-from hetsim.studies.subsetting.characterised import characterised
+from hetsim.studies.subsetting.characterised import Characterised, characterised
 from hetsim.studies.subsetting.clustering import Indices, Linkage
 from hetsim.studies.subsetting.proof import proved
 from hetsim.studies.subsetting.results import Cluster, Geometry, Subset
@@ -60,7 +59,7 @@ def subset(
     table = joined([*parts, *([read_metrics(files, how[1])] if files else [])])
     space = standardised(table, _several(metrics), _several(suites))
     simulated = known if known and set(space.workloads) <= known.workloads.keys() else None
-    done = _analysed(space, k, coverage, variance, how[0], seed, simulated is not None)
+    done = _analysed(space, k, coverage, variance, how[0], seed, simulated)
     done = structs.replace(done, notes=[*table.notes, *space.notes(), *done.notes], size=size)
     if known:
         own = {name: file for name, file in known.files.items() if name in done.weights}
@@ -146,25 +145,28 @@ def _analysed(
     variance: float,
     linkage: Linkage,
     seed: int,
-    simulated: bool,
+    simulated: Characterised | None,
 ) -> Subset:
     z, names, width = space.z, space.workloads, len(space.metrics)
     components = principal_components(z, variance)
     tree = clustering.tree_of(components.points, width, linkage)
     covered = clustering.coverages(tree, z)
-    count, reason = _count(tree, covered, k, coverage, simulated)
-    balanced = np.array([simulated and name.startswith(SPEED_UP) for name in space.metrics])
+    count, reason = _count(tree, covered, k, coverage, simulated is not None)
+
+    def balance(columns: Iterable[int]) -> Values:
+        if simulated is None:
+            return z[:, :0]
+        return simulated.to_balance(names, [space.metrics[column] for column in columns])
 
     def again(drawn: Indices) -> Choice:
         points = principal_components(z[:, drawn], variance).points
         found = clustering.cut(clustering.tree_of(points, width, linkage), count)
-        balance = np.flatnonzero(balanced[drawn])
-        return found, clustering.representatives(found, z[:, drawn], space.complete, balance)[0]
+        return found, clustering.representatives(
+            found, z[:, drawn], space.complete, balance(drawn)
+        )[0]
 
     clusters = clustering.cut(tree, count)
-    chosen, weights = clustering.representatives(
-        clusters, z, space.complete, np.flatnonzero(balanced)
-    )
+    chosen, weights = clustering.representatives(clusters, z, space.complete, balance(range(width)))
     stability, overlap, rechosen = resampled((clusters, chosen), (len(z), width), again, seed)
     apart = distances(z, width)
     redundant, outliers, isolated = findings.neighbours(space, apart)

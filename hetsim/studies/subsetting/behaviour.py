@@ -1,28 +1,55 @@
 """How workloads behave on the shipped systems, simulated."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from msgspec import Struct
 
+from hetsim.core import figures
 from hetsim.core.errors import NotApplicableError
+from hetsim.core.plan import Plan
 from hetsim.core.progress import Progress, silent
-from hetsim.core.strategy import Mode, Strategy
+from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
 from hetsim.core.system_file import FALLBACK, read_system, shipped_folder
 from hetsim.core.workload import Workload
 from hetsim.importers.profilers import Values
-from hetsim.studies.predictor import Predictor
+from hetsim.model.capacity import require_fit
+from hetsim.model.closed import closed_seconds, one_copy_lane
+from hetsim.model.lanes import shape_of
+from hetsim.model.simulator import simulate
+from hetsim.strategies.planner import build_plan
+from hetsim.studies.parallel import side_by_side
 from hetsim.studies.results import TRANSFERS
+from hetsim.studies.sweep.axes import keys_in
 from hetsim.studies.target import choose_target
 from hetsim.studies.timings import timings_for
 
-MODES: tuple[Mode, ...] = ("copy", "zero-copy", "cpu")
+STRATEGIES = (
+    Strategy("copy"),
+    Strategy("zero-copy"),
+    Strategy("cpu"),
+    Strategy("streams", streams=4, chunks=4),
+)
 WAYS = ("copy", "fastest")
-"""Speed-ups are those of the pinned copy, and of the fastest of the `MODES`."""
-SPEED_UP = "speedup"
-"""What the name of a metric starts with if it is the logarithm of a speed-up."""
+"""Speed-ups are those of the pinned copy, and of the fastest way that the `STRATEGIES` suggest."""
+VARIED = (
+    "link.bandwidth",
+    "gpu.memory.bandwidth",
+    "host.memory.bandwidth",
+    "gpu.clock",
+    "cpu.clock",
+    "gpu.cache.capacity",
+    "gpu.enqueue",
+    "gpu.fp64",
+)
+VARIANTS, FACTOR = 17, 2.0
+"""A system stands for so many, each of whose `VARIED` figures is within this factor of its own."""
+
+Pairs = Sequence[tuple[Workload, Workload]]
+"""Each workload as it is to run, and as it was declared."""
 
 
 class Systems(Struct, frozen=True):
@@ -44,49 +71,88 @@ def split_catalogue() -> Systems:
     return Systems(reference, ranked[::2], ranked[1::2])
 
 
-class Runs(Struct, frozen=True):
-    """By workload, system and then mode: `seconds`, or NaN, and the share of them in transfers."""
+def by_way(seconds: Values) -> Values:
+    """From the seconds of each of the `STRATEGIES`, in the last axis, their logarithm by way."""
+    copy, zero_copy, cpu, streams = np.moveaxis(seconds, -1, 0)
+    gpu = np.fmin(np.fmin(copy, zero_copy), streams)
+    # What can be streamed can be divided, and then both processors finish together.
+    shared = np.where(np.isnan(streams), np.nan, 1 / (1 / gpu + 1 / cpu))
+    # As in `bench`, what the GPU cannot run by copying has no part in a mean.
+    fastest = np.where(np.isnan(copy), np.nan, np.fmin(np.fmin(gpu, cpu), shared))
+    ways: Values = np.log(np.stack([copy, fastest], -1))
+    return ways
 
-    seconds: Values
-    transfers: Values
 
-    def by_way(self) -> Values:
-        """The logarithm of the time, by workload, system and each of the `WAYS`."""
-        return np.log(np.stack([self.seconds[..., 0], np.fmin.reduce(self.seconds, axis=2)], 2))
+def simulated(workloads: Pairs, systems: Sequence[System], progress: Progress = silent) -> Values:
+    """By workload, system and strategy: the seconds, or NaN, and the share of them in transfers."""
+
+    def run(plan: Plan, system: System, _: int) -> tuple[float, float]:
+        timeline = simulate(plan, system)
+        return timeline.seconds, timeline.busy(*TRANSFERS) / timeline.seconds
+
+    return _each(workloads, systems, run, 2, progress)
 
 
-def simulated(
-    workloads: Sequence[tuple[Workload, Workload]],
+def varied(workloads: Pairs, systems: Sequence[System], progress: Progress) -> Values:
+    """Seconds by workload, system, variant and strategy. A system is its own first variant."""
+    random = np.random.default_rng(0)
+    variants = [_variants(system, random) for system in systems]
+
+    def run(plan: Plan, system: System, index: int) -> Values:
+        seconds: Values = closed_seconds(shape_of(plan, one_copy_lane(system)), variants[index])
+        return seconds
+
+    return _each(workloads, systems, run, VARIANTS, progress).swapaxes(2, 3)
+
+
+def _variants(system: System, random: np.random.Generator) -> System:
+    values: dict[str, Values] = {}
+    for key in VARIED:
+        factors = np.r_[1, FACTOR ** random.uniform(-1, 1, VARIANTS - 1)]
+        values |= {own: figures.get(system, own) * factors for own in keys_in(system, key)}
+    return figures.replaced(system, figures.with_derived(system, values))
+
+
+def _each(
+    workloads: Pairs,
     systems: Sequence[System],
-    progress: Progress = silent,
-) -> Runs:
-    """Each workload comes as it is to run, and as it was declared."""
-    shape = len(workloads), len(systems), len(MODES)
-    runs = Runs(np.full(shape, np.nan), np.full(shape, np.nan))
+    run: Callable[[Plan, System, int], object],
+    width: int,
+    progress: Progress,
+) -> Values:
+    """By workload, system and strategy, `width` numbers from its plan, system and place."""
     targets = [choose_target(system) for system in systems]
-    for w, (workload, declared) in enumerate(workloads):
-        progress("simulating", w / len(workloads))
+
+    def row(workload: Workload, declared: Workload) -> Values:
+        found = np.full((len(systems), len(STRATEGIES), width), np.nan)
         for s, target in enumerate(targets):
             timings = timings_for(workload, declared, target, alone=False)
-            predictor = Predictor(workload, target.system, timings)
-            for m, mode in enumerate(MODES):
+            for m, strategy in enumerate(STRATEGIES):
                 with suppress(NotApplicableError):
-                    timeline = predictor.simulated(Strategy(mode))[1]
-                    runs.seconds[w, s, m] = timeline.seconds
-                    runs.transfers[w, s, m] = timeline.busy(*TRANSFERS) / timeline.seconds
-    return runs
+                    plan = build_plan(workload, strategy, timings)
+                    require_fit(plan, target.system)
+                    found[s, m] = run(plan, target.system, s)
+        return found
+
+    calls = [partial(row, *pair) for pair in workloads]
+    return np.array(side_by_side(calls, partial(progress, "simulating")))
 
 
-def behaviour(reference: Runs, others: Runs, systems: Sequence[System]) -> dict[str, Values]:
-    """Metrics by name, each with a value for every workload. Ratios are base-2 logarithms."""
-    copy, zero_copy, cpu = np.log2(reference.seconds[:, 0]).T
-    gains = (reference.by_way() - others.by_way()) / np.log(2)
+def speed_ups(reference: Values, others: Values, systems: Sequence[System]) -> dict[str, Values]:
+    """Metrics by name: base-2 logarithms by workload and variant, from the `varied` times."""
+    gains = (by_way(reference[:, :, None, :, 0]) - by_way(others)) / np.log(2)
     return {
-        "transfer_share": reference.transfers[:, 0, 0],
-        "gain.zero-copy": copy - zero_copy,
-        "gain.cpu": copy - cpu,
-    } | {
-        f"{SPEED_UP}.{way}.{system.name}": gains[:, s, w]
+        f"speedup.{way}.{system.name}": gains[:, s, :, w]
         for s, system in enumerate(systems)
         for w, way in enumerate(WAYS)
+    }
+
+
+def behaviour(reference: Values) -> dict[str, Values]:
+    """Metrics by name, each with a value for every workload. Ratios are base-2 logarithms."""
+    copy, zero_copy, cpu, _ = np.log2(reference[:, 0, :, 0]).T
+    return {
+        "transfer_share": reference[:, 0, 0, 1],
+        "gain.zero-copy": copy - zero_copy,
+        "gain.cpu": copy - cpu,
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError
@@ -12,11 +13,13 @@ from hetsim.importers.metrics import Metrics, metrics_of
 from hetsim.importers.profilers import Values
 from hetsim.studies.stored_features import stored_features
 from hetsim.studies.subsetting.behaviour import (
-    Runs,
     Systems,
     behaviour,
+    by_way,
     simulated,
+    speed_ups,
     split_catalogue,
+    varied,
 )
 from hetsim.studies.subsetting.demands import CODE, demands
 from hetsim.studies.subsetting.space import listed
@@ -27,19 +30,31 @@ MAX_SIMULATED = 200
 
 
 class Characterised(Struct, frozen=True):
-    """`workloads` are as they run and as they were declared. `files` are those of users' own."""
+    """`workloads` are as they run and as they were declared. `files` are those of users' own.
+
+    For each metric that is a speed-up, `speed_ups` has it on every variant of its system.
+    """
 
     table: Metrics
     workloads: Mapping[str, tuple[Workload, Workload]]
     files: Mapping[str, str]
     systems: Systems
-    reference: Runs
+    reference: Values
+    speed_ups: Mapping[str, Values]
 
     def held_out(self, names: Sequence[str], progress: Progress) -> Values:
         """The logarithm of the speed-up of these workloads, by held-out system and way."""
         runs = simulated([self.workloads[name] for name in names], self.systems.held_out, progress)
-        rows = [list(self.workloads).index(name) for name in names]
-        return self.reference.by_way()[rows] - runs.by_way()
+        return by_way(self.reference[self._rows(names), ..., 0]) - by_way(runs[..., 0])
+
+    def to_balance(self, names: Sequence[str], metrics: Sequence[str]) -> Values:
+        """By workload, those of the `metrics` that are speed-ups, on all their variants."""
+        own = [self.speed_ups[metric] for metric in metrics if metric in self.speed_ups]
+        values = np.hstack([np.empty((len(self.workloads), 0)), *own])[self._rows(names)]
+        return np.where(np.isnan(values), np.nanmedian(values, axis=0), values) if own else values
+
+    def _rows(self, names: Sequence[str]) -> list[int]:
+        return [list(self.workloads).index(name) for name in names]
 
 
 def characterised(
@@ -54,7 +69,8 @@ def characterised(
     pairs = [(workload.with_params(size=size), workload) for workload in declared]
     systems, shipped = split_catalogue(), set(suite().values())
     reference = simulated(pairs, [systems.reference])
-    found = behaviour(reference, simulated(pairs, systems.choosing, progress), systems.choosing)
+    gains = speed_ups(reference, varied(pairs, systems.choosing, progress), systems.choosing)
+    found = behaviour(reference) | {name: values[:, 0] for name, values in gains.items()}
     rows = {
         workload.name: demands(workload, stored_features(workload))
         | {name: values[row] for name, values in found.items()}
@@ -76,4 +92,5 @@ def characterised(
         {w.name: str(w.origin.resolve()) for w in declared if w.origin and w.origin not in shipped},
         systems,
         reference,
+        gains,
     )

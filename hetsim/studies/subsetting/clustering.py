@@ -18,7 +18,7 @@ Indices = NDArray[np.intp]
 USUAL_COVERAGE = 0.8
 CLEAR_BREAK = 2.0
 """Clusters stand clear if joining two of them takes this many times the last join's distance."""
-RESTRAINT = 0.1
+RESTRAINT = 0.05
 """How firmly balancing holds each weight to its share. Chosen by leaving out, in turn, each of
 the systems for choosing; the held-out ones had no say."""
 LEAST_WEIGHT = 0.25
@@ -80,18 +80,20 @@ def central(members: Indices, z: Values, complete: Values) -> int:
 
 
 def representatives(
-    clusters: Sequence[Indices], z: Values, complete: Values, balance: Indices
+    clusters: Sequence[Indices], z: Values, complete: Values, balance: Values
 ) -> tuple[list[int], Values]:
     """One member of each cluster, and its weight: the central one, and the cluster's share.
 
-    With metrics to `balance`, members are swapped and weights moved until the subset's weighted
-    mean of those metrics is as near the whole's as it gets, as a survey's sample is calibrated.
+    With columns to `balance`, members are swapped and weights moved until the subset's weighted
+    mean of those columns is as near the whole's as it gets, as a survey's sample is calibrated.
     """
     chosen = [central(members, z, complete) for members in clusters]
     shares = np.array([len(members) / len(z) for members in clusters])
-    if not len(balance) or len(clusters) == len(z):
+    if not balance.size or len(clusters) == len(z):
         return chosen, shares
-    balanced = z[:, balance] / np.sqrt(len(balance))
+    # One scale for all, since an error counts the same in any column. Turning them leaves fewer.
+    balanced = np.asarray(np.linalg.qr((balance - balance.mean(axis=0)).T, "r")).T
+    balanced /= max(float(np.linalg.norm(balanced)) / np.sqrt(len(z)), NOISE)
     best, weights = _calibrated(balanced[chosen], shares)
     improved = True
     while improved:
