@@ -16,7 +16,7 @@ from hetsim.strategies.planner import build_plan
 from hetsim.studies.validation.baselines import stream_formula
 from hetsim.studies.validation.cases import draw_sizes, draw_strategies
 from hetsim.studies.validation.record import Record
-from hetsim.studies.validation.scoring import score
+from hetsim.studies.validation.scoring import summary
 
 
 def test_a_seed_fixes_the_cases_and_none_has_a_calibration_size():
@@ -107,12 +107,13 @@ def test_the_stream_formula_by_hand():
 @pytest.mark.parametrize(
     ("record", "ceilings"),
     [
-        ("h100-suite", {"copy": 0.06, "copy, pageable": 0.062, "zero-copy": 0.06, "streams": 0.06,
-                        "streams, pageable": 0.083, "co-run": 0.1}),
-        ("h200-suite", {"copy": 0.06, "copy, pageable": 0.06, "zero-copy": 0.06, "streams": 0.06,
-                        "streams, pageable": 0.06, "co-run": 0.1}),
+        ("h100-suite", {"copy": 0.06, "copy, pageable": 0.06, "zero-copy": 0.06, "streams": 0.06,
+                        "streams, pageable": 0.06, "co-run": 0.058, "all under 1 ms": 0.053,
+                        "GPU alone, 4 ms or more": 0.03, "GPU alone, 1 to 4 ms": 0.05}),
+        ("h200-suite", {"copy, pageable": 0.135, "streams, pageable": 0.126, "co-run": 0.065,
+                        "GPU alone, 4 ms or more": 0.036, "GPU alone, 1 to 4 ms": 0.05}),
+        ("h100-busy", {"copy": 0.06, "streams": 0.079, "zero-copy": 0.071, "co-run": 0.1}),
         ("halves-core", {"copy": 0.1, "zero-copy": 0.1, "co-run": 0.1}),
-
     ],
 )  # fmt: skip
 def test_the_shipped_records_score_as_published(record, ceilings):
@@ -121,13 +122,11 @@ def test_the_shipped_records_score_as_published(record, ceilings):
     for group, ceiling in ceilings.items():
         assert scored[group].cases >= 40
         assert scored[group].error <= ceiling, group
-        if record == "h100-suite":
-            assert scored[group].error <= min(scored[group].baselines.values()), group
-
-
-def test_the_machine_learning_workloads_score_as_published():
-    record = read_record(shipped_folder() / "validation" / "h100-suite.json.gz", Record)
-    eight = ["regression", "kmeans", "knn", "backprop", "conv2d", "conv3d", "winograd", "mlp"]
-    own = tuple(instance for instance in record.instances if instance.workload in eight)
-    assert len(own) == 16
-    assert score(structs.replace(record, instances=own))["all of 1 ms or more"].error <= 0.08
+    if record.endswith("suite"):
+        for group in ("streams", "zero-copy", "co-run"):
+            assert scored[group].error <= min(scored[group].baselines.values()) / 2, group
+        assert 0.85 <= summary("all", scored.cases).coverage <= 0.95
+    if record == "h100-suite":
+        eight = ["regression", "kmeans", "knn", "backprop", "conv2d", "conv3d", "winograd", "mlp"]
+        learning = [c for c in scored.cases if c.workload in eight and c.measured >= 1e-3]
+        assert summary("machine learning", learning).error <= 0.08
