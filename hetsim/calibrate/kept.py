@@ -32,9 +32,10 @@ def with_kept(system: System, file: Path) -> System:
     Only those keys are read, so they outlive a file whose other figures no longer load.
     """
     try:
-        given = entries_of(tables := read_toml(file))
+        tables = read_toml(file)
     except InputError:
         return system
+    given = dict(entries_of(tables))
     entries: dict[str, object] = {}
     for key, owner in _OWNERS.items():
         same = given.get(f"{owner}.name") == figures.get(system, f"{owner}.name")

@@ -72,8 +72,8 @@ class Work(Struct, frozen=True, kw_only=True):
     `mapped` bytes lie in host memory, and `mapped_inputs` of those are read. There, work-groups
     read `mapped_reads` and write `mapped_writes` bytes in all, in runs of which so many are
     `misaligned`, and with so many `sparse` sectors, which cross a link without the rest of their
-    line. `mapped_loads` is the share of its loads that go there.
-    A part whose last work-groups are not full has `padding` times its share of them.
+    line; they are `mapped_loads` of all its loads. A part whose last work-groups are not full has
+    `padding` times its share of them.
     Where its source has been counted, the launch does `share` of that `code`. So many `parts` take
     turns in the device's cache. It is `at_home` if its time is known to be this processor's own,
     whatever figures of that were changed.

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import resources
@@ -47,7 +48,6 @@ class _Header(Struct):
     source: Source = "assumed"
     extends: str | list[str] = []
     notes: tuple[str, ...] | None = None
-    fine: dict[str, Any] = {}
 
 
 def user_folder() -> Path:
@@ -130,18 +130,18 @@ def _parse_layer(text: str, path: Path, depth: int) -> Layer:
     if depth + len(names) > MAX_EXTENDS:
         raise InputError(f"extends: more than {MAX_EXTENDS} files extend one another")
     base = layers.stacked(_base(name, path.parent, depth + len(names)) for name in names if name)
-    entries = {"name": path.stem, "machine": "", "description": ""} | entries_of(data)
+    given = entries_of(data)
+    if twice := [key for key, count in Counter(key for key, _ in given).items() if count > 1]:
+        raise InputError(f"{twice[0]} is given again under [fine]; keep one of them")
+    entries = {"name": path.stem, "machine": "", "description": ""} | dict(given)
     layer = layers.changed(base, entries, header.source)
     return layer if header.notes is None else structs.replace(layer, notes=header.notes)
 
 
-def entries_of(data: Mapping[str, Any]) -> dict[str, Any]:
+def entries_of(data: Mapping[str, Any]) -> list[tuple[str, Any]]:
     """What a system file says of the system, by dotted key."""
     own = {key: value for key, value in data.items() if key not in _Header.__struct_fields__}
-    main, fine = (dict(_flattened(table, "")) for table in (own, convert(data, _Header).fine))
-    if twice := sorted(main.keys() & fine.keys()):
-        raise InputError(f"{twice[0]} is given again under [fine]; keep one of them")
-    return main | fine
+    return [(key.removeprefix("fine."), value) for key, value in _flattened(own, "")]
 
 
 def _flattened(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -17,12 +17,12 @@ def crowded(launch: Launch, system: System) -> float:
 
 
 def issue_time(command: Command, host: Host, alone: float) -> float:
-    """The thread sleeps while it waits for the CPU, and wakes on a core that is not its own."""
+    """The thread sleeps while it waits for the CPU, and is slower for a while after it wakes."""
     return alone * (1 + host.dearer) if command.together and command.device == "gpu" else alone
 
 
 def handover(launch: Launch, host: Host) -> float:
-    """How much later a kernel ends because its slowest core has also run the host thread."""
+    """How much later a kernel ends for sharing the cores with the host thread."""
     return host.handover if launch.together and launch.device == "cpu" else 0.0
 
 
