@@ -10,7 +10,7 @@ from hetsim.core import figures
 from hetsim.core.code import Code
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Launch, Plan, Work
-from hetsim.model.carving import carvings
+from hetsim.model.carving import cache_lines, carvings
 from hetsim.model.costs import UNITS, Cost
 from hetsim.model.dealing import deal, piled
 from hetsim.model.flows import Demand
@@ -128,6 +128,13 @@ def test_groups_pile_on_the_first_unit_that_drains_to_carve_more_local_memory():
     assert [span.end for span in together(tiled, plain, system=carving)] == pytest.approx([1, 1])
 
 
+def test_groups_with_local_memory_fill_the_first_idle_unit_though_its_carving_would_do():
+    carving = figures.replaced(SYSTEM, {"gpu.groups.local_step": 16384})
+    full, plain = kernel(40, local=12_000), kernel(4, compute=1)
+    assert ends(full, plain, system=carving, heap=1) == [1, 1 + 1]
+    assert ends(full, kernel(4, local=1000, compute=1), system=carving, heap=1) == [1, 1 + 4]
+
+
 def test_a_heap_fills_the_unit_with_most_room_first():
     assert piled(9, [3, 7], [2, 5], 4, [True, False]) == [[(0, 2), (1, 0)], [(2, 4), (1, 1)]]
     assert piled(4, [3, 7], [2, 2], 2, [False, True]) == [[(0, 2), (1, 0)], [(2, 2), (1, 0)]]
@@ -180,6 +187,35 @@ def test_scattered_loads_hold_up_a_neighbour_that_uses_the_first_cache():
     assert ends(scattered, local) == [9, 2]
     assert ends(scattered, plain) == [9, 1]
     assert ends(streaming, local) == [9, 1]
+
+
+def test_few_loads_each_wait_in_the_queue_of_those_that_jam():
+    """Each of the older kernel's 80 warps waits once, for nearly all of its second."""
+    few = counted(kernel(10, 0.01), 80, 80)
+    scattered, streaming = (counted(kernel(10, memory=1), 80, 80 * n) for n in (32, 1))
+    assert together(scattered, few)[1].end > 0.9
+    assert together(streaming, few)[1].end < 0.011
+
+
+def test_misses_are_slower_in_the_first_cache_that_a_neighbours_carving_leaves():
+    """Alone they need all that is left of 64 KiB beside 4, and the tiles leave 16."""
+    carving = figures.replaced(SYSTEM, {"gpu.groups.local_step": 16384})
+    tiled, missing = kernel(10, 9, local=12_000), counted(kernel(10), 1, 1e15)
+    assert cache_lines(1.0, carving.gpu.groups) == 16 * 1024 / 128
+    assert ends(tiled, missing, system=carving) == [9, 60 / 16]
+    assert ends(kernel(10, 9), missing, system=carving) == [9, 1]
+    assert ends(tiled, missing) == [9, 1]
+
+
+def test_a_stream_jams_a_first_cache_that_is_far_too_small_for_its_loads():
+    carving = figures.replaced(SYSTEM, {"gpu.groups.local_step": 16384})
+    work, cost = counted(kernel(10, local=12_000))
+    tiled = work, structs.replace(cost, needs={FIRST_CACHE: 0.1})
+    work, cost = kernel(10, 9, memory=0.5)
+    code = Code(issued={"fp32": 1.0}, loads=256, requests=256, leaving=1, in_flight=256)
+    stream = structs.replace(work, code=code), cost
+    assert ends(tiled, stream, system=carving) == [2, 9]
+    assert ends(tiled, stream) == [1, 9]
 
 
 def test_few_groups_that_only_queued_for_the_memory_run_faster():

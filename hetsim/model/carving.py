@@ -2,8 +2,10 @@
 
 import math
 
+from hetsim.core.features import LINE
 from hetsim.core.system import Groups
 
+WORD = 4
 RESERVED = 1024
 """Bytes that a group takes beyond its own, on a unit that has more than whole steps for that."""
 SMALL = (0.25, 0.5, 1, 2)
@@ -13,7 +15,7 @@ SMALL = (0.25, 0.5, 1, 2)
 def taken(local_memory: int, unit: Groups) -> int:
     """The bytes that a group takes, in whole words: NVIDIA's driver reports one byte for none."""
     reserves = unit.local_step and (unit.local_memory or 0) % unit.local_step
-    return local_memory // 4 * 4 + RESERVED * bool(reserves)
+    return local_memory // WORD * WORD + RESERVED * bool(reserves)
 
 
 def carvings(local_memory: int, group_size: int, held: int, unit: Groups) -> tuple[float, float]:
@@ -35,3 +37,14 @@ def carvings(local_memory: int, group_size: int, held: int, unit: Groups) -> tup
     spare = min(min(2 * held + 1, slots) * each, most / 2)
     others = min(2 * (unit.resident // group_size) + 1, slots) * bare
     return share(held * each), share(min(most, max(held * each, spare, others)))
+
+
+def cache_lines(carved: float, unit: Groups) -> float:
+    """The lines that a unit's first cache keeps beside this share of its most local memory.
+
+    Together they are the next whole step above that most.
+    """
+    if not (unit.local_memory and unit.local_step):
+        return math.inf
+    whole = (unit.local_memory // unit.local_step + 1) * unit.local_step
+    return (whole - carved * unit.local_memory) / LINE

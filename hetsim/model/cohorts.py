@@ -137,14 +137,15 @@ class Cohort:
 class Bank:
     """`count` units that are alike: what is `free` on each, and their cohorts, the oldest first.
 
-    Until they are idle again, they have the local memory that was `carved` for the first. The
-    cohorts' `speeds` beside each other are kept until one comes or goes.
+    Until they are idle again, they have the local memory that was `carved` for the first, and the
+    `lines` of first cache that it left. The cohorts' `speeds` beside each other are kept until one
+    comes or goes.
     """
 
-    __slots__ = ("carved", "cohorts", "count", "free", "speeds")
+    __slots__ = ("carved", "cohorts", "count", "free", "lines", "speeds")
 
     def __init__(self, count: int) -> None:
-        self.count, self.free, self.carved = count, EMPTY, 1.0
+        self.count, self.free, self.carved, self.lines = count, EMPTY, 1.0, math.inf
         self.cohorts: list[Cohort] = []
         self.speeds: Sequence[tuple[float, str]] = ()
 
@@ -157,6 +158,7 @@ class Bank:
         """Take so many of its units into a bank of their own."""
         part = Bank(count)
         self.count, part.free, part.carved = self.count - count, self.free, self.carved
+        part.lines = self.lines
         for cohort in self.cohorts:
             part.cohorts.append(twin := Cohort(cohort.kernel, part, cohort.depth))
             twin.left, twin.holding = cohort.left, cohort.holding
@@ -165,7 +167,7 @@ class Bank:
 
     def take(self, kernel: Resident, depth: int) -> None:
         if not self.cohorts:
-            self.carved = kernel.waves.carved
+            self.carved, self.lines = kernel.waves.carved, kernel.waves.lines
             self.free = 1.0, 1.0, self.carved, 1.0
         self.free, self.speeds = _less(self.free, kernel.waves.shares, depth), ()
         self.cohorts.append(cohort := Cohort(kernel, self, depth))

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-ROUNDS = 13
-"""Sets `heap_depth`: 13 makes it 2.5 for one group of two warps a scheduler to each unit."""
+ROUNDS = 10
+"""Sets `heap_depth`: 10 makes it 2.2 for one group of two warps a scheduler to each unit."""
 UNEVEN = 7
 """Behind a kernel that streams at the memory's full rate, room opens so many times as slowly."""
 

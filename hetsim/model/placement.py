@@ -12,7 +12,7 @@ from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor
 from hetsim.model.arithmetic import norm, remainder
-from hetsim.model.carving import carvings, taken
+from hetsim.model.carving import WORD, cache_lines, carvings, taken
 from hetsim.model.dealing import last_wave
 from hetsim.model.pipelines import FIRST_CACHE
 from hetsim.model.stalls import Stalls, Tenure, scheduled_warps, stalls_of
@@ -77,10 +77,11 @@ class Waves(Struct, frozen=True):
     A wave takes `seconds`, and `latency` of that however few groups it has. A unit's groups end a
     `layer` at a time, the oldest first, so that `last` remain when the last one starts. Each takes
     `shares` of a unit, which holds `held` for its `limit` if it has carved out the `least` share of
-    its local memory; an idle one gets `carved` more. A group has `warps` for each scheduler. It
-    needs its unit's `pipelines`, and each `shared` resource of the device, for so many seconds.
-    After waiting for room, groups land `heap` times as deep as is usual then. It may be a chunk
-    of a `step`.
+    its local memory; an idle one gets `carved` more, which leaves its first cache so many `lines`.
+    A group has `warps` for each scheduler. It needs its unit's `pipelines`, and each `shared`
+    resource of the device, for so many seconds. After waiting for room, groups land `heap` times as
+    deep as is usual then, and fill idle units if it `carves` for local memory of its own. It may be
+    a chunk of a `step`.
     """
 
     groups: int
@@ -96,6 +97,8 @@ class Waves(Struct, frozen=True):
     limit: str
     least: float
     carved: float
+    lines: float
+    carves: bool
     warps: float
     pipelines: Mapping[str, float]
     shared: Mapping[str, float]
@@ -118,7 +121,9 @@ class Waves(Struct, frozen=True):
                 seconds = norm(remainder(self.seconds, alone, self.exponent), busy, self.exponent)
             load = {name: min(1.0, time / seconds) for name, time in load.items()}
             most = max(load.values(), default=0.0)
-            self.tenures[depth] = Tenure(seconds, depth * self.warps, load, most, self.stalls)
+            warps = depth * self.warps
+            lines = warps * self.stalls.held / seconds
+            self.tenures[depth] = Tenure(seconds, warps, load, most, lines, self.stalls)
         return self.tenures[depth]
 
     def _load(self, depth: int) -> dict[str, float]:
@@ -158,11 +163,12 @@ def waves_of(
     )
     # The time that no resource explains is waiting, which fewer groups do not shorten.
     waiting = remainder(1.0, min(1.0, busiest), exponent)
-    few = processor.groups.saturating / (depth * work.group_size)
+    counted = work.code and not occupied
+    few = 0.0 if counted else processor.groups.saturating / (depth * work.group_size)
     # The groups of a single wave that wait for the same memory end together.
     latency = min(1.0, max(waiting, few, pooled * (groups == width)))
     layer = held
-    if work.code and not occupied:
+    if counted:
         # As many end together as it takes to fill a pipeline. Near that, `latency` is too high.
         layer = max(1, math.ceil(depth * max(latency**2, pooled) - 0.05))
     last = last_wave(groups, width, layer * units)
@@ -179,9 +185,11 @@ def waves_of(
     }
     if occupied:
         shared[engine] = min(occupied / groups, wave / width)
-    stalls = stalls_of(work, processor, wave, pooled)
     least, carved = carvings(work.local_memory, work.group_size, held, processor.groups)
+    lines = cache_lines(carved, processor.groups)
+    carves = lines < math.inf and work.local_memory >= WORD
+    stalls = stalls_of(work, processor, wave, pooled, lines / (depth * warps))
     return Waves(
         groups, units, width, depth, layer, last, wave, latency, shares, held, limit, least, carved,
-        warps, pipelines, shared, stalls, exponent,
+        lines, carves, warps, pipelines, shared, stalls, exponent,
     )  # fmt: skip

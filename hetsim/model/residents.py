@@ -15,18 +15,21 @@ from hetsim.model.pipelines import ISSUE
 from hetsim.model.placement import Waves
 from hetsim.model.stalls import unit_speeds
 
-FEW = 2
-"""Groups that fill the room so many times at most are settled as room appears, and do not flow."""
+FEW, FEW_OF_CHUNK = 4, 2
+"""Groups that fill the room so many times at most are settled as room appears, and do not flow.
+
+The first suits measured pairs of kernels, and streamed chunks were validated with the second.
+"""
 ALONE = [(1.0, "")]
 
 
-def _speeds(cohorts: Sequence[Cohort]) -> list[tuple[float, str]]:
-    """On one unit. The chunks of one step share it as the groups of one launch do."""
-    if len(cohorts) == 1:
-        return ALONE
+def _speeds(cohorts: Sequence[Cohort], lines: float) -> list[tuple[float, str]]:
+    """On a unit with `lines` of first cache. A step's chunks share it as one launch's groups do."""
     step = cohorts[0].kernel.waves.step
+    if len(cohorts) == 1 and (step or cohorts[0].tenure.lines <= lines):
+        return ALONE
     if not step or any(cohort.kernel.waves.step != step for cohort in cohorts):
-        return unit_speeds(cohorts)
+        return unit_speeds(cohorts, lines)
     depth = sum([cohort.depth for cohort in cohorts])
     speeds = [each.tenure.seconds / each.kernel.waves.tenure(depth).seconds for each in cohorts]
     return [(min(1.0, speed), ISSUE) for speed in speeds]
@@ -54,8 +57,6 @@ class Residents:
             kernel.unplaced = 0
         elif kernel.room:
             run.left = 0.0
-            if kernel.waves.groups > FEW * kernel.waves.width:  # or its units are still in step
-                self._drained = kernel.waves.carved
             return False
         self._release([c for c in kernel.cohorts if c.left / c.speed <= run.left * (1 + 1e-9)])
         if kernel.cohorts or kernel.unplaced:
@@ -120,9 +121,10 @@ class Residents:
         for bank in self._banks:
             cohorts, speeds = bank.cohorts, bank.speeds
             if bank in flowing:
-                speeds = _speeds(cohorts := [*cohorts, flowing[bank]])
+                lines = bank.lines if cohorts else flowing[bank].kernel.waves.lines
+                speeds = _speeds(cohorts := [*cohorts, flowing[bank]], lines)
             elif cohorts and not speeds:
-                speeds = bank.speeds = _speeds(cohorts)
+                speeds = bank.speeds = _speeds(cohorts, bank.lines)
             for cohort, (speed, cause) in zip(cohorts, speeds, strict=True):
                 running[cohort.kernel].append((cohort, speed, cause))
         uses = []
@@ -145,7 +147,8 @@ class Residents:
             self._settle(kernel, max(1, math.ceil(remaining - 1e-6)), depths)
             kernel.unplaced = kernel.room = 0
             return ""
-        if total and not kernel.room and (kernel.cohorts or unended <= FEW * total):
+        few = FEW_OF_CHUNK if waves.step else FEW
+        if total and not kernel.room and (kernel.cohorts or unended <= few * total):
             self._settle(kernel, total, depths)
             kernel.unplaced -= total
         elif total:
@@ -185,6 +188,8 @@ class Residents:
             return waves.held
         if kernel.room or waves.step or not waves.heap:
             return 0
+        if waves.carves and not all(bank.cohorts for bank in self._banks):
+            return waves.held
         usual = heap_depth(groups / waves.units, waves.warps, kernel.behind)
         return max(1, round(waves.heap * usual))
 

@@ -25,6 +25,10 @@ GAPS = 0.03
 """The share of a pipeline that older warps leave to younger ones, however many they are."""
 SCATTERED = 4
 """Loads that each miss so many lines hold up all others in their unit."""
+HELD = 2
+"""A miss holds a line of the first cache for so many of the memory's latencies, queues apart."""
+OVERFLOW = 5
+"""Loads also hold up all others once their warps ask for so many times that cache's lines."""
 LONGEST_QUEUE = 8
 """Of a load's wait, so many latencies at most pass outside its unit, where others share it."""
 STARVED = 1e-6
@@ -38,6 +42,8 @@ class Stalls(Struct, frozen=True):
     `rounds` times for loads that leave its unit. Alone, these spend `slack` seconds in all behind
     the kernel's other loads, and each a `queue` of that beyond the unit. They `jam` the first cache
     for one share of the time, and take a `pooled` share of the cache's or the memory's bandwidth.
+    One warp on each scheduler has `asked` for so many of that cache's lines in a round, and `held`
+    lines for so many seconds in all.
     """
 
     count: float = 0.0
@@ -49,17 +55,24 @@ class Stalls(Struct, frozen=True):
     queue: float = 0.0
     jam: float = 0.0
     pooled: float = 0.0
+    asked: float = 0.0
+    held: float = 0.0
+
+
+def _schedulers(gpu: Processor) -> int:
+    return max(1, round(gpu.fp32 / (2 * gpu.units * gpu.clock * (gpu.groups.warp or WARP))))
 
 
 def scheduled_warps(work: Work, gpu: Processor) -> float:
     """A group's warps for each of a unit's schedulers, which each issue one a cycle."""
-    warp = gpu.groups.warp or WARP
-    schedulers = max(1, round(gpu.fp32 / (2 * gpu.units * gpu.clock * warp)))
-    return math.ceil(work.group_size / warp) / schedulers
+    return math.ceil(work.group_size / (gpu.groups.warp or WARP)) / _schedulers(gpu)
 
 
-def stalls_of(work: Work, gpu: Processor, wave: float, pooled: float) -> Stalls:
-    """In a `wave` of so many seconds, which takes a `pooled` share of the cache or the memory."""
+def stalls_of(work: Work, gpu: Processor, wave: float, pooled: float, lines: float) -> Stalls:
+    """In a `wave` of so many seconds, which takes a `pooled` share of the cache or the memory.
+
+    For each warp of a scheduler, the wave has so many `lines` of the first cache, and they suffice.
+    """
     if not (code := work.code):
         return Stalls(pooled=pooled)
     every, branches = sum(code.issued.values()), code.issued.get("branch", 0.0)
@@ -75,6 +88,7 @@ def stalls_of(work: Work, gpu: Processor, wave: float, pooled: float) -> Stalls:
     trip = latency.cache / gpu.clock + latency.memory
     slack = rounds and max(0.0, wave * pooled**gpu.kernels.overlap - rounds * trip)
     scattered = (code.requests / max(code.loads, 1) - 1) / (SCATTERED - 1)
+    asked = min(code.requests / max(1.0, code.leaving), WARP * code.in_flight)
     return Stalls(
         count=count * each,
         burst=(longest / 2 if greedy else min(YIELD, longest)) / gpu.clock,
@@ -85,6 +99,8 @@ def stalls_of(work: Work, gpu: Processor, wave: float, pooled: float) -> Stalls:
         queue=slack and min(slack / rounds, LONGEST_QUEUE * trip),
         jam=pooled * min(1.0, max(0.0, scattered)),
         pooled=pooled,
+        asked=asked * _schedulers(gpu),
+        held=min(code.requests * each * _schedulers(gpu) * HELD * trip, lines * wave),
     )
 
 
@@ -92,12 +108,14 @@ class Tenure(Struct, frozen=True):
     """Some groups on a unit of their own: `warps` to a scheduler, which take so many `seconds`.
 
     Their `load` is the share of each pipeline that they use, and `most` the largest of those.
+    At that pace their misses hold so many `lines` of the first cache.
     """
 
     seconds: float
     warps: float
     load: Mapping[str, float]
     most: float
+    lines: float
     stalls: Stalls
 
 
@@ -109,19 +127,23 @@ class Neighbour(Protocol):
     def kernel(self) -> object: ...
 
 
-def unit_speeds(cohorts: Sequence[Neighbour]) -> list[tuple[float, str]]:
+def unit_speeds(cohorts: Sequence[Neighbour], lines: float) -> list[tuple[float, str]]:
     """The speed of each of a unit's `cohorts`, the oldest first, and the pipeline that limits it.
 
     Whoever finds a share U of a pipeline taken by older ones, and wants u of it, spends
-    u / (1 - U) of its time there.
+    u / (1 - U) of its time there, less what its loads would queue anyway. None runs faster than
+    the `lines` of the unit's first cache allow.
     """
     found = []
     taken: dict[str, float] = {}
     for index, cohort in enumerate(cohorts):
         own = cohort.tenure
-        delay, cause = _held_up(index, cohorts) if own.stalls.count else (0.0, ISSUE)
+        delay, cause = _held_up(index, cohorts, lines) if own.stalls.count else (0.0, ISSUE)
+        if own.lines > lines * (1 + 1e-9 + delay):
+            delay, cause = own.lines / lines - 1, FIRST_CACHE
+        hidden = own.stalls.slack / own.seconds
         for name, use in own.load.items():
-            if (used := taken.get(name)) and (wait := use * _waiting(used)) > delay:
+            if (used := taken.get(name)) and (wait := use * _waiting(used) - hidden) > delay:
                 delay, cause = wait, name
         for name, use in own.load.items():
             taken[name] = taken.get(name, 0.0) + use / (1 + delay)
@@ -140,9 +162,15 @@ def _waiting(taken: float) -> float:
     return taken / (1 - taken if taken < 1 - GAPS else GAPS)
 
 
-def _held_up(index: int, cohorts: Sequence[Neighbour]) -> tuple[float, str]:
+def _jam(own: Tenure, lines: float) -> float:
+    """The share of the time for which its loads hold up a first cache of so many `lines`."""
+    excess = own.warps * own.stalls.asked / (OVERFLOW * lines) - 1
+    return max(own.stalls.jam, own.stalls.pooled * min(1.0, excess))
+
+
+def _held_up(index: int, cohorts: Sequence[Neighbour], lines: float) -> tuple[float, str]:
     """What other kernels' bursts or jams add to a cohort's time, whatever their age, as a share."""
-    own, bursts, jam = cohorts[index].tenure, 0.0, 0.0
+    own, bursts, jam, wait = cohorts[index].tenure, 0.0, 0.0, 0.0
     # It keeps the scheduler while one of its warps can issue, which the integer pipeline prevents
     # in every other cycle. A greedy warp gets in at the first lapse, and older ones take turns.
     lapses = max(1 - own.load.get(ISSUE, 0.0), own.load.get(INTEGER, 0.0))
@@ -151,8 +179,14 @@ def _held_up(index: int, cohorts: Sequence[Neighbour]) -> tuple[float, str]:
             other = cohort.tenure
             turns = max(1.0, other.warps * (age < index)) if other.stalls.greedy else lapses
             bursts += other.load.get(ISSUE, 0.0) * turns * other.stalls.burst
-            jam = max(jam, other.stalls.jam)
+            if (share := _jam(other, lines)) > jam:
+                jam, wait = share, share * other.stalls.slack / (other.stalls.rounds or 1.0)
     delay = max(0.0, bursts * own.stalls.count - own.stalls.slack) / own.seconds
     # A jam costs nothing more to loads that jam too, or that would queue for the memory anyway.
-    jammed = FIRST_CACHE in own.load and jam > 2 * own.stalls.jam
-    return max((delay, ISSUE), (jammed * _waiting(jam) * (1 - own.stalls.pooled), FIRST_CACHE))
+    if not jam or jam <= 2 * _jam(own, lines):
+        return delay, ISSUE
+    if FIRST_CACHE in own.load:
+        return max((delay, ISSUE), (_waiting(jam) * (1 - own.stalls.pooled), FIRST_CACHE))
+    # Loads that are few each wait as long as those that jam.
+    queued = wait * own.stalls.rounds / own.seconds
+    return delay + queued, FIRST_CACHE if queued > delay else ISSUE
