@@ -264,6 +264,10 @@ def test_a_late_arrival_finds_the_first_where_it_has_got_to():
     assert ends(kernel(50, seconds=2), kernel(30), gap=1.5) == [2, 2.5]
 
 
+def test_groups_that_reach_a_unit_apart_run_no_faster_for_it():
+    assert together(kernel(1, 0.125, size=1), kernel(61, size=512, memory=0.75))[1].end > 0.97
+
+
 def test_a_billion_groups_take_no_more_events():
     assert ends(kernel(4e9, compute=1), kernel(4e9, compute=1)) == [1, 2]
 

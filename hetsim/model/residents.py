@@ -23,11 +23,24 @@ The first suits measured pairs of kernels, and streamed chunks were validated wi
 ALONE = [(1.0, "")]
 
 
+def _among_own(cohort: Cohort, cohorts: Sequence[Cohort]) -> float:
+    """Its most speed: groups that end together gain nothing by having reached a unit apart."""
+    waves = cohort.kernel.waves
+    depth = min(waves.depth, sum([each.depth for each in cohorts if each.kernel is cohort.kernel]))
+    whole = waves.tenure(depth)
+    if waves.step or (waves.layer < waves.held and waves.stalls.pooled < whole.most):
+        return 1.0
+    return cohort.tenure.seconds / whole.seconds
+
+
 def _speeds(cohorts: Sequence[Cohort], lines: float) -> list[tuple[float, str]]:
     """On a unit with `lines` of first cache. A step's chunks share it as one launch's groups do."""
     step = cohorts[0].kernel.waves.step
     if len(cohorts) == 1 and (step or cohorts[0].tenure.lines <= lines):
         return ALONE
+    if not step and len({cohort.kernel for cohort in cohorts}) < len(cohorts):
+        pairs = zip(cohorts, unit_speeds(cohorts, lines), strict=True)
+        return [min(found, (_among_own(each, cohorts), ISSUE)) for each, found in pairs]
     if not step or any(cohort.kernel.waves.step != step for cohort in cohorts):
         return unit_speeds(cohorts, lines)
     depth = sum([cohort.depth for cohort in cohorts])
