@@ -15,10 +15,10 @@ from hetsim.model.pipelines import ISSUE
 from hetsim.model.placement import Waves
 from hetsim.model.stalls import unit_speeds
 
-FEW, FEW_OF_CHUNK = 4, 2
+FEW = 2
 """Groups that fill the room so many times at most are settled as room appears, and do not flow.
 
-The first suits measured pairs of kernels, and streamed chunks were validated with the second.
+Unless they are a chunk's, the room counts as so many times what is free, up to a whole wave.
 """
 ALONE = [(1.0, "")]
 
@@ -160,8 +160,8 @@ class Residents:
             self._settle(kernel, max(1, math.ceil(remaining - 1e-6)), depths)
             kernel.unplaced = kernel.room = 0
             return ""
-        few = FEW_OF_CHUNK if waves.step else FEW
-        if total and not kernel.room and (kernel.cohorts or unended <= few * total):
+        soon = total if waves.step else min(FEW * total, waves.width)
+        if total and not kernel.room and (kernel.cohorts or unended <= FEW * soon):
             self._settle(kernel, total, depths)
             kernel.unplaced -= total
         elif total:
