@@ -13,7 +13,7 @@ from hetsim.model.capacity import DoesNotFitError
 CO_RUN_CHUNKS = 8
 """The host issues the CPU's share last, so more chunks than this would keep it waiting."""
 USUAL_STREAMS = 4
-CHUNK_COUNTS = (2, 4, 8, 16, 32, 64)
+CHUNK_COUNTS = (2, 4, 8, 16, 32)
 MOST_TURNS = 512
 WORTH_IT = 0.99
 """More chunks are taken only if they cut the time to this share or less."""
