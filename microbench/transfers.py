@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from hetsim.calibrate.probe import KIB, MIB, Bench, Expectation, Probe, Recipe, Rig, pattern, recipe
-from hetsim.core.plan import Region
+from hetsim.core.plan import Allocation, Region
 from hetsim.core.workload import DeviceKind
 
 
@@ -27,6 +27,12 @@ def duplex(up: int, down: int, pageable: bool, count: int) -> Probe:
     return rig.probe()
 
 
+def _gathered(device: Allocation, offset: int, length: int, pitch: int) -> Expectation:
+    """`device` ends with runs of the pattern: `length` bytes from `offset`, at every `pitch`."""
+    words = length // 4
+    return Expectation(device, lambda i: pattern((offset + i // words * pitch) // 4 + i % words))
+
+
 def strided(up: bool, rows: int, length: int, pageable: bool = False) -> Probe:
     """One copy of `rows` runs of `length` bytes, which lie apart in the host's memory."""
     rig, pitch = Rig(), 4 * length
@@ -34,8 +40,7 @@ def strided(up: bool, rows: int, length: int, pageable: bool = False) -> Probe:
     device = rig.memory("device", rows * length, source=not up)
     ends = Region(host.name, 0, length, rows, pitch), Region(device.name, 0, length, rows, length)
     if up:
-        words = length // 4
-        rig.expect(Expectation(device, lambda i: pattern(i // words * 4 * words + i % words)))
+        rig.expect(_gathered(device, 0, length, pitch))
     rig.transfer(up, *ends)
     return rig.probe()
 
@@ -45,7 +50,10 @@ def columns(up: bool, rows: int, length: int, pitch: int) -> Probe:
     rig = Rig()
     host = rig.memory("pinned", rows * pitch, source=up)
     device = rig.memory("device", rows * length, source=not up)
-    for offset in range(0, pitch - length + 1, length):
+    offsets = range(0, pitch - length + 1, length)
+    if up:
+        rig.expect(_gathered(device, offsets[-1], length, pitch))
+    for offset in offsets:
         strip = Region(host.name, offset, length, rows, pitch)
         rig.transfer(up, strip, Region(device.name, 0, length, rows, length))
     return rig.probe()
