@@ -9,10 +9,11 @@ python benchmarks/mapping.py speed            CPU seconds of `hetsim.map` over t
 import argparse
 import statistics
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from compiling import COMPILERS, ahead
+from speeds.timing import cpu_seconds
 
 from hetsim.cli.output import print_table
 from hetsim.core.files import read_record
@@ -119,9 +120,7 @@ def aiwc(options):
 def speed(options):
     seconds = {}
     for name in options.workloads or suite():
-        started = time.process_time()
-        place(name, system=options.system)
-        seconds[name] = time.process_time() - started
+        seconds[name] = cpu_seconds(partial(place, name, system=options.system))
     worst = max(seconds, key=seconds.get)
     print(f"median {statistics.median(seconds.values()):.2f} s; {worst} {seconds[worst]:.2f} s")
 
