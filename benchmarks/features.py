@@ -152,9 +152,9 @@ def peer(names):
 def oclgrind(names):
     from hetsim.core.plan import Launch
     from hetsim.opencl.enqueues import bind
-    from hetsim.opencl.machine import Runtime
     from hetsim.opencl.memory import Block
     from hetsim.opencl.platforms import listed
+    from hetsim.opencl.runtime import Runtime
     from hetsim.strategies.planner import solo_plan
 
     runtime = next(Runtime(*pair) for pair in listed().values() if pair[0].platform == "Oclgrind")

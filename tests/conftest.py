@@ -8,7 +8,8 @@ from hetsim.cli.main import dispatch
 from hetsim.core.errors import DeviceError
 from hetsim.core.figures import assign
 from hetsim.core.system_file import load_system
-from hetsim.opencl.machine import Machine, Runtime, open_machine
+from hetsim.opencl.machine import Machine, open_machine
+from hetsim.opencl.runtime import Runtime
 
 # Every run tries the same examples. `--hypothesis-profile thorough` tries many more, and new ones.
 settings.register_profile(

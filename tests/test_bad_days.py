@@ -23,7 +23,8 @@ from hetsim.calibrate.samples import Samples
 from hetsim.core.files import read_record, write_file
 from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import shipped_folder
-from hetsim.opencl.machine import Machine, Runtime
+from hetsim.opencl.machine import Machine
+from hetsim.opencl.runtime import Runtime
 from hetsim.studies.measuring import Lab
 from hetsim.studies.run import PILOT, run_in
 from hetsim.studies.settings import Settings

@@ -18,7 +18,7 @@ from hetsim.model.pipelines import FIRST_CACHE
 from hetsim.model.placement import EMPTY, group_shares, room
 from hetsim.model.simulator import simulate
 from hetsim.model.stalls import GAPS
-from hetsim.opencl.machine import registers_in
+from hetsim.opencl.runtime import registers_in
 
 LIMITS = {"resident": 1024, "saturating": 64, "registers": 65536, "local_memory": 49152, "slots": 8}
 SYSTEM = figures.replaced(

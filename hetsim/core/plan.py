@@ -132,11 +132,15 @@ class Counted(Struct, frozen=True):
 
 
 class Timings(Struct, frozen=True):
-    """Known solo times of a workload's steps, and their features, by step key."""
+    """Known solo times of a workload's steps, and their features, by step key.
+
+    `notes` says what had to be assumed to get them. Every answer that uses them shows these first.
+    """
 
     kernels: Mapping[tuple[str, DeviceKind], Timing] = {}
     host: Mapping[str, float] = {}
     features: Mapping[str, Counted] = {}
+    notes: tuple[str, ...] = ()
 
 
 class Recorded(Struct, frozen=True, gc=False):

@@ -13,8 +13,8 @@ from pyopencl import _cl
 
 from hetsim.core.errors import InputError, NotApplicableError
 from hetsim.core.plan import Call, Command, Copy, Fill, Launch, Map, Region
-from hetsim.opencl.machine import Runtime
 from hetsim.opencl.memory import Block
+from hetsim.opencl.runtime import Runtime
 
 Enqueue = Callable[[], cl.Event]
 Events = list[cl.Event] | None

@@ -16,8 +16,8 @@ from hetsim.core.plan import Call, Command, Host, Plan, Wait, kind_of, unrolled
 from hetsim.core.timeline import Span, Timeline
 from hetsim.core.workload import DeviceKind
 from hetsim.opencl.enqueues import bind
-from hetsim.opencl.machine import driver_errors
 from hetsim.opencl.memory import Arena
+from hetsim.opencl.runtime import driver_errors
 from hetsim.opencl.waking import waker
 
 MAX_EXECUTED = 2_000_000

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Allocation, Plan
 from hetsim.core.units import format_size
-from hetsim.opencl.machine import Machine, Runtime, driver_errors, host_memory
+from hetsim.opencl.machine import Machine, host_memory
+from hetsim.opencl.runtime import Runtime, driver_errors
 
 _NV_LOCATION_HOST = 1
 _POISON = 0xFF

@@ -4,7 +4,7 @@ from typing import cast
 
 import pyopencl as cl
 
-from hetsim.opencl.machine import Runtime
+from hetsim.opencl.runtime import Runtime
 
 
 def nvidia_address(runtime: Runtime) -> tuple[int, int, int] | None:

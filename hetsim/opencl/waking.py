@@ -13,8 +13,8 @@ import numpy as np
 import pyopencl as cl
 
 from hetsim.core.plan import Allocation, Call
-from hetsim.opencl.machine import Runtime
 from hetsim.opencl.memory import Block
+from hetsim.opencl.runtime import Runtime
 
 SOURCE = Path(__file__).with_name("trial.cl")
 GROUP, GROUPS_A_UNIT = 32, 4

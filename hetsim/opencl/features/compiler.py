@@ -10,8 +10,8 @@ import pyopencl as cl
 
 from hetsim.core.errors import DeviceError
 from hetsim.core.plan import Call
-from hetsim.opencl.machine import Runtime
 from hetsim.opencl.platforms import listed
+from hetsim.opencl.runtime import Runtime
 
 # Drivers unroll small loops of any length, which decides how many loads are in flight.
 for option in (

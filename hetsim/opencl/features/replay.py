@@ -8,8 +8,9 @@ import numpy as np
 from hetsim.core.errors import DeviceError, NotApplicableError
 from hetsim.core.plan import Allocation, Command, Plan
 from hetsim.opencl.enqueues import bind
-from hetsim.opencl.machine import Machine, driver_errors, open_machine
+from hetsim.opencl.machine import Machine, open_machine
 from hetsim.opencl.memory import Arena, Block
+from hetsim.opencl.runtime import driver_errors
 
 
 class Replay:
