@@ -68,7 +68,10 @@ class TraceFacts(Struct, frozen=True, kw_only=True):
 
 
 class Answer(Shown, frozen=True, kw_only=True):
-    """Results side by side. `skipped` says why a mode is missing, and `notes` what was assumed."""
+    """Results side by side. `skipped` says why a mode is missing, and `notes` what was assumed.
+
+    `warnings` are the assumptions that decide the answer. They are shown before the results.
+    """
 
     system: str
     title: str
@@ -78,6 +81,7 @@ class Answer(Shown, frozen=True, kw_only=True):
     results: Sequence[Result]
     skipped: Mapping[str, str] = {}
     kernel_times: Mapping[str, str] = {}
+    warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     trace: TraceFacts | None = None
 
