@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+from hetsim.core.build_options import BuildOptions
 from hetsim.core.code import Code
 from hetsim.core.expressions import Number
 from hetsim.core.features import Features
@@ -163,10 +164,16 @@ class Call(Struct, frozen=True):
 
     source: Path
     kernel: str
-    defines: tuple[tuple[str, Number], ...]
+    defines: tuple[tuple[str, Number | str], ...]
     args: tuple[str | Number, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+    options: BuildOptions = BuildOptions()
+
+    @property
+    def build(self) -> tuple[Path, BuildOptions]:
+        """The source, and the options with the defines. Equal builds share a compiled program."""
+        return self.source, self.options.defining(self.defines)
 
 
 class Command(Struct, frozen=True, kw_only=True, gc=False):

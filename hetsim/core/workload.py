@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, field, structs
 
+from hetsim.core.build_options import BuildOptions, parse_options
 from hetsim.core.errors import InputError, located, unknown
 from hetsim.core.expressions import Expression, Number, evaluate
+from hetsim.core.kernel_source import KernelSource, read_source
 
 DeviceKind = Literal["gpu", "cpu"]
 Precision = Literal["fp32", "fp64", "int32", "fp16", "bf16", "tf32"]
@@ -53,6 +55,10 @@ class Kernel(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     `bytes` is the traffic to memory. `traffic` gives, for a buffer that is reread, the bytes that
     work-groups fetch from it in all, which is what crosses a link under zero-copy. `runs` gives
     the bytes of one row of a buffer that a work-group touches at a time, where the grid does not.
+
+    `defines` are macros: arithmetic on the parameters is evaluated, and any other text is kept.
+    `options` are the compiler's, as one line or a list of words. `-I` folders are relative to the
+    workload's file.
     """
 
     kernel: str
@@ -61,6 +67,7 @@ class Kernel(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     local_size: Sequence[Expression] | None = field(name="local", default=None)
     source: str | None = None
     defines: Mapping[str, Expression] = {}
+    options: str | Sequence[str] = ""
     reads: Sequence[str] | None = None
     writes: Sequence[str] | None = None
     flops: Expression | None = None
@@ -153,9 +160,25 @@ class Workload(Struct, frozen=True, kw_only=True):
         totals = {f"total({name})": value for name, value in self.params.items()}
         return {**self.params, **totals, **{f"offset({name})": 0 for name in self.params}}
 
+    @property
+    def folder(self) -> Path:
+        return self.origin.parent if self.origin else Path()
+
     def source_path(self, step: Kernel) -> Path | None:
-        folder = self.origin.parent if self.origin else Path()
-        return None if step.source is None else folder / step.source
+        return None if step.source is None else self.folder / step.source
+
+    def build_options(self, step: Kernel) -> BuildOptions:
+        """The step's `options`. Headers are also looked for beside its source and the workload."""
+        options, path = parse_options(step.options, self.folder), self.source_path(step)
+        if path is None or path.parent == self.folder:
+            return options
+        return structs.replace(options, folders=(*options.folders, path.parent, self.folder))
+
+    def source_of(self, step: Kernel) -> KernelSource | None:
+        """The step's source and headers, as they are on disk now."""
+        path, options = self.source_path(step), self.build_options(step)
+        texts = [(name, value) for name, value in step.defines.items() if isinstance(value, str)]
+        return read_source(path, options.defining(texts)) if path else None
 
     def walk(self) -> Iterator[tuple[str, Step]]:
         """Every step and phase with its key, such as `steps[0].steps[2]`, in order."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import get_args
 
+from hetsim.core.build_options import check_flags, check_macro, macro_value
 from hetsim.core.errors import InputError, located, unknown
 from hetsim.core.expressions import Number, Scope, evaluate, evaluate_count
 from hetsim.core.files import is_file, names_beside
@@ -167,9 +168,9 @@ def _check_kernel(workload: Workload, step: Kernel, scope: Scope) -> None:
             evaluate_count(run, scope)
     for name, define in step.defines.items():
         with located(f"defines.{name}"):
-            if not name.isidentifier():
-                raise InputError("is not a name")
-            evaluate(define, scope)
+            check_macro(name, macro_value(define, scope))
+    with located("options"):
+        check_flags(workload.build_options(step).flags)
     path = workload.source_path(step)
     if path is None:
         if step.flops is None and step.bytes is None and not step.time:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Mapping
 
 from msgspec import Struct, structs
 
+from hetsim.core.build_options import macro_value
 from hetsim.core.expressions import Scope, evaluate, evaluate_count, names_in
 from hetsim.core.features import LINE, ONCE, SECTOR, WARP, Traffic
 from hetsim.core.plan import Allocation, Call, Counted, Launch, Timing, Work
@@ -36,10 +37,10 @@ class Launcher:
 
     def __init__(self, workload: Workload, key: str, step: Kernel) -> None:
         self._workload, self._key, self._step = workload, key, step
-        self._source = workload.source_path(step)
+        self._source, self._options = workload.source_path(step), workload.build_options(step)
         # Unless more than its arguments ask where a part lies, parts of one size do the same work.
         halos = [buffer.halo for buffer in workload.buffers.values()]
-        sizing = structs.replace(step, args=(), defines={}), halos
+        sizing = structs.replace(step, args=(), defines={}, options=""), halos
         self._anywhere = {} if "offset" in repr(sizing) else {f"offset({workload.divide})": 0}
         self._launches: dict[Hashable, Launch] = {}
         self._sized: dict[Hashable, tuple[Grid, Work]] = {}
@@ -72,8 +73,8 @@ class Launcher:
             return None
         step, named = self._step, use.allocations
         args = [named[str(a)].name if a in named else evaluate(a, scope) for a in step.args]
-        defines = [(name, evaluate(value, scope)) for name, value in step.defines.items()]
-        return Call(self._source, step.kernel, tuple(defines), tuple(args), *grid)
+        defines = [(name, macro_value(value, scope)) for name, value in step.defines.items()]
+        return Call(self._source, step.kernel, tuple(defines), tuple(args), *grid, self._options)
 
 
 def _grid(step: Kernel, scope: Scope) -> Grid:
