@@ -12,7 +12,9 @@ kernel void matrices(global const float4 *a, global const float4 *b, global floa
     float4 sum = 0.0f;
     for (int pass = 0; pass < passes; pass++)
         // Each pass starts elsewhere, so that no compiler can keep one pass's loads for the next.
+#ifndef __INTEL_LLVM_COMPILER // Intel's CPU driver 2026.3 compiles the unrolled loop into a crash.
 #pragma unroll 8
+#endif
         for (int k = 0; k < SIDE; k++) {
             int j = (k + pass) % SIDE;
             sum += left[row][j] * right[j][quad];
