@@ -1,5 +1,6 @@
 """A workload's inputs, and the check of its outputs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,33 +11,61 @@ from hetsim.core.expressions import evaluate_count
 from hetsim.core.workload import Arrays, Workload
 
 
-def make_inputs(workload: Workload, seed: int = 0) -> dict[str, NDArray[Any]]:
-    """What the workload's own generator gives; other floats are uniform in [0, 1).
-
-    Other integers are 0 or 1, which is safe where they are indices or counts.
-    """
-    rng, scope = np.random.default_rng(seed), workload.scope()
+def given_inputs(workload: Workload, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
+    """The arrays that the workload's own `inputs` function returns, in their buffers' types."""
     given = workload.inputs(rng, workload.params) if workload.inputs else {}
     names = [name for name, buffer in workload.buffers.items() if buffer.is_input]
     if strays := [name for name in given if name not in names]:
         with located(f"{workload.where}: inputs"):
             raise unknown("input", strays[0], names)
-    inputs = {}
-    for name in names:
-        buffer = workload.buffers[name]
-        shape = tuple(evaluate_count(extent, scope) for extent in buffer.shape)
-        if name in given:
-            values = np.asarray(given[name])
-        elif buffer.type.startswith("float"):
-            values = rng.random(shape, np.float64 if buffer.type == "float64" else np.float32)
-        else:
-            values = rng.integers(0, 2, shape, np.int8)
-        if values.shape != shape:
+    for name, values in given.items():
+        if np.shape(values) != (shape := _shape(workload, name)):
             raise InputError(
-                f"{workload.where}: inputs gave '{name}' the shape {values.shape}, not {shape}"
+                f"{workload.where}: inputs gave '{name}' the shape {np.shape(values)}, not {shape}"
             )
-        inputs[name] = np.ascontiguousarray(values, buffer.type)
-    return inputs
+    return {n: np.ascontiguousarray(v, workload.buffers[n].type) for n, v in given.items()}
+
+
+def random_input(
+    workload: Workload, name: str, rng: np.random.Generator, limit: int = 0
+) -> NDArray[Any]:
+    """Whole numbers from 0 up to `limit`, exclusive, if there is one.
+
+    Otherwise floats are uniform in [0, 1), and integers are 0 or 1, which is safe where they are
+    indices or counts.
+    """
+    shape, element = _shape(workload, name), workload.buffers[name].type
+    values: NDArray[Any]
+    if limit:
+        values = rng.integers(0, limit, shape, np.min_scalar_type(limit))
+    elif element.startswith("float"):
+        values = rng.random(shape, np.float64 if element == "float64" else np.float32)
+    else:
+        values = rng.integers(0, 2, shape, np.int8)
+    return np.ascontiguousarray(values, element)
+
+
+def make_inputs(
+    workload: Workload, seed: int = 0, limits: Mapping[str, int] | None = None
+) -> dict[str, NDArray[Any]]:
+    """Every input: what the workload gives, and random values for the others.
+
+    `limits` gives, for a buffer of indices, the length of the table that they are spread over.
+    """
+    rng, limits = np.random.default_rng(seed), limits or {}
+    given = given_inputs(workload, rng)
+    return {
+        name: given[name]
+        if name in given
+        else random_input(workload, name, rng, limits.get(name, 0))
+        for name, buffer in workload.buffers.items()
+        if buffer.is_input
+    }
+
+
+def _shape(workload: Workload, name: str) -> tuple[int, ...]:
+    scope = workload.scope()
+    return tuple(evaluate_count(extent, scope) for extent in workload.buffers[name].shape)
 
 
 def check_outputs(outputs: Arrays, expected: Arrays, tolerance: float) -> float:

@@ -22,8 +22,14 @@ ONCE = 1.5
 """A buffer is streamed if what is asked for, or fetched, is its size to within this factor."""
 
 Counts = Mapping[str, float]
-Inputs = Literal["unused", "real", "assumed"]
-"""No branch or address depends on data; or the data was the workload's; or some was made up."""
+Inputs = Literal["unused", "real", "default", "assumed"]
+"""What the branches and addresses of a kernel were computed from.
+
+`unused`: none depends on data. `real`: the workload's own data. `default`: random inputs that
+decide only branches. `assumed`: made-up data that decides addresses or loop counts, or that stands
+in for the output of earlier steps.
+"""
+Decision = Literal["loop counts", "addresses", "branches"]
 S = TypeVar("S", bound=Struct)
 
 
@@ -127,13 +133,30 @@ class Amounts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     logical: float = 0.0
 
 
+class MadeUp(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An input that a kernel's work depends on, and that the workload does not give."""
+
+    decides: Decision  # the most serious of the things that it decides
+    limit: int = 0  # its values were drawn from 0 up to this, exclusive; 0 for the default values
+    in_bounds: bool = False  # no sampled access left its buffer with values up to `limit`
+
+
+class SplitCheck(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Whether a step gives the same result when the workload is split as it declares."""
+
+    obstacle: str = ""  # why a split would change the result
+    multiple: int = 1  # units; parts must start and end at multiples of this
+    unchecked: str = ""  # why the check could not be made, so that the declaration is trusted
+
+
 class Features(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One kernel step. `global_size` is that of a middle launch, and `groups` the mean.
 
     The imbalances are the slowest warp of a work-group over the mean one, and the slowest sampled
     work-group over the mean one; `load_imbalance` is the first, in rounds of loads. `error` is the
     sample's standard error in issued operations, as a fraction. `scaled` features were extracted
-    at other parameters.
+    at other parameters. `made_up` lists by buffer the inputs that had to be invented. `split` is
+    None for a step that is never divided.
     """
 
     kernel: str
@@ -154,6 +177,8 @@ class Features(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     notes: tuple[str, ...] = ()
     load_imbalance: float = 1.0
     scaled: bool = False
+    made_up: Mapping[str, MadeUp] = {}
+    split: SplitCheck | None = None
 
     @property
     def efficiency(self) -> float:

@@ -21,6 +21,7 @@ from hetsim.report.tables import Table, percent, times
 _INPUTS = {
     "unused": "no branch or address depends on data",
     "real": "on the workload's own data",
+    "default": "on random data, which decides only branches",
     "assumed": "partly on made-up data",
 }
 _BY_CLASS, _KINDS = ("operations", "issued", "instructions"), ("reads", "writes", "atomics")
@@ -135,7 +136,7 @@ def features_records(found: WorkloadFeatures) -> Iterator[dict[str, Any]]:
         amounts, static = structs.asdict(step.amounts), structs.asdict(step.static)
         for table, name in ((static, "instructions"), *((amounts, n) for n in _BY_CLASS)):
             table[name] = dict.fromkeys(CLASSES, 0) | table[name]
-        del row["buffers"], row["amounts"], amounts["functions"]
+        del row["buffers"], row["amounts"], row["made_up"], row["split"], amounts["functions"]
         amounts["local"] = {
             kind: structs.asdict(step.amounts.local.get(kind, LocalTraffic())) for kind in _KINDS
         }

@@ -1,14 +1,16 @@
 """Dividing a workload: which units each part owns, and how each buffer is sliced."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from itertools import pairwise
 
 from msgspec import Struct
 
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.expressions import Number, evaluate, names_in
+from hetsim.core.features import SplitCheck
 from hetsim.core.strategy import Strategy
-from hetsim.core.workload import Buffer, DeviceKind, Phase, Workload
+from hetsim.core.workload import Buffer, DeviceKind, Kernel, Phase, Workload
 
 Range = tuple[int, int]
 """Units from the first up to, but without, the second."""
@@ -48,47 +50,91 @@ class Division(Struct, frozen=True):
     private: frozenset[str] = frozenset()
 
 
-def divide(workload: Workload, strategy: Strategy) -> Division:
-    """Split `workload` as `strategy` says. Raises `NotApplicableError` if that would change it."""
+def divide(workload: Workload, strategy: Strategy, checks: Collection[SplitCheck] = ()) -> Division:
+    """Split `workload` as `strategy` says, within what the `checks` of its source allow.
+
+    Raises `NotApplicableError` if that would change the result.
+    """
     name, scope = workload.divide, workload.scope()
     if name is None and strategy.mode in ("streams", "co-run"):
         raise NotApplicableError("the workload names no parameter to 'divide'")
     total = int(scope[name]) if name else 1
-    shares = _shares(strategy, total)
-    halo = max((int(evaluate(b.halo, scope)) for b in workload.buffers.values()), default=0)
+    multiple = math.lcm(*(check.multiple for check in checks))
+    shares = _shares(strategy, total, multiple)
+    halo = halo_of(workload, multiple)
     parts = []
     for index, (device, queue, in_place, (start, stop)) in enumerate(shares):
-        low, high = max(0, start - halo), min(total, stop + halo)
-        own = {name: high - low, f"offset({name})": low} if name else {}
-        parts.append(Part(index, device, queue, in_place, (start, stop), (low, high), scope | own))
+        seen = max(0, start - halo), min(total, stop + halo)
+        own = part_scope(scope, name, seen) if name else scope
+        parts.append(Part(index, device, queue, in_place, (start, stop), seen, own))
     lead = parts[0]
     whole = Part(0, lead.device, lead.queue, lead.in_place, (0, total), (0, total), scope)
     if name is None or len(parts) == 1:
         return Division((whole,), whole)
+    sliced, private = slice_buffers(workload, name)
+    for check in checks:
+        if check.obstacle:
+            raise NotApplicableError(f"a split would change the result: {check.obstacle}")
+    return Division(tuple(parts), whole, sliced, private)
+
+
+def halo_of(workload: Workload, multiple: int = 1) -> int:
+    """The units by which every part is widened: the largest halo, rounded up to `multiple`."""
+    scope = workload.scope()
+    halo = max((int(evaluate(b.halo, scope)) for b in workload.buffers.values()), default=0)
+    return halo + -halo % multiple
+
+
+def part_scope(scope: Mapping[str, Number], name: str, seen: Range) -> dict[str, Number]:
+    """The names that expressions see in a part that computes the units `seen` of `name`."""
+    return {**scope, name: seen[1] - seen[0], f"offset({name})": seen[0]}
+
+
+def slice_buffers(workload: Workload, name: str) -> tuple[dict[str, Slicing], frozenset[str]]:
+    """The buffers that are sliced along the parameter `name`, and those private to each part.
+
+    Raises `NotApplicableError` if the shapes, the repeats or the merges rule out a split.
+    """
+    scope = workload.scope()
     dependent = {
         key: _slicing(key, buffer, name, scope)
         for key, buffer in workload.buffers.items()
         if any(name in names_in(extent) for extent in buffer.shape)
     }
-    _check_phases(workload, name, set(dependent), halo)
+    _check_phases(workload, name, set(dependent), halo_of(workload))
     sliced = {key: slicing for key, slicing in dependent.items() if slicing}
-    return Division(tuple(parts), whole, sliced, frozenset(dependent.keys() - sliced.keys()))
+    return sliced, frozenset(dependent.keys() - sliced.keys())
 
 
-def _shares(strategy: Strategy, total: int) -> list[tuple[DeviceKind, str, bool, Range]]:
-    """The GPU's chunks, with the remainder spread over them, then the CPU's share."""
+def divided_steps(workload: Workload) -> dict[str, Kernel]:
+    """The kernel steps that a split cuts into parts, by step key."""
+    if workload.divide is None:
+        return {}
+    whole = tuple(f"{k}." for k, step in workload.walk() if isinstance(step, Phase) and step.whole)
+    return {key: step for key, step in workload.kernels().items() if not key.startswith(whole)}
+
+
+def _shares(
+    strategy: Strategy, total: int, multiple: int
+) -> list[tuple[DeviceKind, str, bool, Range]]:
+    """The GPU's chunks, with the remainder spread over them, then the CPU's share.
+
+    Each starts at a multiple of `multiple` units.
+    """
+    blocks = -(-total // multiple)
     cpu_share = {"cpu": 1.0, "co-run": strategy.cpu_share}.get(strategy.mode, 0.0)
-    on_gpu = total - round(total * cpu_share)
+    on_gpu = blocks - round(blocks * cpu_share)
     shares: list[tuple[DeviceKind, str, bool, Range]] = []
     if on_gpu:
         chunks = strategy.chunks if strategy.on_gpu == "streams" else 1
         if chunks > on_gpu:
-            raise NotApplicableError(f"{on_gpu} units cannot make {chunks} chunks")
-        edges = [on_gpu * i // chunks for i in range(chunks + 1)]
+            what = "units" if multiple == 1 else f"blocks of {multiple:,} units"
+            raise NotApplicableError(f"{on_gpu} {what} cannot make {chunks} chunks")
+        edges = [min(total, on_gpu * i // chunks * multiple) for i in range(chunks + 1)]
         for i, owned in enumerate(pairwise(edges)):
             shares.append(("gpu", f"gpu.{i % strategy.streams}", not strategy.copies, owned))
-    if on_gpu < total:
-        shares.append(("cpu", "cpu.0", True, (on_gpu, total)))
+    if on_gpu < blocks:
+        shares.append(("cpu", "cpu.0", True, (on_gpu * multiple, total)))
     return shares
 
 

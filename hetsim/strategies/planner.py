@@ -42,7 +42,8 @@ class _Planner:
         self, workload: Workload, strategy: Strategy, timings: Timings, resident: bool
     ) -> None:
         self.workload, self.timings = workload, timings
-        self.division = divide(workload, strategy)
+        checks = [counted.features.split for counted in timings.features.values()]
+        self.division = divide(workload, strategy, [check for check in checks if check])
         self.storage = Storage(workload, self.division, strategy.host_memory, resident)
         together = len({part.device for part in self.division.parts}) > 1
         self.schedule = Schedule(strategy.order, together)
