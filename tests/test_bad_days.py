@@ -23,8 +23,10 @@ from hetsim.calibrate.samples import Samples
 from hetsim.core.files import read_record, write_file
 from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import shipped_folder
+from hetsim.core.timeline import Timeline
 from hetsim.opencl.machine import Machine
 from hetsim.opencl.runtime import Runtime
+from hetsim.report.perfetto import write_timelines
 from hetsim.studies.measuring import Lab
 from hetsim.studies.run import PILOT, run_in
 from hetsim.studies.settings import Settings
@@ -172,11 +174,12 @@ def test_a_full_disk_is_found_before_measuring(home):
 
 
 def test_a_full_disk_leaves_an_earlier_output_whole(tmp_path):
-    (file := tmp_path / "trace.json").write_text("earlier")
+    write_timelines(file := tmp_path / "trace.json", {"earlier": Timeline(0.0)})
+    earlier = file.read_text()
     with started("predict", "--timeline", file, before=SMALL_FILES) as process:
         status, out, message = ended(process)
     assert (status, "streams" in out, f"{file}: cannot be written" in message) == (1, True, True)
-    assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(file, "earlier")]
+    assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(file, earlier)]
 
 
 def test_output_to_a_full_disk_is_an_error():

@@ -157,7 +157,9 @@ def test_the_command_writes_a_file_that_predicts_and_keeps_the_log(tmp_path):
     assert CliRunner().invoke(app, [*command, str(file)]).exit_code == 0
     assert hetsim.load_system(file).gpu.memory.capacity == 6 * 2**30
     assert hetsim.predict(system=file, mode="copy").system == "mine"
-    assert "replace the log" in str(CliRunner().invoke(app, [*command, str(log)]).exception)
+    assert "is an input of this command" in str(
+        CliRunner().invoke(app, [*command, str(log)]).exception
+    )
     assert log.read_text() == device()
 
 

@@ -69,7 +69,7 @@ def test_a_saved_table_reads_as_the_clean_one(read, text):
         (CLEAN.partition("\n")[2], "add a header"),
         ("workload,ipc\n", "no rows"),
         ("", "is empty"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"a,b\n\x81\x8d,1\n", "not text in UTF-8"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_named(read, text, message):

@@ -8,7 +8,9 @@ import typer
 import hetsim
 from hetsim.cli import options as o
 from hetsim.cli.output import emit, warn
-from hetsim.core.errors import InputError, located
+from hetsim.core.errors import located
+from hetsim.core.file_kinds import SYSTEM
+from hetsim.core.files import writes
 
 if TYPE_CHECKING:
     from hetsim.core.system import System
@@ -37,6 +39,7 @@ def _show(system: "System", title: str, full: bool, as_json: bool, as_csv: bool)
 
 
 @app.command()
+@writes(SYSTEM)
 def show(
     name: Annotated[str | None, typer.Argument(metavar="[NAME|FILE]")] = None,
     arch: o.Arch = None,
@@ -72,6 +75,7 @@ def diff(
 
 
 @app.command("import")
+@writes(SYSTEM)
 def import_(
     log: Annotated[Path, typer.Argument(metavar="LOG")],
     arch: Annotated[
@@ -96,8 +100,6 @@ def import_(
     from hetsim.importers.clpeak import import_clpeak
 
     system = import_clpeak(log, arch, device, link)
-    if output and output.exists() and output.samefile(log):
-        raise InputError(f"-o {output} would replace the log; choose another file")
     with located("--set"):
         named = {"name": output.stem} if output else {}
         system = figures.assign(system, named | o.pairs("--set", set_))

@@ -2,8 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from itertools import islice
+from os.path import commonprefix
+
+CLOSE = 0.7
+"""How alike two names must be, from 0 to 1, for one to be suggested in place of the other."""
+FEW_CHOICES, MANY_CHOICES = 12, 40
+"""A few choices are always listed. Many are listed only if there is no better advice."""
+_LISTINGS = {
+    "device": "hetsim devices",
+    "figure": "hetsim systems show --all",
+    "system": "hetsim systems",
+    "workload": "hetsim workloads",
+}
 
 
 class HetsimError(Exception):
@@ -32,13 +44,41 @@ def shortened(text: str) -> str:
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
-    """The error for a name that is not among `valid`, with the nearest one that is."""
+    """The error for a name that is not among `valid`.
+
+    It suggests a valid name only if one is close, and lists the choices or says how to.
+    """
     by_lower, name = {option.lower(): option for option in valid}, shortened(name)
     if not by_lower:
         return InputError(f"unknown {what} '{name}'; there are none")
-    close = get_close_matches(name.lower(), islice(by_lower, 1000), n=1, cutoff=0)
-    listed = f" (valid: {', '.join(by_lower.values())})" if len(by_lower) <= 12 else ""
-    return InputError(f"unknown {what} '{name}'; the nearest is '{by_lower[close[0]]}'{listed}")
+    advice = [f"the nearest is '{by_lower[near]}'" for near in _close(name.lower(), by_lower)]
+    if what in _LISTINGS and len(by_lower) > FEW_CHOICES:
+        advice.append(f"list them with: {_LISTINGS[what]}")
+    elif len(by_lower) <= FEW_CHOICES or not advice:
+        more = f" and {len(by_lower) - MANY_CHOICES:,} more" * (len(by_lower) > MANY_CHOICES)
+        listed = ", ".join(map(shortened, islice(by_lower.values(), MANY_CHOICES)))
+        advice.append(f"valid: {listed}{more}")
+    return InputError("; ".join([f"unknown {what} '{name}'", *advice]))
+
+
+def _close(name: str, options: Iterable[str]) -> list[str]:
+    """The one option, if any, that `name` is a misspelling or a part of."""
+
+    def likeness(option: str) -> float:
+        # Files in one folder, and keys in one table, are not alike for sharing that.
+        shared = commonprefix([name, option])  # noqa: RUF071 (keys are not paths)
+        start = max(map(shared.rfind, "/\\.")) + 1
+        given, known = name[start:], option[start:]
+        given, known = given.removesuffix(".toml"), known.removesuffix(".toml")
+        ratio = SequenceMatcher(None, given, known).ratio()
+        part = len(given) >= 3 and given in known
+        one_slip = len(given) == len(known) and (
+            sum(map(str.__ne__, given, known)) == 1 or sorted(given) == sorted(known)
+        )
+        return max(ratio, CLOSE + ratio / 100) if part or one_slip else ratio
+
+    best = max(islice(options, 1000), key=likeness)
+    return [best] if likeness(best) >= CLOSE else []
 
 
 @contextmanager

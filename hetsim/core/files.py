@@ -1,18 +1,23 @@
-"""Reading and writing hetsim's own files: one schema library, one way to fail, no torn writes."""
+"""Reading and writing files. A write is never torn, and an output never replaces an input."""
 
 import gzip
+import inspect
+import math
 import os
 import re
 import shutil
 import tomllib
 import zlib
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 import msgspec.inspect
+from charset_normalizer import from_bytes
 
 from hetsim.core.errors import (
     HetsimError,
@@ -33,22 +38,169 @@ _NAME = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_NAME}\.[ \t]*+){{{MAX_NESTING}}}", re.MULTILINE)
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+
+class FileKind(msgspec.Struct, frozen=True):
+    """A kind of file that hetsim writes. `file_kinds` has them all."""
+
+    name: str  # as a message says it, such as "a saved subset"
+    recognises: Callable[[Path], bool]  # whether an existing file is of this kind
+    suffixes: tuple[str, ...] = ()  # if any, the file's name must end in one of these
+    updated: bool = False  # the command reads its earlier output, to keep parts of it
+
+
+Output = tuple[str | Path | None, FileKind | None]
+"""A path, if the user gave one, and what will be written there, if the caller knows."""
+
+_outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
+
+
+@contextmanager
+def protecting_inputs(outputs: Iterable[Output], arguments: Iterable[object]) -> Iterator[None]:
+    """Refuse outputs that would destroy a file, before the work inside the block starts.
+
+    An output may replace only an empty file or an earlier file of its own kind. It may not be the
+    file of another output or of one of the `arguments`, under any name. Inside the block,
+    `read_text` refuses it too. That covers inputs that other files name, as `extends` does.
+    """
+    given = [(Path(path), kind) for path, kind in outputs if path and not _is_stream(Path(path))]
+    inputs = list(_paths_among(arguments)) if given else []
+    for index, (path, kind) in enumerate(given):
+        if any(same_file(path, other) for other, _ in given[:index]):
+            raise InputError(f"{path} is named for two outputs; give each a file of its own")
+        if is_file(path) and any(same_file(path, other) for other in inputs):
+            raise _input_and_output(path)
+        if kind:
+            check_output(path, kind)
+    unread = (path for path, kind in given if kind and not kind.updated and is_file(path))
+    token = _outputs.set((*_outputs.get(), *unread))
+    try:
+        yield
+    finally:
+        _outputs.reset(token)
+
+
+def writes(
+    kind: FileKind | Callable[[Mapping[str, Any]], FileKind],
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Run a function under `protecting_inputs`. Its argument `output` names a file of this `kind`.
+
+    All its other arguments count as inputs. `kind` may be a function of the arguments by name.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def protected(*args: P.args, **kwargs: P.kwargs) -> T:
+            given = inspect.signature(function).bind(*args, **kwargs).arguments
+            output = given.pop("output", None), kind if isinstance(kind, FileKind) else kind(given)
+            with protecting_inputs([output], given.values()):
+                return function(*args, **kwargs)
+
+        return protected
+
+    return decorate
+
+
+def check_output(path: Path, kind: FileKind) -> None:
+    """Raise `InputError` unless a file of this `kind` can be written to `path` without loss."""
+    if kind.suffixes and path.suffix.lower() not in kind.suffixes:
+        endings = " or ".join(kind.suffixes)
+        raise InputError(f"{path}: {kind.name}'s name must end in {endings}")
+    if os.path.isdir(path):  # noqa: PTH112 (see `is_file`)
+        raise InputError(f"{path}: cannot be written: it is a folder; name a file")
+    if not is_file(path) or not path.stat().st_size:
+        return
+    token = _outputs.set(())
+    try:
+        if kind.recognises(path):
+            return
+    except NewerFormatError as error:
+        problem = str(error).removeprefix(f"{path}: ")
+        raise NewerFormatError(f"{path}: {problem}, or choose another file") from None
+    except (InputError, OSError, ValueError, RecursionError):
+        pass  # a file that cannot be read as this kind is not of this kind
+    finally:
+        _outputs.reset(token)
+    raise InputError(
+        f"{path} exists and is not {kind.name}, so it is left alone; "
+        "choose another file for the output, or delete that one first"
+    )
+
+
+def same_file(first: Path, second: Path) -> bool:
+    """Whether two names lead to one file, through any links. The file need not exist yet."""
+    try:
+        return first.samefile(second)
+    except OSError:
+        return Path(os.path.realpath(first)) == Path(os.path.realpath(second))
+    except ValueError:  # a name with a null character
+        return False
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether it is a pipe or a device such as /dev/null, which holds nothing to lose."""
+    return os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
+
+
+def _paths_among(arguments: Iterable[object]) -> Iterator[Path]:
+    for argument in arguments:
+        if isinstance(argument, str | Path):
+            yield Path(argument)
+        elif isinstance(argument, list | tuple):
+            yield from _paths_among(argument)
+
+
+def _input_and_output(path: Path) -> InputError:
+    return InputError(
+        f"{path} is an input of this command, and would be overwritten; "
+        "choose another file for the output"
+    )
+
+
+def decode_text(content: bytes) -> str:
+    """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with any kind of line end."""
+    # Left to choose among all code pages, the library reads the µ of a unit as another letter.
+    wide = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+    encodings = wide if b"\0" in content else ["utf_8", "cp1252"]
+    found = from_bytes(
+        content, threshold=math.inf, cp_isolation=encodings, preemptive_behaviour=False
+    )
+    if not found:
+        raise InputError("not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    # Nearly any bytes are valid Windows-1252, so valid UTF-8 is the better evidence.
+    text = str(min(found, key=lambda match: "utf_8" not in match.could_be_from_charset))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:
-    """A hand-written file, which is UTF-8 and at most `MAX_TEXT_BYTES` long."""
+    """A text file of at most `MAX_TEXT_BYTES`, in any encoding that `decode_text` reads."""
+    if any(same_file(path, output) for output in _outputs.get()):
+        raise _input_and_output(path)
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_TEXT_BYTES + 1)
+        with path.open("rb") as file:
+            content = file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         raise InputError(f"{str(path)!r} is no file's name: {error}") from None
-    if len(text.encode()) > MAX_TEXT_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_TEXT_BYTES:,} bytes")
-    return text
+    with located(path):
+        if len(content) > MAX_TEXT_BYTES:
+            raise InputError(f"larger than the limit of {MAX_TEXT_BYTES:,} bytes")
+        return decode_text(content)
+
+
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    """A file's content, unpacked if its name ends in `.gz`. The default limit is a record's."""
+    limit = limit or MAX_RECORD_BYTES
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            content = file.read(limit + 1)
+    except (OSError, EOFError, zlib.error, ValueError) as error:
+        raise InputError(f"cannot be read: {getattr(error, 'strerror', 0) or error}") from None
+    if len(content) > limit:
+        raise InputError(f"larger than the limit of {limit >> 20} MiB")
+    return content
 
 
 def is_file(path: Path) -> bool:
@@ -63,8 +215,8 @@ def names_beside(path: Path, *suffixes: str) -> list[str]:
     return []
 
 
-def _without_format(data: Any) -> dict[str, Any]:
-    version = data.pop("format", None) if isinstance(data, dict) else None
+def check_format(version: object) -> None:
+    """Raise `InputError` unless this release reads files whose `format` is `version`."""
     if isinstance(version, int) and version > FORMAT:
         raise NewerFormatError(
             f"format {version} is newer than this hetsim reads ({FORMAT}); upgrade hetsim"
@@ -72,6 +224,10 @@ def _without_format(data: Any) -> dict[str, Any]:
     if version != FORMAT:
         found = "missing" if version is None else shortened(repr(version))
         raise InputError(f"the key 'format' is {found}, but should be the number {FORMAT}")
+
+
+def _without_format(data: Any) -> dict[str, Any]:
+    check_format(data.pop("format", None) if isinstance(data, dict) else None)
     return dict(data)
 
 
@@ -136,20 +292,18 @@ def read_record(path: Path, schema: type[T]) -> T:
     """A JSON file that hetsim wrote; a name that ends in `.gz` is gzipped."""
     with located(path):
         try:
-            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-                content = file.read(MAX_RECORD_BYTES + 1)
-            if len(content) > MAX_RECORD_BYTES:
-                raise InputError(f"larger than the limit of {MAX_RECORD_BYTES >> 20} MiB")
-            data = msgspec.json.decode(content)
-        except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
-            raise InputError(f"cannot be read: {getattr(error, 'strerror', 0) or error}") from None
+            data = msgspec.json.decode(read_bytes(path))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"cannot be read: {error}") from None
         return convert(_without_format(data), schema)
 
 
 def write_record(path: Path, record: msgspec.Struct) -> None:
     """Write what `read_record` reads."""
     content = msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(record)})
-    write_file(path, gzip.compress(content, 6, mtime=0) if path.suffix == ".gz" else content)
+    write_file(
+        path, gzip.compress(content, 6, mtime=0) if path.suffix.lower() == ".gz" else content
+    )
 
 
 def write_file(path: Path, content: bytes | str) -> None:
@@ -159,7 +313,7 @@ def write_file(path: Path, content: bytes | str) -> None:
     """
     data = content.encode(errors="replace") if isinstance(content, str) else content
     try:
-        if path.exists() and not path.is_file():  # a pipe or a terminal cannot be replaced
+        if _is_stream(path):
             path.write_bytes(data)
             return
         target = Path(os.path.realpath(path))

@@ -1,7 +1,8 @@
 """Finding and loading workloads: TOML files, Python files and the built-in suite."""
 
 import runpy
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from msgspec import Struct, structs
 
 from hetsim.core.errors import HetsimError, InputError, located, unknown
 from hetsim.core.expressions import Expression, Number
-from hetsim.core.files import convert, is_file, names_beside, read_toml
+from hetsim.core.files import convert, is_file, names_beside, read_toml, same_file
 from hetsim.core.workload import Buffer, HostStep, Kernel, Merge, Phase, Step, Workload, step_key
 from hetsim.core.workload_check import check_workload
 
@@ -54,6 +55,34 @@ def load_workload(
     workload = workload.with_params(params, size)
     check_workload(workload)
     return workload
+
+
+def listed_workload(name: str | Path, named: Iterable[WorkloadLike] = ()) -> Workload:
+    """The workload that a data file lists, such as a study, a saved subset or a record.
+
+    Loading a Python workload runs it, and a data file may come from anyone. So a Python file is
+    loaded only if it is built in, or is among the workloads that the user `named` for this command.
+    """
+    check_listed(name, named)
+    return load_workload(name)
+
+
+def check_listed(name: str | Path, named: Iterable[WorkloadLike]) -> None:
+    """Raise `InputError` if `listed_workload` must not run the file `name`."""
+    path = Path(name)
+    if path.suffix.lower() != ".py" or not is_file(path):
+        return
+    if not any(is_among(each, [path]) for each in (*named, *suite().values())):
+        raise InputError(
+            f"{path} is Python, which hetsim runs only if you name it yourself. "
+            f"If you trust it, add it to the command's arguments: {shlex.quote(str(path))}"
+        )
+
+
+def is_among(workload: WorkloadLike, files: Iterable[Path]) -> bool:
+    """Whether the workload is one of these files, or was loaded from one."""
+    path = workload.origin if isinstance(workload, Workload) else Path(workload)
+    return path is not None and any(same_file(path, file) for file in files)
 
 
 def _find(name: str | Path) -> Path:

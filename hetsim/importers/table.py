@@ -5,10 +5,8 @@ What could be read in two ways is refused, with its line.
 """
 
 import csv
-import gzip
 import math
 import re
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -20,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetsim.core.errors import InputError, located, unknown
+from hetsim.core.files import decode_text, read_bytes
 from hetsim.importers.cells import (
     MISSING,
     decimal_marks,
@@ -191,7 +190,7 @@ def _number(cell: str, mark: str | None, marks: dict[str, str]) -> tuple[float, 
 
 
 def read_table(path: Path, landmarks: Sequence[str] = ()) -> Sheet:
-    """The table in a UTF-8 file, which is gzipped if its name ends in `.gz`.
+    """The table in a text file, which is gzipped if its name ends in `.gz`.
 
     The first line with a cell among the `landmarks` is the header, whatever stands above it.
     """
@@ -215,14 +214,7 @@ def read_table(path: Path, landmarks: Sequence[str] = ()) -> Sheet:
 
 
 def _lines(path: Path) -> list[str]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read(MAX_CHARACTERS + 1)
-    except UnicodeDecodeError:
-        raise InputError("not UTF-8 text; save it as 'CSV UTF-8'") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot be read: {getattr(error, 'strerror', 0) or error}") from None
+    text = decode_text(read_bytes(path))
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"longer than the limit of {MAX_CHARACTERS:,} characters")
     if text.count("\n") > MAX_LINES:

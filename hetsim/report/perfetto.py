@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hetsim.core.files import write_file
+from hetsim.core.file_kinds import TIMELINE
+from hetsim.core.files import check_output, write_file
 from hetsim.core.timeline import Timeline
 
 
 def write_timelines(path: Path, timelines: Mapping[str, Timeline]) -> None:
     """Each timeline is a process of that name, and each of its lanes a thread."""
+    check_output(path, TIMELINE)
     events: list[dict[str, Any]] = []
     for pid, (title, timeline) in enumerate(timelines.items(), 1):
         lanes = {lane: tid for tid, lane in enumerate(timeline.lanes(), 1)}

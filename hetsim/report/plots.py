@@ -9,14 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from hetsim.core.errors import unknown
-from hetsim.core.files import write_file
+from hetsim.core.file_kinds import PLOT
+from hetsim.core.files import check_output, write_file
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
 from hetsim.studies.results import Answer
 from hetsim.studies.validation.scoring import Validation
 
-FORMATS = (".png", ".svg", ".pdf")
 KINDS = {
     "up": ("upload", "#0072B2"),
     "kernel": ("kernel", "#009E73"),
@@ -36,8 +35,7 @@ def plain(text: str) -> str:
 
 
 def save(figure: Figure, path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise unknown("kind of picture", path.suffix, FORMATS)
+    check_output(path, PLOT)
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=110)
     write_file(path, picture.getvalue())

@@ -9,9 +9,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from hetsim.core.errors import InputError, located
-from hetsim.core.files import read_record, write_record
+from hetsim.core.file_kinds import SUBSET
+from hetsim.core.files import check_output, read_record, write_record
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import WorkloadLike, load_workload
+from hetsim.core.workload_file import WorkloadLike, is_among, listed_workload
 
 
 class SavedCluster(Struct, frozen=True):
@@ -37,8 +38,7 @@ class Weighted(Struct, frozen=True):
 
 
 def write_subset(path: Path, saved: Saved) -> None:
-    if path.suffix.lower() != ".json":
-        raise InputError(f"{path}: a saved subset's name must end in .json")
+    check_output(path, SUBSET)
     folder = path.resolve().parent
     files = {name: Path(os.path.relpath(f, folder)).as_posix() for name, f in saved.files.items()}
     write_record(path, Saved(saved.clusters, files, saved.size))
@@ -53,21 +53,25 @@ def _is_subset(path: Path) -> bool:
 
 
 def saved_among(given: Sequence[WorkloadLike]) -> Weighted | None:
-    """The subset that `given` names, if any: a file that must stand alone."""
+    """The subset that `given` names, if any.
+
+    Beside it, `given` may hold only files that it lists. A Python one needs that to be loaded.
+    """
     paths = [Path(each) for each in given if isinstance(each, str | Path)]
     path = next((path for path in paths if _is_subset(path)), None)
     if path is None:
         return None
-    if len(given) > 1:
-        raise InputError(f"{path} is a saved subset, and names its own workloads")
     saved, workloads, weights = read_record(path, Saved), [], dict[str, float]()
+    files = [path.resolve().parent / file for file in saved.files.values()]
+    if sum(not is_among(each, files) for each in given) > 1:
+        raise InputError(f"{path} is a saved subset, and names its own workloads")
     with located(path):
         if not saved.clusters:
             raise InputError("has no clusters")
         for cluster in saved.clusters:
             name, file = cluster.representative, saved.files.get(cluster.representative)
             with located(f"cannot simulate '{name}'"):
-                workload = load_workload(path.resolve().parent / file if file else name)
+                workload = listed_workload(path.resolve().parent / file if file else name, given)
             if workload.name in weights or not 0 < cluster.weight < math.inf:
                 raise InputError(f"'{name}' must stand once, with a weight above zero")
             workloads.append(workload)

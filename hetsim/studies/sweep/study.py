@@ -1,7 +1,7 @@
 """A what-if study: the arguments of `whatif`, which are also the keys of a TOML file."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError, located
 from hetsim.core.files import convert, read_text, read_toml
+from hetsim.core.workload_file import WorkloadLike, check_listed, is_among
 
 Names = str | list[str]
 TABLES = ("params", "set", "vary", "cost")
@@ -61,8 +62,12 @@ def several(given: Any) -> list[Any]:
     return (list(given) or [None]) if isinstance(given, list | tuple) else [given]
 
 
-def read_study(path: Path) -> Study:
-    """The files that it names are looked for beside it."""
+def read_study(path: Path, given: Sequence[WorkloadLike] = ()) -> Study:
+    """The files that it names are looked for beside it.
+
+    `given` is what the user named: the study, and any of the files that it lists. A Python
+    workload is refused unless it is among them.
+    """
     data = read_toml(path)
     with located(path):
         study = convert(data, Study)
@@ -70,6 +75,14 @@ def read_study(path: Path) -> Study:
     for key in ("workloads", "system", "gpu"):
         names = several(getattr(study, key))
         changed[key] = [str(path.parent / n) if n and Path(n).suffix else n for n in names]
+    listed = [name for name in changed["workloads"] if name]
+    if sum(not is_among(each, map(Path, listed)) for each in given) > 1:
+        raise InputError(f"{path} is a study, and names its own workloads")
+    with located(path):
+        for name in listed:
+            check_listed(name, given)
+    if study.recorded_on and Path(study.recorded_on).suffix:
+        changed["recorded_on"] = str(path.parent / study.recorded_on)
     for key in CHOICES:
         if words := getattr(study, key):
             changed[key] = words.lower() if isinstance(words, str) else [w.lower() for w in words]

@@ -42,7 +42,9 @@ def code_digest() -> str:
     """Changes with any line that a result depends on, so old blocks never mix with new ones."""
     root = Path(__file__).parents[2]
     folders = ("core", "strategies", "model", "studies")
-    return digest([file.read_text() for f in folders for file in sorted((root / f).rglob("*.py"))])
+    return digest(
+        [file.read_text("utf-8") for f in folders for file in sorted((root / f).rglob("*.py"))]
+    )
 
 
 def solve_all(blocks: list[Block], workers: Workers, keep: bool) -> Results:
