@@ -33,6 +33,7 @@ def _is_system(path: Path) -> bool:
 SYSTEM = FileKind("a system file", _is_system)
 CALIBRATION = FileKind("a system file", _is_system, suffixes=(".toml",), updated=True)
 MEASUREMENTS = FileKind("a record of measurements", partial(_is_json_with, "instances"))
+SAMPLES = FileKind("a file of calibration samples", partial(_is_json_with, "series"))
 FEATURES = FileKind("a file of kernel features", partial(_is_json_with, "steps"))
 RECORDING = FileKind("a trace that hetsim recorded", partial(_is_json_with, "activities"))
 SUBSET = FileKind("a saved subset", partial(_is_json_with, "clusters"), suffixes=(".json",))
