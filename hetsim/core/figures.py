@@ -135,7 +135,7 @@ def expand(key: str) -> list[str]:
     if len({kinds()[other].dimension for other in inside}) == 1:
         return inside
     pairs = [other.removesuffix(".up") for other in kinds() if other.endswith(".up")]
-    raise unknown("key", key, [*schema(), *pairs])
+    raise unknown("figure", key, [*schema(), *pairs])
 
 
 def parse_figure(

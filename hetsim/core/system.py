@@ -251,6 +251,17 @@ class Cores(Struct, frozen=True, kw_only=True):
     functions: Functions
 
 
+class PageableCopies(Struct, frozen=True):
+    """What a pageable copy costs beyond a pinned one where there is no link.
+
+    Some drivers stage it through a pinned buffer even though the memory is shared.
+    """
+
+    up: Penalty  # a host-to-device copy moves its bytes this share slower
+    down: Penalty  # the same from device to host
+    overhead: Seconds  # added to every pageable copy
+
+
 class Copies(Struct, frozen=True):
     """How a device copies.
 
@@ -265,6 +276,7 @@ class Copies(Struct, frozen=True):
     in_issue_order: bool = False
     large: Capacity | None = None
     large_bandwidth: Bandwidth | None = None
+    pageable: PageableCopies | None = None  # None: as fast as a pinned copy
 
 
 class Power(Struct, frozen=True):
@@ -303,6 +315,7 @@ class Processor(Struct, frozen=True, kw_only=True):
     bandwidth: Bandwidth
     capacity: Capacity | None = None
     zero_copy: bool = True
+    mapped_by: str = ""  # how a calibration made mapped buffers, such as "USE_HOST_PTR"
     caches_mapped: bool = True
     memory: Memory | None = None
     cache: Cache

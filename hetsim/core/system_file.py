@@ -21,6 +21,7 @@ from hetsim.core.files import (
     is_file,
     names_beside,
     parse_toml,
+    read_record,
     read_text,
     write_file,
 )
@@ -48,6 +49,12 @@ class _Header(Struct):
     source: Source = "assumed"
     extends: str | list[str] = []
     notes: tuple[str, ...] | None = None
+
+
+class _Holder(Struct):
+    """The part of a validation record that holds the text of its system file."""
+
+    system: str
 
 
 def user_folder() -> Path:
@@ -88,9 +95,15 @@ def load_system(system: SystemLike | None = None) -> System:
 
 
 def read_system(path: Path) -> System:
-    text = read_text(path)
+    """The system in a system file, or in a validation record (`.json` or `.json.gz`)."""
+    text = _text_of(path)
     with located(path):
         return parse_system(text, path)
+
+
+def _text_of(path: Path) -> str:
+    is_record = path.suffix.lower() in (".json", ".gz")
+    return read_record(path, _Holder).system if is_record else read_text(path)
 
 
 def parse_system(text: str, path: Path = Path("system")) -> System:
@@ -112,7 +125,7 @@ def part(name: str) -> Layer:
 
 
 def _read_layer(path: Path, depth: int) -> Layer:
-    text = read_text(path)
+    text = _text_of(path)
     with located(path):
         return _parse_layer(text, path, depth)
 

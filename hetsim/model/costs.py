@@ -161,6 +161,9 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
     else:
         needs = {name: 2 * size / memory.bandwidth}
         alone = size / copy_bandwidth(processor.copies, size)
+        if command.pageable and (extra := processor.copies.pageable):
+            alone = alone * (1 + getattr(extra, command.direction, 0.0))
+            overhead = overhead + extra.overhead
         limits = {f"copying in {name}": larger(needs[name], alone)}
         if processor.copies.engines > 2:
             needs[UNITS[device]] = alone / processor.units
