@@ -142,6 +142,7 @@ class Timings(Struct, frozen=True):
     host: Mapping[str, float] = {}
     features: Mapping[str, Counted] = {}
     notes: tuple[str, ...] = ()
+    unpriced: Mapping[DeviceKind, str] = {}  # devices on which a kernel's cost is unknown, and why
 
 
 class Recorded(Struct, frozen=True, gc=False):

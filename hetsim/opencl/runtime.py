@@ -11,12 +11,18 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from hetsim.core.build_options import BuildOptions
 from hetsim.core.errors import DeviceError, InputError, unknown
 from hetsim.core.files import read_text
 from hetsim.core.plan import Call
 from hetsim.opencl.discovery import Device
+from hetsim.opencl.program_text import program_text
 
 TYPEDEF = Path(__file__).with_name("typedef.cl")
+_VENDOR_FLAGS = {"-cl-nv-": "cl_nv_", "-cl-intel-": "cl_intel_", "-cl-arm-": "cl_arm_"}
+"""A flag with such a prefix goes only to a device that has one of that vendor's extensions."""
+
+Build = tuple[Path, BuildOptions]
 
 
 @contextmanager
@@ -41,9 +47,9 @@ class Runtime:
         with driver_errors(f"opening {device.name}"):
             self.context = cl.Context([handle])
         self._queues: dict[tuple[str, bool], cl.CommandQueue] = {}
-        self._programs: dict[tuple[Path, tuple[str, ...]], cl.Program] = {}
-        self._registers: dict[tuple[Path, tuple[str, ...]], dict[str, int]] = {}
-        self._scalars: dict[tuple[Path, tuple[str, ...]], np.dtype[Any] | None] = {}
+        self._programs: dict[Build, cl.Program] = {}
+        self._registers: dict[Build, dict[str, int]] = {}
+        self._scalars: dict[Build, np.dtype[Any] | None] = {}
 
     def queue(self, name: str = "setup", profiling: bool = False) -> cl.CommandQueue:
         if (name, profiling) not in self._queues:
@@ -54,10 +60,9 @@ class Runtime:
 
     def kernel(self, call: Call) -> cl.Kernel:
         """A new kernel object for `call`. Raises `InputError` with the log if it does not build."""
-        options = _options(call)
-        if (call.source, options) not in self._programs:
-            self._programs[call.source, options] = self._built(call.source, options)
-        program = self._programs[call.source, options]
+        if (build := call.build) not in self._programs:
+            self._programs[build] = self._built(build)
+        program = self._programs[build]
         names = str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")
         if call.kernel not in names:
             raise InputError(
@@ -76,22 +81,22 @@ class Runtime:
                 space = kernel.get_arg_info(index, cl.kernel_arg_info.ADDRESS_QUALIFIER)
                 if space == cl.kernel_arg_address_qualifier.LOCAL and not isinstance(arg, str):
                     local += int(arg)
-            key = call.source, _options(call)
+            key = call.build
             if key not in self._registers and "cl_nv_compiler_options" in self.handle.extensions:
                 # The driver logs nothing for code that it finds in its cache.
                 novelty = f"\nkernel void hetsim_{uuid.uuid4().hex}(global int *x) {{ *x = 0; }}\n"
-                built: Any = self._built(call.source, (*key[1], "-cl-nv-verbose"), novelty)
+                built: Any = self._built(key, novelty, ["-cl-nv-verbose"])
                 log = built.get_build_info(self.handle, cl.program_build_info.LOG)
                 self._registers[key] = registers_in(str(log))
         return self._registers.get(key, {}).get(call.kernel, 0), local
 
     def scalar_behind(self, call: Call, typedef: str) -> np.dtype[Any] | None:
         """The type of number that the source's `typedef` names, or None for any other type."""
-        key = call.source, (*_options(call), f"-DHETSIM_TYPE={typedef}")
+        key = call.source, call.build[1].defining([("HETSIM_TYPE", typedef)])
         if key not in self._scalars:
             self._scalars[key] = None
             with suppress(InputError):
-                program = self._built(*key, f"\n{read_text(TYPEDEF)}")
+                program = self._built(key, read_text(TYPEDEF))
                 facts, queue = np.zeros(2, np.int32), self.queue()
                 buffer = cl.Buffer(self.context, cl.mem_flags.WRITE_ONLY, facts.nbytes)
                 cl.Kernel(program, "hetsim_typedef")(queue, (1,), None, buffer)
@@ -99,20 +104,27 @@ class Runtime:
                 self._scalars[key] = np.dtype(f"{chr(facts[1])}{facts[0]}")
         return self._scalars[key]
 
-    def _built(self, source: Path, options: Sequence[str], more: str = "") -> cl.Program:
-        program = cl.Program(self.context, read_text(source) + more)
-        try:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+    def _built(self, build: Build, more: str = "", flags: Sequence[str] = ()) -> cl.Program:
+        """The program, with `more` source at its end and further `flags`."""
+        source, options = build
+        flags = ["-cl-kernel-arg-info", *filter(self._takes, options.flags), *flags]
+        with (
+            program_text(source, options) as given,
+            warnings.catch_warnings(action="ignore", category=cl.CompilerWarning),
+        ):
+            flags += [f'-I "{f}"' if " " in str(f) else f"-I {f}" for f in given.folders]
+            program = cl.Program(self.context, given.text + more.encode())
+            try:
                 # pyopencl's cache of binaries would lose the argument types.
-                program.build(list(options), cache_dir=False)  # type: ignore[arg-type]
-        except cl.Error as error:
-            log = "\n".join(line for line in str(error).splitlines()[1:] if line.strip())
-            raise InputError(f"{source} does not compile:\n{log}") from None
+                program.build(flags, cache_dir=False)  # type: ignore[arg-type]
+            except cl.Error as error:
+                log = "\n".join(line for line in str(error).splitlines()[1:] if line.strip())
+                raise InputError(f"{source} does not compile:\n{log}") from None
         return program
 
-
-def _options(call: Call) -> tuple[str, ...]:
-    return "-cl-kernel-arg-info", *(f"-D{name}={value}" for name, value in call.defines)
+    def _takes(self, flag: str) -> bool:
+        needed = [name for prefix, name in _VENDOR_FLAGS.items() if flag.startswith(prefix)]
+        return all(name in self.handle.extensions for name in needed)
 
 
 def registers_in(log: str) -> dict[str, int]:

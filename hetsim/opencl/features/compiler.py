@@ -1,69 +1,105 @@
-"""OpenCL C to optimised LLVM: Oclgrind's Clang is the front end, and llvmlite's LLVM the rest."""
+"""Kernel source to optimised LLVM IR, by the Clang in the `ziglang` package. No driver is used.
+
+The front end is particular to OpenCL C. The optimiser takes the IR of any language.
+"""
 
 import re
-from contextlib import suppress
+import subprocess
+import tempfile
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from importlib import resources
+from pathlib import Path
 
-import llvmlite.binding as llvm  # type: ignore[import-untyped]
-import pyopencl as cl
-
-from hetsim.core.errors import DeviceError
+from hetsim.core.build_options import STANDARD_FLAGS, BuildOptions
+from hetsim.core.errors import HetsimError, InputError, unknown
 from hetsim.core.plan import Call
-from hetsim.opencl.platforms import listed
-from hetsim.opencl.runtime import Runtime
+from hetsim.opencl.features.prelude import prelude
+from hetsim.opencl.program_text import program_text
 
-# Drivers unroll small loops of any length, which decides how many loads are in flight.
-for option in (
-    "-unroll-runtime",
-    "-unroll-allow-partial",
-    "-unroll-max-count=4",
-    "-scev-cheap-expansion-budget=32",
-):
-    llvm.set_option("hetsim", option)
+WITHOUT_FP64 = "-cl-ext=-cl_khr_fp64,-__opencl_c_fp64"
+"""Among a call's flags, this compiles as for a device that has no fp64."""
 
-
-def _oclgrind() -> Runtime:
-    for device, handle in listed().values():
-        if device.platform == "Oclgrind":
-            return Runtime(device, handle)
-    raise DeviceError("OpenCL does not list Oclgrind; install hetsim's 'features' extra again")
+_EXTENSIONS = (
+    "cl_khr_fp64", "__opencl_c_fp64", "cl_khr_fp16", "cl_khr_byte_addressable_store",
+    "cl_khr_global_int32_base_atomics", "cl_khr_global_int32_extended_atomics",
+    "cl_khr_local_int32_base_atomics", "cl_khr_local_int32_extended_atomics",
+    "cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics", "cl_khr_3d_image_writes",
+    "__opencl_c_3d_image_writes", "__opencl_c_images", "__opencl_c_generic_address_space",
+)  # fmt: skip
+"""What most GPUs have. Source that tests for a vendor's extension takes its portable branch."""
+_OPENCL = (
+    "-x", "cl", "-cl-std=CL1.2", "-fdeclare-opencl-builtins", "-ffp-contract=on", "-fno-builtin",
+    f"-cl-ext=-all,+{',+'.join(_EXTENSIONS)}", "-O2", "-disable-llvm-passes",
+    "-debug-info-kind=line-tables-only", "-ferror-limit", "5", "-w",
+    # The older Clangs inside drivers only warn about these.
+    "-Wno-incompatible-pointer-types", "-Wno-int-conversion", "-Wno-implicit-int",
+)  # fmt: skip
+_IGNORED_FLAGS = ("-Werror", "-cl-opt-disable")
+# Arithmetic that sinks below a loop's later loads would keep all their results in registers.
+_SIMPLIFIER = ("-x", "ir", "-Oz", "-mllvm", "-instcombine-code-sinking=false")
+_OPTIMISER = (
+    "-x", "ir", "-O3", "-funroll-loops",
+    # Drivers unroll small loops of any length, which decides how many loads are in flight.
+    "-mllvm", "-unroll-runtime", "-mllvm", "-unroll-allow-partial",
+    "-mllvm", "-unroll-max-count=4", "-mllvm", "-scev-cheap-expansion-budget=32",
+)  # fmt: skip
+_NOISE = re.compile(r"^(In file included from <stdin>|.*: note: candidate function ).*\n", re.M)
 
 
 def compile_module(call: Call) -> str:
     """The text of the module that holds the kernel. Raises `InputError` if it does not build."""
-    runtime = _oclgrind()
-    # Oclgrind builds code that it cannot run, such as a rotation, and then makes no kernel of it.
-    with suppress(cl.LogicError):
-        runtime.kernel(call)
-    program: Any = next(iter(runtime._programs.values()))
-    return _optimised(program.get_info(cl.program_info.BINARIES)[0])
+    module = _module(*call.build)
+    kernels = re.findall(r"^define .*\bspir_kernel .*?@(\w+)\(", module, re.M)
+    if call.kernel not in kernels:
+        raise InputError(f"{call.source}: {unknown('kernel', call.kernel, kernels)}")
+    return module
+
+
+@cache
+def _module(source: Path, options: BuildOptions) -> str:
+    return _optimised(source, _from_opencl(source, options))
+
+
+def _from_opencl(source: Path, options: BuildOptions) -> str:
+    known = {*STANDARD_FLAGS, WITHOUT_FP64}.difference(_IGNORED_FLAGS)
+    flags = [flag for flag in options.flags if flag in known]
+    with program_text(source, options) as program:
+        folders = [f"-I{folder}" for folder in program.folders]
+        return _clang(source, [*_OPENCL, *flags, *folders], prelude() + program.text)
+
+
+def _optimised(source: Path, module: str) -> str:
+    """Inlined and unrolled as a driver would, and not vectorised.
+
+    A first pass, for size, simplifies each function, so that the second unrolls the plain loops.
+    """
+    module = re.sub(r"^(attributes #\d+ = \{)", r"\1 minsize optsize", module, flags=re.M)
+    module = _clang(source, _SIMPLIFIER, module.encode())
+    module = re.sub(r"^attributes .*", _for_speed, module, flags=re.M)
+    module = re.sub(r"^(define .*?) (#\d+)", r"\1 alwaysinline \2", module, flags=re.M)
+    return _clang(source, _OPTIMISER, module.encode())
 
 
 def _for_speed(attributes: re.Match[str]) -> str:
-    """Oclgrind optimises for size, and treats every call as if it might be a barrier."""
+    """Clang treats every call as if it might be a barrier, which a pure function is not."""
     pure = re.search(r"memory\((none|read)\)", attributes[0])
     unwanted = "minsize|optsize|noinline|optnone" + "|convergent" * bool(pure)
     return re.sub(rf" ({unwanted})\b", "", attributes[0])
 
 
-@cache
-def _optimised(bitcode: bytes) -> str:
-    """Inlined and unrolled as a driver would, not vectorised, and with loops in closed form."""
-    text = re.sub(r"^attributes .*", _for_speed, str(llvm.parse_bitcode(bitcode)), flags=re.M)
-    module = llvm.parse_assembly(text)
-    for function in module.functions:
-        if not function.is_declaration:
-            function.add_function_attribute("alwaysinline")
-    llvm.initialize_native_target()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-    builder = llvm.create_pass_builder(
-        llvm.Target.from_default_triple().create_target_machine(), tuning
-    )
-    passes = builder.getModulePassManager()
-    passes.add_loop_simplify_pass()
-    passes.add_lcssa_pass()
-    passes.add_instruction_namer_pass()
-    passes.run(module, builder)
-    return str(module)
+def _clang(source: Path, arguments: Sequence[str], text: bytes) -> str:
+    zig = resources.files("ziglang") / "zig"
+    command = [str(zig), "clang", "-cc1", "-triple", "spir64", "-emit-llvm", "-o", "-"]
+    try:
+        # Clang looks in the working directory for the headers of text that comes from a pipe.
+        with tempfile.TemporaryDirectory(prefix="hetsim-") as empty:
+            done = subprocess.run(
+                [*command, *arguments, "-"], input=text, capture_output=True, cwd=empty
+            )
+    except OSError as error:
+        raise HetsimError(f"{zig} cannot be run ({error.strerror}); reinstall ziglang") from None
+    if done.returncode:
+        log = _NOISE.sub("", done.stderr.decode(errors="replace"))
+        raise InputError(f"{source} does not compile:\n{log.rstrip()}")
+    return done.stdout.decode(errors="replace").replace("\r\n", "\n")

@@ -25,6 +25,47 @@ class Loop:
     stateful: bool = False
 
 
+def block_order(function: Function) -> list[str]:
+    """The reachable blocks in reverse postorder: only a loop's back edges lead backwards."""
+    entry = next(iter(function.blocks))
+    seen, done, stack = {entry}, [], [(entry, iter(function.blocks[entry][-1].labels))]
+    while stack:
+        following = next((label for label in stack[-1][1] if label not in seen), None)
+        if following:
+            seen.add(following)
+            stack.append((following, iter(function.blocks[following][-1].labels)))
+        else:
+            done.append(stack.pop()[0])
+    return done[::-1]
+
+
+def predecessors(function: Function) -> dict[str, list[str]]:
+    """The blocks that lead to each block. Keys and lists are both in `block_order`."""
+    before: dict[str, list[str]] = {label: [] for label in block_order(function)}
+    for label in before:
+        for following in dict.fromkeys(function.blocks[label][-1].labels):
+            before[following].append(label)
+    return before
+
+
+def find_loops(function: Function) -> dict[str, Loop]:
+    """Each loop by its header, outer loops first."""
+    before = predecessors(function)
+    rank = {label: position for position, label in enumerate(before)}
+    loops = {}
+    for header in before:
+        if left := [label for label in before[header] if rank[label] >= rank[header]]:
+            blocks = {header}
+            while left:
+                if (label := left.pop()) not in blocks:
+                    blocks.add(label)
+                    left += before[label]
+            if next(iter(before)) in blocks:
+                raise unsupported("a goto into the middle of a loop")
+            loops[header] = Loop(header, blocks)
+    return loops
+
+
 class Flow:
     """`needed` values decide a branch or an address, and so do the contents of `steering` memory.
 
@@ -37,8 +78,8 @@ class Flow:
         self.instructions = function.instructions()
         self.defined = {one.name: one for one in self.instructions if one.name}
         self.uses = Counter(arg.name for one in self.instructions for arg in one.args)
-        self.order = self._ordered()
-        self.loops = self._loops()
+        self.order = block_order(function)
+        self.loops = find_loops(function)
         self.body = self._nested(set(self.order), None)
         self.roots = self._roots()
         self.needed, self.steering = self._slice()
@@ -49,37 +90,6 @@ class Flow:
 
     def successors(self, label: str) -> list[str]:
         return self.function.blocks[label][-1].labels
-
-    def _ordered(self) -> list[str]:
-        entry = next(iter(self.function.blocks))
-        seen, done, stack = {entry}, [], [(entry, iter(self.successors(entry)))]
-        while stack:
-            following = next((label for label in stack[-1][1] if label not in seen), None)
-            if following:
-                seen.add(following)
-                stack.append((following, iter(self.successors(following))))
-            else:
-                done.append(stack.pop()[0])
-        return done[::-1]
-
-    def _loops(self) -> dict[str, Loop]:
-        rank = {label: position for position, label in enumerate(self.order)}
-        before: dict[str, list[str]] = {label: [] for label in self.order}
-        for label in self.order:
-            for following in self.successors(label):
-                before[following].append(label)
-        loops = {}
-        for header in self.order:
-            if left := [label for label in before[header] if rank[label] >= rank[header]]:
-                blocks = {header}
-                while left:
-                    if (label := left.pop()) not in blocks:
-                        blocks.add(label)
-                        left += before[label]
-                if self.order[0] in blocks:
-                    raise unsupported("a goto into the middle of a loop")
-                loops[header] = Loop(header, blocks)
-        return loops
 
     def _nested(self, blocks: set[str], header: str | None) -> list[str | Loop]:
         body: list[str | Loop] = []

@@ -14,6 +14,7 @@ from hetsim.opencl.features.ir import (
     Variable,
     unsupported,
 )
+from hetsim.opencl.features.loop_form import close_loops
 from hetsim.opencl.features.semantics import BINARY, CASTS
 from hetsim.opencl.features.tokens import Tokens
 
@@ -21,7 +22,9 @@ _LISTED = ("select", "fneg", "freeze", "extractelement", "insertelement", "shuff
 
 
 def parse(module: str, kernel: str) -> Function:
-    return _Parser(module).read(kernel)
+    function = _Parser(module).read(kernel)
+    close_loops(function)
+    return function
 
 
 class _Parser:

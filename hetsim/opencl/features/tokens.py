@@ -1,4 +1,4 @@
-"""Types and constants, as LLVM prints them. llvmlite's objects hide most of an instruction."""
+"""Types and constants, as LLVM prints them."""
 
 import re
 import struct

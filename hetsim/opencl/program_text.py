@@ -1,0 +1,67 @@
+"""What a compiler is given for a build: one text that carries its macros and finds its headers.
+
+Drivers disagree about quotation marks and spaces in `-I` and `-D`, some search the working
+directory first, and some cache a build by the text of the top file alone. So macros become
+`#define` lines, each `#include` names a private copy of the header that hetsim found, and the top
+text holds a digest of every header.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from hetsim.core.build_options import BuildOptions
+from hetsim.core.kernel_source import Include, KernelSource, read_source
+
+
+class ProgramText(Struct, frozen=True):
+    text: bytes
+    folders: tuple[Path, ...]  # for -I; empty unless a macro names a header
+
+
+@contextmanager
+def program_text(path: Path, options: BuildOptions) -> Iterator[ProgramText]:
+    """The copies of the headers exist until the `with` block ends."""
+    source = read_source(path, options)
+    by_macro = any(file.names_by_macro for file in source.files.values())
+    with tempfile.TemporaryDirectory(prefix="hetsim-") as folder:
+        # A header that is reached both by name and by macro must be one file, for #pragma once.
+        places = {
+            header: header if by_macro else Path(folder, f"{number}.h")
+            for number, header in enumerate(source.files)
+        }
+        for header, place in places.items() if source.headers and not by_macro else ():
+            place.write_bytes(_rewritten(source, header, places))
+        lines = [f"// {source.digest}"]
+        for name, value in options.macros:
+            lines.append(f"#undef {name.partition('(')[0]}")
+            lines += [] if value is None else [f"#define {name} {value}"]
+        lines += [f'#include "{places[header].as_posix()}"' for header in source.forced]
+        head = os.fsencode("".join(f"{line}\n" for line in lines))
+        text = head + _rewritten(source, source.path, places)
+        yield ProgramText(text, (source.path.parent, *source.folders) if by_macro else ())
+
+
+def _rewritten(source: KernelSource, path: Path, places: Mapping[Path, Path]) -> bytes:
+    """The file with its includes pointed at `places`. Messages keep its name and line numbers."""
+    file, position = source.files[path], 0
+    parts = [b'#line 1 "%s"\n' % os.fsencode(path.as_posix().replace('"', r"\""))]
+    for include in file.includes:
+        parts += [file.text[position : include.start], _directive(include, places)]
+        position = include.end
+    return b"".join([*parts, file.text[position:], b"\n"])
+
+
+def _directive(include: Include, places: Mapping[Path, Path]) -> bytes:
+    if include.path:
+        return os.fsencode(f'#include "{places[include.path].as_posix()}"')
+    if include.name.startswith("<"):  # the compiler may have it among its own
+        return os.fsencode(f"#include {include.name}")
+    return os.fsencode(
+        f"#error the header {include.name} was not found beside this file; "
+        'give its folder in the step, as options = "-I folder"'
+    )
