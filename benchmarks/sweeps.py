@@ -15,8 +15,8 @@ from speeds.sweeps import PLANE, SPACE
 from speeds.timing import HETSIM, python
 
 from hetsim.core.workload_file import suite
-from hetsim.studies.search import handicap
-from hetsim.studies.sweep.grid import Sweep, run_sweep
+from hetsim.studies.search import Effort
+from hetsim.studies.sweep.grid import run_sweep
 from hetsim.studies.sweep.question import sweep_of
 from hetsim.studies.sweep.study import Study
 from hetsim.studies.sweep.workers import Workers
@@ -42,12 +42,6 @@ def accuracy() -> None:
         )
 
 
-def scores(sweep: Sweep) -> np.ndarray:
-    """The times as the search ranks them, which gives a near tie to the simpler plan."""
-    grid = run_sweep(sweep)
-    return grid.seconds * np.array([handicap(plan) for plan in grid.plans])[grid.columns["plan"]]
-
-
 def thrift() -> None:
     """What leaving out plans of little worth costs, against leaving out none that may gain."""
     losses = {}
@@ -55,9 +49,9 @@ def thrift() -> None:
         sweep = structs.replace(
             sweep_of(Study(name, system="h100", vary=SPACE, points=12)), checks=0
         )
-        with patch("hetsim.studies.sweep.thrift.WORTH", 0.0):
-            thorough = scores(sweep)
-        losses[name] = scores(sweep) / thorough - 1
+        with patch("hetsim.studies.sweep.solving.GRID", Effort(1e-6)):
+            thorough = run_sweep(sweep).seconds
+        losses[name] = run_sweep(sweep).seconds / thorough - 1
     every, worst = np.array([*losses.values()]), max(losses, key=lambda name: losses[name].mean())
     print(
         f"worse than the best plan: mean {every.mean():.2%}, 99th percentile "

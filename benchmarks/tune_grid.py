@@ -29,8 +29,7 @@ from hetsim.core.workload_file import load_workload
 from hetsim.studies.measuring import Lab, Trial, time_together
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.recording import calibrated_lab, record_of
-from hetsim.studies.search import handicap
-from hetsim.studies.settings import Settings
+from hetsim.studies.settings import Settings, ranked
 from hetsim.studies.timings import from_profile
 from hetsim.studies.tune import PINNED, PLAIN, Tuner
 from hetsim.studies.validation.cases import draw_sizes
@@ -133,7 +132,7 @@ def score(file: Path) -> None:
         started = time.perf_counter()
         Tuner(predictor, Settings(), "time").tuning("", pick, {})
         seconds = time.perf_counter() - started
-        today = min(times, key=lambda strategy: predictor.seconds(strategy) * handicap(strategy))
+        today = ranked({strategy: predictor.seconds(strategy) for strategy in times})[0]
         behind = median[pick] / median[best] - 1, held_out - 1, median[today] / median[best] - 1
         rows.append((*behind, median[PINNED] / median[pick], median[PLAIN] / median[pick], seconds))
         print(f"{workload.name:12}{len(times):3}{rounds:7}{line(*rows[-1])}")

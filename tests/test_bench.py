@@ -21,7 +21,8 @@ from hetsim.studies import bench_measure
 from hetsim.studies.bench import bench
 from hetsim.studies.bench_search import roles, with_shares
 from hetsim.studies.measuring import Lab
-from hetsim.studies.settings import Settings, choose_strategies
+from hetsim.studies.search import Search
+from hetsim.studies.settings import Settings
 
 PRICES = {"price.host": "1000 USD", "price.gpu": "3000 USD", "price.date": "2026-01"}
 
@@ -38,7 +39,7 @@ def best_split(on_gpu, on_cpu, joining=0.0):
             return on_cpu(1) if strategy.mode == "cpu" else on_gpu(1)
         return joining + max(on_gpu(1 - strategy.cpu_share), on_cpu(strategy.cpu_share))
 
-    tried = with_shares(choose_strategies(Settings(), clock)[0], clock)
+    tried = with_shares(Search(Settings(), clock))
     best = roles({strategy: clock(strategy) for strategy in tried})["co_run"]
     return best, clock(best)
 

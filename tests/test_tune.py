@@ -18,7 +18,7 @@ from hetsim.report.tuning import options, tuning_figure, tuning_table
 from hetsim.studies import measuring
 from hetsim.studies.predict import predict
 from hetsim.studies.predictor import Predictor
-from hetsim.studies.search import handicap
+from hetsim.studies.settings import MARGIN
 from hetsim.studies.target import choose_target
 from hetsim.studies.timings import timings_for
 from hetsim.studies.tune import tune
@@ -32,8 +32,8 @@ def test_the_pick_is_near_the_best_of_a_grid(name):
     for chunks, streams, order in itertools.product((4, 8, 16, 32), (2, 4), ("chunk", "stage")):
         grid.append(Strategy("streams", "pinned", streams, chunks, order))
     grid += [Strategy("co-run", cpu_share=share / 10) for share in range(1, 9)]
-    best = min(predictor.seconds(strategy) * handicap(strategy) for strategy in grid)
-    assert tune(name, system="h100").best.seconds <= 1.01 * best
+    best = min(predictor.seconds(strategy) for strategy in grid)
+    assert tune(name, system="h100").best.seconds <= MARGIN * best
 
 
 def test_the_changes_multiply_to_the_whole_gain():

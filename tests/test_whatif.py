@@ -20,8 +20,8 @@ from hetsim.report.whatif import whatif_tables
 from hetsim.report.whatif_plots import whatif_figure
 from hetsim.report.whatif_points import csv_parts
 from hetsim.studies.predict import predict
-from hetsim.studies.search import handicap
-from hetsim.studies.sweep import solving, thrift
+from hetsim.studies.search import Effort
+from hetsim.studies.sweep import solving
 from hetsim.studies.sweep.grid import run_sweep
 from hetsim.studies.sweep.pareto import front
 from hetsim.studies.sweep.question import sweep_of
@@ -94,14 +94,10 @@ def closed_grid(workload, **given):
 @pytest.mark.parametrize("mode", [None, "co-run"])
 def test_thrift_saves_plans_and_loses_little(monkeypatch, mode):
     thrifty = closed_grid("reduction", mode=mode)
-    monkeypatch.setattr(thrift, "WORTH", 0.0)
+    monkeypatch.setattr(solving, "GRID", Effort(1e-6))
     thorough = closed_grid("reduction", mode=mode)
     assert len(thrifty.plans) < len(thorough.plans)
-    own, best = (
-        grid.seconds * np.take([handicap(plan) for plan in grid.plans], grid.columns["plan"])
-        for grid in (thrifty, thorough)
-    )
-    assert np.mean(own / best) < 1.01
+    assert np.mean(thrifty.seconds / thorough.seconds) < 1.01
 
 
 def test_single_precision_is_kept_only_where_it_agrees(monkeypatch):

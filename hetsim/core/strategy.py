@@ -61,6 +61,11 @@ class Strategy(Struct, frozen=True, omit_defaults=True):
         return self.on_gpu in ("copy", "streams")
 
     @property
+    def splits(self) -> bool:
+        """Whether the CPU and the GPU both get some of the work."""
+        return self.mode == "co-run" and 0 < self.cpu_share < 1
+
+    @property
     def devices(self) -> tuple[DeviceKind, ...]:
         """The devices that the mode needs."""
         return (
@@ -78,8 +83,12 @@ class Strategy(Struct, frozen=True, omit_defaults=True):
     def settings(self) -> str:
         """The settings that matter in this mode, in words."""
         words = []
-        if self.mode == "co-run":
+        if self.splits:
             words.append(f"CPU {self.cpu_share:.1%}, GPU by {self.gpu_mode}")
+        elif self.mode == "co-run" and self.cpu_share:
+            return "all on the CPU"
+        elif self.mode == "co-run":
+            words.append(f"all on the GPU by {self.gpu_mode}")
         if self.copies:
             words.append(self.host_memory)
         if self.on_gpu == "streams":

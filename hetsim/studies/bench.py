@@ -130,8 +130,8 @@ def _scores(name: str, target: Target, outcomes: Mapping[str, Score | str]) -> S
 
 def _score(predictor: Predictor, dollars: float | None) -> Score:
     system = predictor.system
-    modes, skipped = predictor.strategies(Settings())
-    strategies = with_shares(modes, predictor.seconds)
+    search = predictor.search(Settings())
+    strategies, skipped = with_shares(search), search.skipped
 
     def describe(strategy: Strategy) -> Way:
         plan, timeline = predictor.simulated(strategy)

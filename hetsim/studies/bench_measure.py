@@ -21,7 +21,8 @@ from hetsim.studies.bench_results import Score, Scores, Way, dollars_of, score_o
 from hetsim.studies.bench_search import roles, with_shares
 from hetsim.studies.measuring import Lab, Trial, time_together
 from hetsim.studies.results import TRANSFERS
-from hetsim.studies.settings import Settings, choose_strategies
+from hetsim.studies.search import MEASURED, Search
+from hetsim.studies.settings import Settings
 from hetsim.studies.timings import store
 
 RULE = Rule(least=7, most=21, steady=0.02, seconds=5.0)
@@ -91,8 +92,9 @@ def _score(trial: Trial, rule: Rule, gauge: Gauge | None, dollars: float | None)
     for device in trial.lab.machine.devices:
         with suppress(NotApplicableError):
             trial.add_solo(device)
-    modes, skipped = choose_strategies(Settings(), pilot)
-    for strategy in with_shares(modes, pilot):
+    search = Search(Settings(), pilot, effort=MEASURED)
+    skipped = search.skipped
+    for strategy in with_shares(search):
         trial.add(strategy)
     trial.checked()
     time_together([trial], rule)

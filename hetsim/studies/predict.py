@@ -1,6 +1,6 @@
 """How long a workload takes on a system, in each mode, and why."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from hetsim.core.workload_file import WorkloadLike, load_workload, suite
 from hetsim.model.simulator import simulate
 from hetsim.studies.features import counted_timings
 from hetsim.studies.predictor import Predictor
-from hetsim.studies.results import Answer, judged
+from hetsim.studies.results import Answer, Result, judged
 from hetsim.studies.settings import Settings
 from hetsim.studies.target import Target, choose_target
 from hetsim.studies.timings import timings_for
@@ -106,8 +106,15 @@ def predict_on(
         results=judged(results, copies),
         skipped=skipped,
         kernel_times=predictor.kernel_times(strategies),
-        notes=[*system.notes, *_slow_memory_note(target), *uncounted],
+        warnings=[*timings.notes, *uncounted],
+        notes=[*_no_split_note(results, settings), *_slow_memory_note(target), *system.notes],
     )
+
+
+def _no_split_note(results: Sequence[Result], settings: Settings) -> list[str]:
+    if settings.cpu_share is None and any(result.unsplit for result in results):
+        return ["no split between the CPU and the GPU helps, so the co-run uses only one of them"]
+    return []
 
 
 def _slow_memory_note(target: Target) -> list[str]:

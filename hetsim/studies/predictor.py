@@ -11,7 +11,8 @@ from hetsim.model.intervals import interval
 from hetsim.model.simulator import simulate
 from hetsim.strategies.planner import build_plan
 from hetsim.studies.results import TRANSFERS, Result
-from hetsim.studies.settings import Settings, choose_strategies
+from hetsim.studies.search import Search, choose_strategies, one_copy_lane
+from hetsim.studies.settings import Settings
 
 
 class Predictor:
@@ -19,6 +20,7 @@ class Predictor:
 
     def __init__(self, workload: Workload, system: System, timings: Timings) -> None:
         self.workload, self.system, self.timings = workload, system, timings
+        self.commands_simulated = 0
         self._simulated: dict[Strategy, tuple[Plan, Timeline]] = {}
 
     def simulated(self, strategy: Strategy) -> tuple[Plan, Timeline]:
@@ -28,16 +30,18 @@ class Predictor:
             plan = build_plan(self.workload, strategy, self.timings)
             require_fit(plan, self.system)
             self._simulated[strategy] = plan, simulate(plan, self.system)
+            self.commands_simulated += len(self._simulated[strategy][1].spans)
         return self._simulated[strategy]
 
     def seconds(self, strategy: Strategy) -> float:
         return self.simulated(strategy)[1].seconds
 
+    def search(self, settings: Settings) -> Search:
+        return Search(settings, self.seconds, one_copy_lane(self.system))
+
     def strategies(self, settings: Settings) -> tuple[list[Strategy], dict[str, str]]:
-        """Each mode with sensible settings, and why any mode cannot be used."""
-        copies = self.system.gpu and self.system.gpu.copies
-        strict = bool(copies and copies.in_issue_order and copies.engines == 1)
-        return choose_strategies(settings, self.seconds, strict)
+        """The best strategy in each mode, and why any mode cannot be used."""
+        return choose_strategies(settings, self.seconds, one_copy_lane(self.system))
 
     def result(self, strategy: Strategy) -> Result:
         plan, timeline = self.simulated(strategy)

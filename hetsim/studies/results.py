@@ -44,6 +44,11 @@ class Result(Struct, frozen=True, kw_only=True):
     timeline: Timeline = Timeline(0.0)
 
     @property
+    def unsplit(self) -> bool:
+        """Whether this is a co-run that leaves all the work to one processor."""
+        return bool(self.strategy and self.mode == "co-run" and not self.strategy.splits)
+
+    @property
     def label(self) -> str:
         return f"{self.mode} ({self.settings})" if self.settings else self.mode
 
@@ -87,7 +92,7 @@ class Answer(Shown, frozen=True, kw_only=True):
 
     @property
     def fastest(self) -> Result:
-        return min(self.results, key=lambda result: result.seconds)
+        return min(self.results, key=lambda result: (result.seconds, result.unsplit))
 
     def __getitem__(self, mode: str) -> Result:
         """The first result in this mode."""
@@ -109,8 +114,9 @@ class Answer(Shown, frozen=True, kw_only=True):
 
 def judged(results: Sequence[Result], copies: Mapping[str, float]) -> list[Result]:
     """The results with their gains over `copies` (seconds by baseline), and a verdict each."""
-    best = min(results, key=lambda result: result.seconds)
-    close = [result for result in results if result.low <= best.high]
+    rivals = [result for result in results if not result.unsplit] or results
+    best = min(rivals, key=lambda result: result.seconds)
+    close = [result for result in rivals if result.low <= best.high]
 
     def verdict(result: Result) -> str:
         if len(results) == 1 or result not in close:

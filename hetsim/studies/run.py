@@ -21,7 +21,8 @@ from hetsim.model.costs import DOWN, HOST_THREAD, UNITS, UP
 from hetsim.studies.measuring import Lab, Trial, time_together
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import TRANSFERS, Answer, Result, judged
-from hetsim.studies.settings import Settings, choose_strategies
+from hetsim.studies.search import MEASURED, choose_strategies
+from hetsim.studies.settings import Settings
 from hetsim.studies.timings import from_profile, store
 
 RULE = Rule(least=11, most=21, steady=0.02, seconds=10.0)
@@ -123,7 +124,7 @@ def _choose(trial: Trial, settings: Settings) -> tuple[list[Strategy], dict[str,
         job = trial.job(strategy)
         return min(job.run(), job.run())
 
-    return choose_strategies(settings, tried)
+    return choose_strategies(settings, tried, effort=MEASURED)
 
 
 def _result(trial: Trial, strategy: Strategy, predictor: Predictor | None) -> Result:

@@ -1,25 +1,24 @@
-"""From what the user fixed to one strategy a mode, with sensible values for the rest."""
+"""The strategies that a search may try, and the rule that chooses among nearly equal ones."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from msgspec import Struct, structs
 
-from hetsim.core.errors import InputError, NotApplicableError, unknown
-from hetsim.core.strategy import Mode, Strategy
-from hetsim.model.capacity import DoesNotFitError
+from hetsim.core.errors import InputError, unknown
+from hetsim.core.strategy import MAX_STREAMS, Mode, Strategy
 
-CO_RUN_CHUNKS = 8
-"""The host issues the CPU's share last, so more chunks than this would keep it waiting."""
+MARGIN = 1.01
+"""Of the strategies that take at most this many times the best one's time, the simplest wins."""
 USUAL_STREAMS = 4
-CHUNK_COUNTS = (2, 4, 8, 16, 32)
-MOST_TURNS = 512
-WORTH_IT = 0.99
-"""More chunks are taken only if they cut the time to this share or less."""
+USUAL_CHUNKS = (2, 4, 8, 16, 32)
+ALL_STREAMS = (2, 3, 4, 8, 16)
+ALL_CHUNKS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+CPU_SHARES = tuple(step / 200 for step in range(1, 200))
 
-Clock = Callable[[Strategy], float]
-"""Seconds for a strategy. Raises `NotApplicableError` if it cannot be used."""
+Score = Any
+"""Seconds or joules: a float, or a NumPy array with one value for each system of a sweep."""
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -56,128 +55,64 @@ class Settings(Struct, frozen=True, kw_only=True):
     def fixed(self) -> dict[str, Any]:
         return {name: value for name, value in structs.asdict(self).items() if value is not None}
 
-
-def choose_strategies(
-    settings: Settings, clock: Clock, strict_engine: bool = False
-) -> tuple[list[Strategy], dict[str, str]]:
-    """The asked mode's strategy, or every mode's, and why any mode cannot be used.
-
-    With a `strict_engine`, which serves both directions in issue order, chunks go stage by stage.
-    """
-    chooser = _Chooser(settings, clock, "stage" if strict_engine else "chunk")
-    memory: Any = settings.host_memory or "pinned"
-    other: Any = "pageable" if memory == "pinned" else "pinned"
-    modes: list[tuple[str, Callable[[], Strategy]]] = [
-        ("copy", lambda: Strategy("copy", memory)),
-        ("copy", lambda: Strategy("copy", other)),
-        ("streams", chooser.streams),
-        ("zero-copy", lambda: Strategy("zero-copy")),
-        ("co-run", chooser.co_run),
-        ("cpu", lambda: Strategy("cpu")),
-    ]
-    if settings.mode:
-        modes = [next(entry for entry in modes if entry[0] == settings.mode)]
-    strategies, skipped = [], {}
-    for mode, choose in modes:
-        try:
-            strategy = choose()
-            clock(strategy)
-            strategies.append(strategy)
-        except NotApplicableError as error:
-            skipped[mode] = str(error)
-    if not strategies:
-        raise NotApplicableError("; ".join(f"{mode}: {why}" for mode, why in skipped.items()))
-    return strategies, skipped
+    def allows(self, strategy: Strategy) -> bool:
+        """Whether `strategy` has each fixed setting that applies to its mode."""
+        fixed = self.fixed
+        binding = ["mode", *["host_memory"] * strategy.copies]
+        if strategy.on_gpu == "streams":
+            binding += ["streams", "chunks", "order"]
+        if strategy.mode == "co-run":
+            binding += ["cpu_share", "gpu_mode"]
+        if "streams" in fixed:
+            fixed["streams"] = min(fixed["streams"], strategy.chunks)
+        if self.mode == "co-run" and fixed.keys() & {"streams", "chunks", "order"}:
+            fixed["gpu_mode"] = "streams"
+        if strategy.on_gpu == "zero-copy" and self.host_memory == "pageable":
+            return False  # A kernel cannot address pageable memory.
+        return all(getattr(strategy, name) == fixed[name] for name in binding if name in fixed)
 
 
-class _Chooser:
-    def __init__(self, settings: Settings, clock: Clock, order: str) -> None:
-        self.settings, self.clock = settings, clock
-        self.memory: Any = settings.host_memory or "pinned"
-        self.order: Any = settings.order or order
+def with_cpu_share(alone: Strategy, share: float) -> Strategy:
+    """The co-run in which the CPU takes `share` and the GPU runs the rest as `alone` does."""
+    return structs.replace(alone, mode="co-run", gpu_mode=alone.mode, cpu_share=share)
 
-    def best(self, candidates: Iterable[Callable[[], Strategy]]) -> Strategy:
-        usable: list[tuple[float, int, Strategy]] = []
-        failure = NotApplicableError()
-        for candidate in candidates:
-            try:
-                usable.append((self.clock(strategy := candidate()), len(usable), strategy))
-            except NotApplicableError as error:
-                failure = error
-        if not usable:
-            raise failure
-        return min(usable)[2]
 
-    def chunked(self, chunks: int, reuse: bool = False) -> Strategy:
-        streams = self.settings.streams or (chunks if self.order == "stage" else USUAL_STREAMS)
-        order: Any = "chunk" if reuse and not self.settings.order else self.order
-        return Strategy(
-            "streams", self.memory, min(streams, chunks, 256), chunks, order, reuse=reuse
-        )
+def without_cpu_share(strategy: Strategy) -> Strategy:
+    """The strategy in which the GPU does all the work in the way that it does its share here."""
+    return structs.replace(strategy, mode=strategy.on_gpu, gpu_mode="copy", cpu_share=0.0)
 
-    def streams(self) -> Strategy:
-        """More chunks while they help. If nothing fits, the fewest that fit by taking turns."""
-        given, least = self.settings.chunks, self.settings.streams or 2
-        counts = [given] if given else [least, *(count for count in CHUNK_COUNTS if count > least)]
-        try:
-            best = self.chunked(counts[0])
-            self.clock(best)
-        except DoesNotFitError:
-            return self.out_of_core(given)
-        for count in counts[1:]:
-            try:
-                if self.clock(self.chunked(count)) > WORTH_IT * self.clock(best):
-                    break
-            except NotApplicableError:
-                break
-            best = self.chunked(count)
-        return best
 
-    def out_of_core(self, given: int | None) -> Strategy:
-        count = given or 8
-        while True:
-            try:
-                self.clock(strategy := self.chunked(count, reuse=True))
-            except DoesNotFitError:
-                if given or 4 * count > MOST_TURNS:
-                    raise
-                count *= 4
-            else:
-                return strategy
+def neighbours(strategy: Strategy) -> Iterator[Strategy]:
+    """The streamed strategies that differ from this one by a step or two in one setting."""
+    chunks, streams, by_stage = strategy.chunks, strategy.streams, strategy.order == "stage"
+    for count in _beside(chunks, ALL_CHUNKS):
+        queues = count if by_stage and streams == chunks else min(streams, count)
+        yield structs.replace(strategy, chunks=count, streams=min(queues, MAX_STREAMS))
+    for count in _beside(streams, ALL_STREAMS):
+        yield structs.replace(strategy, streams=min(count, chunks))
+    if not strategy.reuse:
+        yield structs.replace(strategy, order="chunk" if by_stage else "stage")
+        yield structs.replace(strategy, order="stage", streams=min(chunks, MAX_STREAMS))
 
-    def co_run(self) -> Strategy:
-        """The GPU's share runs in its best mode; the CPU's is near where both finish together."""
-        settings = self.settings
-        ways: dict[str, Callable[[], Strategy]] = {
-            "copy": lambda: Strategy("copy", self.memory),
-            "streams": self.streams,
-            "zero-copy": lambda: Strategy("zero-copy"),
-        }
-        if settings.gpu_mode:
-            ways = {settings.gpu_mode: ways[settings.gpu_mode]}
-        elif settings.mode and (settings.chunks or settings.streams or settings.order):
-            ways = {"streams": self.streams}
-        elif settings.cpu_share is not None and settings.mode:
-            ways = {"copy": ways["copy"]}
-        elif settings.host_memory:
-            del ways["zero-copy"]
 
-        def split(way: Callable[[], Strategy], share: float) -> Strategy:
-            alone = way()
-            return structs.replace(alone, mode="co-run", gpu_mode=alone.mode, cpu_share=share)
+def _beside(value: int, choices: tuple[int, ...]) -> list[int]:
+    return [n for n in choices if n < value][-2:] + [n for n in choices if n > value][:2]
 
-        if settings.cpu_share is not None:
-            share = settings.cpu_share
-            return self.best(partial(split, way, share) for way in ways.values())
-        alone = self.best(ways.values())
-        if alone.chunks > CO_RUN_CHUNKS and not (
-            settings.chunks or settings.streams or alone.reuse
-        ):
-            alone = self.chunked(CO_RUN_CHUNKS)
-        on_gpu, on_cpu = self.clock(alone), self.clock(Strategy("cpu"))
-        even = on_gpu / (on_gpu + on_cpu)
-        shares = [
-            float(f"{share:.2g}")
-            for share in (even, 0.8 * even, 0.5 * even, even + 0.2 * even * (1 - even))
-        ]
-        return self.best(partial(split, lambda: alone, min(share, 0.99)) for share in shares)
+
+def complexity(strategy: Strategy) -> float:
+    """How much trouble a strategy is to program: a split most, then chunks. It is under 32."""
+    queues = math.log2(strategy.streams) + (strategy.order == "stage")
+    return 16 * strategy.splits + math.log2(strategy.chunks) + queues / 4
+
+
+def rank(strategy: Strategy, score: Score, best: Score) -> Score:
+    """A sort key: the ratio to the `best` score, or within `MARGIN` of it, simplest first."""
+    ratio = (score + 1e-30) / (best + 1e-30)
+    by_complexity = 1 + (MARGIN - 1) * (complexity(strategy) + ratio - 1) / 32
+    return (ratio > MARGIN) * ratio + (ratio <= MARGIN) * by_complexity
+
+
+def ranked(scores: Mapping[Strategy, float]) -> list[Strategy]:
+    """The strategies in order of preference on one system."""
+    best = min(scores.values(), default=0.0)
+    return sorted(scores, key=lambda strategy: rank(strategy, scores[strategy], best))

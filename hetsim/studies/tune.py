@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from hetsim.calibrate.stopping import Rule, exactly
 from hetsim.core.display import Shown
@@ -18,12 +17,11 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import SystemLike
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload
-from hetsim.model.closed import one_copy_lane
 from hetsim.model.energy import energy
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import Answer, Result, judged
-from hetsim.studies.search import Objective, Outcome, Search, family, objective_of
-from hetsim.studies.settings import Settings
+from hetsim.studies.search import FULL, Objective, Search, objective_of, one_copy_lane
+from hetsim.studies.settings import Settings, ranked, without_cpu_share
 from hetsim.studies.sweep.contenders import stale_costs
 from hetsim.studies.target import choose_target
 from hetsim.studies.timings import from_profile, store, timings_for
@@ -135,17 +133,23 @@ class Tuner:
 
     def __init__(self, predictor: Predictor, settings: Settings, objective: Objective) -> None:
         self.predictor, self.objective = predictor, objective
-        search = Search(settings, self._measure, one_copy_lane(predictor.system), BUDGET, reach=2)
-        self.ranked, self.skipped = search.ranked(), search.skipped
+        search = Search(
+            settings,
+            self._score,
+            one_copy_lane(predictor.system),
+            FULL,
+            exhausted=lambda: predictor.commands_simulated > BUDGET,
+        )
+        self._search, self.ranked, self.skipped = search, ranked(search.scores), search.skipped
 
-    def _measure(self, strategy: Strategy) -> Outcome:
+    def _score(self, strategy: Strategy) -> float:
         plan, timeline = self.predictor.simulated(strategy)
-        score: float | None = timeline.seconds
-        if self.objective == "energy":
-            spent = energy(plan, timeline, self.predictor.system)
-            if (score := spent.total) is None:
-                raise no_power(self.predictor.system.name, spent.missing)
-        return Outcome(np.array([timeline.seconds]), np.array([score]), len(timeline.spans))
+        if self.objective == "time":
+            return timeline.seconds
+        spent = energy(plan, timeline, self.predictor.system)
+        if spent.total is None:
+            raise no_power(self.predictor.system.name, spent.missing)
+        return spent.total
 
     def joules(self, strategy: Strategy) -> float | None:
         return energy(*self.predictor.simulated(strategy), self.predictor.system).total
@@ -160,13 +164,14 @@ class Tuner:
 
     def leaders(self) -> list[Strategy]:
         """The best of each mode, best first."""
-        first = {strategy.mode: strategy for strategy in reversed(self.ranked)}
-        return [strategy for strategy in self.ranked if first[strategy.mode] is strategy]
+        modes = dict.fromkeys(strategy.mode for strategy in self.ranked)
+        best = (self._search.best(mode) for mode in modes)
+        return [strategy for strategy in best if strategy in self.ranked]
 
     def shortlist(self) -> list[Strategy]:
         """The top few. Other ways of running come before other settings of the best one."""
         limit = WORTH_RUNNING * self.predictor.seconds(self.ranked[0])
-        first = {family(strategy): strategy for strategy in reversed(self.ranked)}.values()
+        first = {(s.mode, s.on_gpu): s for s in reversed(self.ranked)}.values()
         ways = [s for s in self.ranked if s in first and self.predictor.seconds(s) < limit]
         return list(dict.fromkeys([*ways[: VERIFIED - 1], *self.ranked]))[:VERIFIED]
 
@@ -190,7 +195,8 @@ class Tuner:
             results=judged([predictor.result(strategy) for strategy in shown], copies),
             skipped=self.skipped,
             kernel_times=predictor.kernel_times(shown),
-            notes=[*predictor.system.notes, *notes, *self._untimed(pick)],
+            warnings=predictor.timings.notes,
+            notes=[*self._untimed(pick), *notes, *predictor.system.notes],
         )
         return Tuning(
             answer=answer,
@@ -211,9 +217,10 @@ class Tuner:
         path = {PLAIN: "copy from pageable memory, as most programs do"}
         if pick.copies and pick.host_memory == "pinned" and self.predictor.system.link:
             path[PINNED] = "pin the host memory"
-        alone = structs.replace(pick, mode=pick.on_gpu, cpu_share=0.0, gpu_mode="copy")
+        alone = Strategy("cpu") if pick.cpu_share == 1 else without_cpu_share(pick)
         path.setdefault(alone, _advice(alone))
-        path.setdefault(pick, f"give the CPU {pick.cpu_share:.1%} of the work")
+        if pick.splits:
+            path.setdefault(pick, f"give the CPU {pick.cpu_share:.1%} of the work")
         changes, before = [], None
         for strategy in self.usable(list(path)):
             seconds, joules = self.predictor.seconds(strategy), self.joules(strategy)

@@ -4,26 +4,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal
 
-import numpy as np
 from msgspec import Struct, structs
 
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.strategy import Strategy
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
-from hetsim.model.closed import one_copy_lane
 from hetsim.model.costs import DOWN, HOST_THREAD, OVERHEAD, STAGING, UP
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import Result
-from hetsim.studies.search import Outcome, Search, handicap
-from hetsim.studies.settings import Settings
+from hetsim.studies.search import Search, one_copy_lane
+from hetsim.studies.settings import Settings, ranked
 
 Place = Literal["cpu", "gpu", "split"]
 DEVICES: tuple[Place, ...] = ("cpu", "gpu")
 PLACES: tuple[Place, ...] = (*DEVICES, "split")
-SPLIT_MUST_GAIN = 1.05
-BUDGET = 8_000
-"""The search at one size stops refining once it has simulated this many commands."""
 
 
 class Verdict(Struct, frozen=True):
@@ -53,18 +48,21 @@ class Contest:
         self, predictor: Predictor, settings: Settings, split: bool, among: Iterable[Strategy] = ()
     ) -> None:
         self.predictor, self._settings, self._split = predictor, settings, split
-        self.effort, self._results = 0, dict[Place, Result]()
+        self._results: dict[Place, Result] = {}
         scores: dict[Strategy, float] = {}
         why: Mapping[str, str] = {}
         for strategy in among:
             with suppress(NotApplicableError):
-                scores[strategy] = self._measure(strategy).score[0] * handicap(strategy)
+                scores[strategy] = self._score(strategy)
         if not scores:
-            search = Search(settings, self._measure, one_copy_lane(predictor.system), BUDGET, 1)
-            scores, why = {s: t[0] for s, t in search.scores.items()}, search.skipped
-        ranked = sorted(scores, key=scores.__getitem__)
-        self.best = {place_of(strategy): strategy for strategy in reversed(ranked)}
-        self._seconds = {place: predictor.seconds(s) for place, s in self.best.items()}
+            search = Search(settings, self._score, one_copy_lane(predictor.system))
+            scores, why = search.scores, search.skipped
+        self.effort = predictor.commands_simulated
+        self.best = {
+            place: ranked({s: t for s, t in scores.items() if place_of(s) == place})[0]
+            for place in dict.fromkeys(map(place_of, scores))
+        }
+        self._scores = scores
         modes = {"cpu": "cpu", "gpu": settings.gpu_mode or "copy", "split": "co-run"}
         self.skipped: dict[Place, str] = {
             place: why.get(modes[place], "no share of the work gains")
@@ -72,15 +70,12 @@ class Contest:
             if place not in self.best
         }
 
-    def _measure(self, strategy: Strategy) -> Outcome:
+    def _score(self, strategy: Strategy) -> float:
         if strategy.on_gpu not in ("cpu", self._settings.gpu_mode or strategy.on_gpu) or (
             strategy.mode == "co-run" and not self._split
         ):
             raise NotApplicableError("not asked for")
-        timeline = self.predictor.simulated(strategy)[1]
-        self.effort += len(timeline.spans)
-        seconds = np.array([timeline.seconds])
-        return Outcome(seconds, seconds, len(timeline.spans))
+        return self.predictor.seconds(strategy)
 
     def result(self, place: Place) -> Result:
         if place not in self._results:
@@ -95,10 +90,8 @@ class Contest:
 
     def ranked(self, places: Sequence[Place]) -> list[Place]:
         """Best first. A split must gain enough to be worth its trouble."""
-        seconds = {place: own for place, own in self._seconds.items() if place in places}
-        if "split" in seconds:
-            seconds["split"] *= SPLIT_MUST_GAIN
-        return sorted(seconds, key=seconds.__getitem__)
+        among = {s: seconds for s, seconds in self._scores.items() if place_of(s) in places}
+        return list(dict.fromkeys(map(place_of, ranked(among))))
 
     def verdict(self, places: Sequence[Place] = PLACES) -> Verdict:
         choice, *others = self.ranked(places)

@@ -1,5 +1,7 @@
 """Working out a block: the best plan at each of its points, simulated or by closed forms."""
 
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,17 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
 from hetsim.core.timeline import Timeline
 from hetsim.model.capacity import require_fit
-from hetsim.model.closed import Costs, closed_seconds, one_copy_lane
+from hetsim.model.closed import Costs, closed_seconds
 from hetsim.model.critical_path import critical_shares
 from hetsim.model.energy import energy
 from hetsim.model.intervals import interval
 from hetsim.model.lanes import Shape, shape_of
 from hetsim.model.simulator import simulate
 from hetsim.strategies.planner import build_plan
-from hetsim.studies.search import Outcome, Search, family, handicap
+from hetsim.studies.search import DEFAULT, GRID, Search, one_copy_lane
+from hetsim.studies.settings import rank, ranked
 from hetsim.studies.sweep.blocks import Block, Box, Solved, boxes, digest
 from hetsim.studies.sweep.lattice import Lattice
-from hetsim.studies.sweep.thrift import ThriftySearch, worth_keeping
 from hetsim.studies.tune import no_power
 
 TILE = 1 << 15
@@ -32,10 +34,8 @@ ROUNDING = 5e-4
 """A large block is costed in single precision, in each tile whose sampled points agree so well."""
 MANY_COSTS = 50
 """There, a plan with more commands that differ in cost is worked out on a thin `Lattice`."""
-BUDGET = 20_000
-"""The search for a block's plans stops refining after so many commands."""
-PLAN = 40
-"""In a thrifty search, building a plan and costing its commands counts as so many more."""
+SEARCHED = 16
+"""A block of at most so many points gets the search that `predict` makes, at each point."""
 CONFIRMED, CONFIRMED_WITHIN = 3, 1.1
 """The simulator tries the closed form's top few, and the best of each mode that comes close."""
 REMEMBERED = 100_000
@@ -99,35 +99,53 @@ class _Solver:
         block, system = self.block, self.block.at(indices)
         costs = Costs(system)
 
-        def measure(strategy: Strategy) -> Outcome:
+        def score(strategy: Strategy) -> Any:
             plan, shape = self.plan(strategy)
             seconds = np.broadcast_to(closed_seconds(shape, system, costs), count)
-            score = self.joules(plan, system, seconds) if block.objective == "energy" else seconds
-            return Outcome(seconds, score, len(shape.steps) + PLAN * block.thrifty)
+            return self.joules(plan, system, seconds) if block.objective == "energy" else seconds
 
         if block.fixed:
-            return {block.fixed: measure(block.fixed).score}
-        search = ThriftySearch if block.thrifty else Search
-        return search(block.settings, measure, self.strict, BUDGET, reach=1).scores
+            return {block.fixed: score(block.fixed)}
+        return Search(block.settings, score, self.strict, GRID if block.thrifty else DEFAULT).scores
+
+    def best_simulated(
+        self, system: System, estimates: Mapping[Strategy, float]
+    ) -> tuple[Strategy, Timeline, float | None]:
+        """The best strategy on one system, with its timeline and joules.
+
+        Given the closed form's `estimates`, only the most promising strategies are simulated.
+        """
+        runs: dict[Strategy, tuple[Timeline, float | None]] = {}
+
+        def score(strategy: Strategy) -> Any:
+            plan = self.plan(strategy)[0]
+            timeline = simulate(plan, system)
+            runs[strategy] = timeline, self.joules(plan, system, timeline.seconds)
+            return runs[strategy][1] if self.block.objective == "energy" else timeline.seconds
+
+        if estimates:
+            limit = CONFIRMED_WITHIN * min(estimates.values())
+            near = [
+                s for s in sorted(estimates, key=estimates.__getitem__) if estimates[s] <= limit
+            ]
+            of_each_mode = {(s.mode, s.on_gpu): s for s in reversed(near)}.values()
+            confirmed = dict.fromkeys([*near[:CONFIRMED], *of_each_mode, ranked(estimates)[0]])
+            scores = {strategy: score(strategy) for strategy in confirmed}
+        else:
+            scores = Search(self.block.settings, score, self.strict).scores
+        best = ranked(scores)[0]
+        return best, *runs[best]
 
     def simulated(self) -> None:
         block = self.block
         points = list(np.ndindex(*block.shape))
-        scores = self.scores(np.array(points, dtype=int).T, len(points))
+        few = len(points) <= SEARCHED and not (block.fixed or block.thrifty)
+        scores = {} if few else self.scores(np.array(points, dtype=int).T, len(points))
         for number, point in enumerate(points):
-            system, own = block.at(point), {s: score[number] for s, score in scores.items()}
-            ranked = sorted(own, key=own.__getitem__)
-            near = [s for s in ranked if own[s] <= CONFIRMED_WITHIN * own[ranked[0]]]
-            runs = []
-            for strategy in dict.fromkeys(
-                [*near[:CONFIRMED], *{family(s): s for s in reversed(near)}.values()]
-            ):
-                plan = self.plan(strategy)[0]
-                timeline = simulate(plan, system)
-                joules = self.joules(plan, system, timeline.seconds)
-                score = joules if block.objective == "energy" else timeline.seconds
-                runs.append((score * handicap(strategy), strategy, plan, timeline, joules))
-            _, strategy, plan, timeline, joules = min(runs, key=lambda run: run[0])
+            system = block.at(point)
+            estimates = {strategy: score[number] for strategy, score in scores.items()}
+            strategy, timeline, joules = self.best_simulated(system, estimates)
+            plan = self.plan(strategy)[0]
             limit = _position(self.solved.limits, next(iter(critical_shares(timeline)), ""))
             used = _position(self.solved.plans, strategy)
             self.put(point, seconds=timeline.seconds, joules=joules, plan=used, limit=limit)
@@ -142,9 +160,11 @@ class _Solver:
         tiles = list(boxes(block.shape, TILE))
         drawn = [np.concatenate(each) for each in zip(*map(self.sample, tiles), strict=True)]
         scores = self.scores(drawn, SAMPLED * len(tiles))
+        best = reduce(np.minimum, scores.values())
+        places = {strategy: rank(strategy, score, best) for strategy, score in scores.items()}
         for number, tile in enumerate(tiles):
             own = slice(number * SAMPLED, (number + 1) * SAMPLED)
-            strategies = worth_keeping({s: score[own] for s, score in scores.items()})
+            strategies = GRID.leaders({s: place[own] for s, place in places.items()})
             least = np.min([scores[strategy][own] for strategy in strategies], axis=0)
             points = tuple(axis[own] - side.start for axis, side in zip(drawn, tile, strict=True))
             if len(tiles) > 1:
@@ -172,19 +192,22 @@ class _Solver:
         """Fill in a tile with the best of `strategies` at each point, and return their scores."""
         block, lattice = self.block, Lattice(self.block.ranges, tile, thin)
         indices, by_energy = np.ix_(*lattice.indices), block.objective == "energy"
-        system, least = block.at(indices, precision), np.inf
+        system = block.at(indices, precision)
         # Energy adds in place, which needs every figure in the lattice's whole shape.
         spread = block.at(np.broadcast_arrays(*indices), precision) if by_energy else system
-        best: dict[str, Any] = {}
-        costs = Costs(system, precision)
+        costs, columns = Costs(system, precision), dict[Strategy, dict[str, Any]]()
         for strategy in strategies:
             plan, shape = self.plan(strategy)
             seconds = closed_seconds(shape, system, costs)
-            own = {"seconds": lattice.filled(seconds)}
+            columns[strategy] = {"seconds": lattice.filled(seconds)}
             if by_energy:
-                own["joules"] = lattice.filled(self.joules(plan, spread, seconds))
-            score = own["joules" if by_energy else "seconds"] * handicap(strategy)
-            better, least = score < least, np.minimum(score, least)
+                columns[strategy]["joules"] = lattice.filled(self.joules(plan, spread, seconds))
+        scores = {s: own["joules" if by_energy else "seconds"] for s, own in columns.items()}
+        least, first = reduce(np.minimum, scores.values()), np.inf
+        best: dict[str, Any] = {}
+        for strategy, own in columns.items():
+            place = rank(strategy, scores[strategy], least)
+            better, first = place < first, np.minimum(place, first)
             own["plan"] = _position(self.solved.plans, strategy)
             best = {name: np.where(better, v, best.get(name, v)) for name, v in own.items()}
         self.put(tile, **best)
