@@ -20,6 +20,7 @@ from hetsim.calibrate.probe import (
     Probe,
     Recipe,
     Rig,
+    past_first_caches,
     pattern,
     recipe,
 )
@@ -187,6 +188,7 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
             size * MIB
             for size in ((1, 4, 16, 64) if bench.quick else (1, 2, 4, 8, 16, 32, 64, 128))
         ]
+        footprints += [size for size in (256 * KIB, 512 * KIB) if size >= past_first_caches(facts)]
         for size in sorted({min(size, big) for size in (*footprints, big)}):
             yield recipe(read, device=device, place="device", size=size, traffic=big * passes)
         middling = min(big, (256 if facts.kind == "gpu" else 128) * MIB)

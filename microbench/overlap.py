@@ -34,12 +34,18 @@ def _churned(y: Allocation, steps: int) -> Expectation:
 
 
 def _launch(
-    rig: Rig, x: Allocation, y: Allocation, steps: int, queue: int, solo: Recipe | None
+    rig: Rig,
+    x: Allocation,
+    y: Allocation,
+    steps: int,
+    queue: int,
+    solo: Recipe | None,
+    items: int = GROUP,
 ) -> None:
     size = y.bytes
     work = Work(
-        groups=size // GROUP_BYTES,
-        group_size=GROUP,
+        groups=size // (16 * items),
+        group_size=items,
         flops=steps * size / 2,
         bytes=2 * size,
         footprint=2 * size,
@@ -75,6 +81,15 @@ def alone(device: DeviceKind, size: int, steps: int) -> Probe:
     """One kernel over `size` bytes: time against work-groups, and against intensity."""
     rig = Rig()
     add_churn(rig, device, size, steps, timed=False)
+    return rig.probe(solo=True)
+
+
+def narrow(groups: int, items: int, steps: int) -> Probe:
+    """The GPU's kernel in work-groups of only so many `items`, which may not fill a unit."""
+    rig, size = Rig(), 16 * groups * items
+    x, y = (rig.memory("device", size, source=source) for source in (True, False))
+    rig.expect(_churned(y, steps))
+    _launch(rig, x, y, steps, 0, None, items)
     return rig.probe(solo=True)
 
 
@@ -184,7 +199,7 @@ def _copying(device: DeviceKind, size: int) -> Recipe:
     return recipe(memory.copy, device=device, place="device", size=size, words=4)
 
 
-BUILDERS = (alone, kernels, in_place, beside_copy, staged, together, co_run, both)
+BUILDERS = (alone, narrow, kernels, in_place, beside_copy, staged, together, co_run, both)
 
 
 def recipes(bench: Bench) -> Iterator[Recipe]:
@@ -195,6 +210,9 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
             yield _alone(device, size, steps)
         for size in (wave, 4 * wave):
             yield _alone(device, size, 4 * steps)
+        if facts.kind == "gpu" and facts.unified:
+            for items in (16, 64, 128):
+                yield recipe(narrow, groups=facts.units, items=items, steps=4 * steps)
         if device == "gpu":
             for size in (max(1, facts.units // 4) * GROUP_BYTES, wave, 16 * wave):
                 yield recipe(kernels, size=size, steps=steps, count=2)

@@ -29,6 +29,7 @@ settings.load_profile("seeded")
 def private_home(tmp_path_factory):
     """Keep the tests away from the user's calibrations."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("COLUMNS", raising=False)
         patch.setenv("HETSIM_HOME", str(tmp_path_factory.mktemp("home")))
         yield
 

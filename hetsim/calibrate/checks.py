@@ -1,13 +1,15 @@
 """Finding out by timing what drivers will not say, or say wrongly."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
-from hetsim.calibrate.probe import GROUP, MIB, Rig
-from hetsim.core.errors import DeviceError
+from hetsim.calibrate.probe import GROUP, Rig
+from hetsim.core.errors import DeviceError, HetsimError
 from hetsim.core.plan import Plan, Work
 from hetsim.core.workload import DeviceKind
+from hetsim.opencl.discovery import Device
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine
 from hetsim.opencl.memory import Arena
@@ -16,6 +18,18 @@ SOURCE = Path(__file__).with_suffix(".cl")
 TRIES = 5
 LONG_ENOUGH = 5e-3
 """Seconds of kernel beside which a launch's own cost is small."""
+LONGEST_TICK = 1000
+"""Nanoseconds. Events that are shorter than the wall clock by more than this measure nothing."""
+
+
+def group_size(device: Device) -> int:
+    """The usual work-group size of probes, or the largest power of two that `device` allows."""
+    return min(GROUP, 1 << device.largest_group.bit_length() - 1)
+
+
+def filled_arena(machine: Machine, size: int) -> Arena:
+    """An arena whose inputs, of up to `size` bytes, are not zero."""
+    return Arena(machine, {"pattern": np.ones(size // 4, np.uint32)})
 
 
 def _fastest(plan: Plan, arena: Arena) -> float:
@@ -26,8 +40,9 @@ def _fastest(plan: Plan, arena: Arena) -> float:
 def _spinning(machine: Machine, devices: tuple[DeviceKind, ...], steps: int) -> Plan:
     rig = Rig()
     for device in devices:
-        work = Work(groups=4 * machine.devices[device].units, group_size=GROUP)
-        y = rig.memory("device", 4 * GROUP * int(work.groups), device, source=False)
+        facts = machine.devices[device]
+        work = Work(groups=4 * facts.units, group_size=group_size(facts))
+        y = rig.memory("device", 4 * work.group_size * 4 * facts.units, device, source=False)
         rig.launch(SOURCE, "spin", [y, steps], work)
     return rig.probe().plan
 
@@ -40,16 +55,32 @@ def _long_steps(machine: Machine, device: DeviceKind, arena: Arena) -> int:
 
 
 def clock_scales(machine: Machine) -> dict[DeviceKind, float]:
-    """What each device's event times must be multiplied by to agree with the wall clock."""
-    return {device: _clock_scale(machine, device) for device in machine.devices}
+    """What each device's event times must be multiplied by to agree with the wall clock.
+
+    The scale is 0 for a device whose events carry no usable times; see `Job.trace`.
+    """
+    scales: dict[DeviceKind, float] = {}
+    for device in machine.devices:
+        try:
+            scales[device] = _clock_scale(machine, device)
+        except HetsimError:
+            scales[device] = 0.0
+    return scales
 
 
 def _clock_scale(machine: Machine, device: DeviceKind) -> float:
     arena = Arena(machine, {})
-    job = Job(_spinning(machine, (device,), _long_steps(machine, device, arena)), arena)
-    timeline = min((job.trace() for _ in range(TRIES)), key=lambda t: t.seconds)
-    ratio = timeline.seconds / max(timeline.spans[0].seconds, 1e-9)
-    return ratio if ratio > 1.5 else 1.0
+    steps = _long_steps(machine, device, arena)
+    # A busy host or a slow launch also makes the wall clock run ahead of the events. Unlike a wrong
+    # tick, that fades in the best of many runs and with a longer kernel.
+    ratio = math.inf
+    for longer in (1, 1, 2, 4):
+        job = Job(_spinning(machine, (device,), steps * longer), arena)
+        for timeline in (job.trace() for _ in range(TRIES)):
+            ratio = min(ratio, timeline.seconds / max(timeline.spans[0].seconds, 1e-9))
+        if ratio <= 1.5:
+            return 1.0
+    return ratio if ratio < LONGEST_TICK else 0.0
 
 
 def require_real_halves(machine: Machine) -> None:
@@ -67,22 +98,6 @@ def require_real_halves(machine: Machine) -> None:
 
 
 def zero_copy_is_real(machine: Machine) -> bool:
-    """Whether the GPU works on a mapped buffer where it lies.
+    from hetsim.calibrate.sharing import share_memory
 
-    A kernel touches one word of it. If the buffer's size then matters as it does to a copy, the
-    driver is moving the data behind the program's back.
-    """
-    large = min(32 * MIB, machine["gpu"].device.largest_allocation // 4096 * 4096)
-    arena, times = Arena(machine, {"pattern": np.ones(large // 4, np.uint32)}), []
-    for size in (4096, large):
-        rig = Rig()
-        x = rig.memory("mapped", size, source=False)
-        rig.map(x, release=False)
-        rig.wait()
-        rig.map(x, release=True)
-        rig.launch(SOURCE, "touch", [x], Work(groups=1, group_size=1))
-        rig.map(x, release=False)
-        times.append(_fastest(rig.probe().plan, arena))
-    rig = Rig()
-    rig.copy(True, large)
-    return times[1] - times[0] < _fastest(rig.probe().plan, arena) / 4
+    return share_memory(machine)

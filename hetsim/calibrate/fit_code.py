@@ -79,7 +79,8 @@ def _beyond_caches(size: int) -> bool:
 
 def fit_code(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
     """Without these probes, as after a quick calibration, the processor gets no such figures."""
-    if not solver.probes("operations.operate", device=device):
+    peak = solver.probes("compute.peak", device=device, precision="fp32")
+    if not (peak and solver.probes("operations.operate", device=device)):
         return
     kind, name = ("gpu", "warps") if is_gpu else ("cpu", "cores")
     typical = {
@@ -113,7 +114,8 @@ def _issue(costs: _Costs) -> None:
         ("conversion", "convert", 2, 0),
     ):
         costs.set(f"slots.{key}", costs.operation(kind), 1 / slot / count, others * slot)
-    costs.put("slots.double", double, 0.0)
+    if costs.solver.probes("compute.peak", device=costs.device, precision="fp64"):
+        costs.put("slots.double", double, 0.0)
     for key, kind in FUNCTIONS.items():
         loop = 3 + 2 * double if "64" in key else 2.75
         costs.set(f"functions.{key}", costs.operation(kind), 1 / slot, loop * slot)
@@ -130,7 +132,7 @@ def _paths(costs: _Costs) -> None:
     costs.set("barrier", costs.find("shapes.shaped", kernel="passing"), 1 / 2, 2)
     costs.set("atomics.local", costs.find("access.count", local=True, counters=256, steps=512))
     scattered = costs.solver.probes("access.count", device=costs.device, stride=1001, steps=8)
-    if scattered:
+    if len(scattered) >= 2:
         few, *_, many = sorted(scattered, key=lambda seen: int(seen.recipe.settings["counters"]))
         lines = int(few.recipe.settings["counters"]) * 4 / LINE
         costs.set("atomics.sector", many, 1 / WARP)

@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+from msgspec import structs
+
 from hetsim.calibrate.probe import MIB
 from hetsim.calibrate.solver import RATE, SHARE, TIME, Solver
 
@@ -73,6 +75,23 @@ def fit_link(solver: Solver) -> None:
     if solver.system.processor("gpu").copies.engines == 2:
         solver.fit(dict.fromkeys(DUPLEX, SHARE), both)
     solver.fit({f"link.unaligned.{way}": SHARE for way in WAYS}, solver.probes("transfers.shifted"))
+
+
+def fit_pageable_in_memory(solver: Solver) -> None:
+    """What pageable copies cost beyond pinned ones where there is no link.
+
+    Each is compared with the pinned copy of the same shape, so that the model's error on that
+    does not pass for a cost of pageable memory.
+    """
+    pinned = solver.probes("transfers.copies", device="gpu", pageable=False)
+    seen = [
+        structs.replace(each, seconds=each.seconds / twin.seconds * solver.predict(twin))
+        for each in solver.probes("transfers.copies", device="gpu", pageable=True)
+        for twin in pinned
+        if {**twin.recipe.settings, "pageable": True} == each.recipe.settings
+    ]
+    bounds = {f"gpu.copies.pageable.{way}": (0.0, 20.0) for way in WAYS}
+    solver.fit(bounds | {"gpu.copies.pageable.overhead": TIME}, seen, rounds=20)
 
 
 def fit_pageable(solver: Solver) -> None:

@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from hetsim.calibrate.probe import KIB, MIB
+from hetsim.calibrate.probe import KIB, MIB, past_first_caches
 from hetsim.calibrate.solver import RATE, SHARE, Observation, Solver
 from hetsim.core import figures
 from hetsim.core.features import SECTOR
 from hetsim.core.workload import DeviceKind
+from hetsim.opencl.discovery import Device
 
 
 def fit_peaks(solver: Solver, device: DeviceKind) -> None:
@@ -32,9 +33,10 @@ def fit_peaks(solver: Solver, device: DeviceKind) -> None:
     solver.set_best(keys, {seen.work.bytes / body(seen): seen for seen in largest})
 
 
-def fit_cache(solver: Solver, device: DeviceKind) -> None:
+def fit_cache(solver: Solver, device: DeviceKind, facts: Device) -> None:
+    least = past_first_caches(facts)
     sweep = solver.probes(
-        "memory.read", device=device, place="device", size=lambda size: size >= 4 * MIB
+        "memory.read", device=device, place="device", size=lambda size: size >= least
     )
     capacity, bandwidth = f"{device}.cache.capacity", f"{device}.cache.bandwidth"
     if sweep:
@@ -55,7 +57,11 @@ def fit_kernels(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
     solver.fit(efficiency | {f"{device}.kernels.overlap": (1.0, 16.0)}, knee, rounds=20)
     scan = [seen for seen in alone if seen not in large]
     if is_gpu:
-        solver.choose([{f"{device}.groups.saturating": n} for n in range(256, 2049, 64)], scan)
+        # Only groups of under 256 work-items can show that so few fill a unit.
+        narrow = solver.probes("overlap.narrow")
+        counts = [8, 16, 32, 64, 96, 128, 192] if narrow else []
+        counts += range(256, int(processor.groups.resident) + 1, 64)
+        solver.choose([{f"{device}.groups.saturating": n} for n in counts], scan + narrow)
     solver.fit(efficiency | {f"{device}.groups.tail": (0.0, 4.0)}, scan, rounds=20)
 
 

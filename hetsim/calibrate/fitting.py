@@ -5,7 +5,13 @@ from statistics import median
 from msgspec import structs
 
 from hetsim.calibrate.fit_code import fit_code
-from hetsim.calibrate.fit_copies import fit_engines, fit_link, fit_pageable, fit_transfers
+from hetsim.calibrate.fit_copies import (
+    fit_engines,
+    fit_link,
+    fit_pageable,
+    fit_pageable_in_memory,
+    fit_transfers,
+)
 from hetsim.calibrate.fit_kernels import (
     fit_cache,
     fit_kernels,
@@ -21,6 +27,7 @@ from hetsim.calibrate.stopping import uncertainty
 from hetsim.core import figures
 from hetsim.core.errors import InputError
 from hetsim.core.system import Origin, System
+from hetsim.core.system_file import part
 from hetsim.core.workload import DeviceKind
 
 BUSY = 0.2
@@ -34,7 +41,7 @@ def fit(samples: Samples, name: str) -> System:
     solver = Solver(samples, skeleton(samples, name))
     for device, facts in samples.devices.items():
         fit_peaks(solver, device)
-        fit_cache(solver, device)
+        fit_cache(solver, device, facts)
         fit_kernels(solver, device, facts.kind == "gpu")
     _host(solver)
     fit_transfers(solver)
@@ -51,6 +58,7 @@ def fit(samples: Samples, name: str) -> System:
         fit_mapped(solver)
     else:
         fit_mapped_caching(solver)
+        fit_pageable_in_memory(solver)
     rows = solver.probes("transfers.strided", pageable=None)
     solver.fit({"gpu.overhead.row": (0.0, 1e-5)}, rows, rounds=20)
     solver.fit({"gpu.overhead.page": (0.0, 1e-5)}, solver.probes("transfers.columns"), rounds=20)
@@ -63,6 +71,8 @@ def fit(samples: Samples, name: str) -> System:
     fit_together(solver)
     for device, facts in samples.devices.items():
         fit_code(solver, device, facts.kind == "gpu")
+        if facts.kind == "cpu":
+            _typical_efficiency(solver, device)
     notes = [HALVES_NOTE] * samples.halves
     if failed := sum(bool(series.problem) for series in samples.series):
         notes.append(f"{failed} probes failed; the samples file says why")
@@ -72,6 +82,17 @@ def fit(samples: Samples, name: str) -> System:
     if not samples.complete:
         notes.append("fitted to a calibration that was cut short")
     return figures.checked(structs.replace(solver.system, notes=tuple(notes)))
+
+
+def _typical_efficiency(solver: Solver, device: DeviceKind) -> None:
+    """Replace a CPU's fitted efficiency, which serves only to reproduce the probes.
+
+    Their arithmetic is one dependent chain, so it measures latency. A workload's stated flops are
+    priced as vectorised code.
+    """
+    typical, key = part("cpu"), "kernels.efficiency"
+    origins = {**solver.system.origins, f"{device}.{key}": typical.origins[f"cpu.{key}"]}
+    solver.set({f"{device}.{key}": typical.values[f"cpu.{key}"], "origins": origins})
 
 
 def _host(solver: Solver) -> None:
@@ -157,4 +178,5 @@ def _contention(solver: Solver) -> None:
         total = sum(users) + 3 * system.host.bandwidth * bool(system.link)
         solver.set({key: total, "origins": {**solver.system.origins, key: least}})
     else:
-        solver.set({key: max(users)}, system.origins["cpu.bandwidth"].spread)
+        origins = {**solver.system.origins, key: system.origins["cpu.bandwidth"]}
+        solver.set({key: max(users), "origins": origins})

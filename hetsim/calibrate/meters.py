@@ -82,7 +82,7 @@ def rapl_meter(folder: Path = POWERCAP) -> Meter:
 
     def text(zone: Path, name: str) -> str:
         try:
-            return (zone / name).read_text().strip()
+            return (zone / name).read_text(encoding="utf-8").strip()
         except OSError as error:
             raise DeviceError(f"{zone / name}: {error.strerror}; RAPL needs root") from None
 

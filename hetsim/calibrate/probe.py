@@ -5,6 +5,7 @@ settings into a `Probe`, and `recipes(bench)`, which chooses the settings for a 
 store recipes, so a builder whose plan changes must take a new name.
 """
 
+import math
 import pkgutil
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
@@ -82,8 +83,25 @@ class Probe(Struct, frozen=True):
     solos: Mapping[str, Recipe] = {}
 
 
+def comfortable_size(device: Device, wanted: int) -> int:
+    """`wanted` bytes, or the largest power of two that the device holds with ease."""
+    most = min(device.largest_allocation, device.memory // 16)
+    return min(wanted, 1 << most.bit_length() - 1)
+
+
+def past_first_caches(device: Device) -> int:
+    """The smallest footprint that tells about the last-level cache, and not about the units' own.
+
+    A small GPU's last level may hold well under a MiB.
+    """
+    return min(4 * MIB, 64 * KIB * device.units) if device.kind == "gpu" else 4 * MIB
+
+
 class Bench(Struct, frozen=True):
-    """What a family may know of the machine. `time` runs a recipe once, to size later ones."""
+    """What a family may know of the machine. `time` runs a recipe once, to size later ones.
+
+    A recipe that the device cannot run takes infinitely long, which gives the smallest sizes.
+    """
 
     devices: Mapping[DeviceKind, Device]
     quick: bool
@@ -91,10 +109,7 @@ class Bench(Struct, frozen=True):
     time: Callable[[Recipe], float]
 
     def size(self, device: DeviceKind, wanted: int) -> int:
-        """`wanted` bytes, or the largest power of two that the device holds with ease."""
-        facts = self.devices[device]
-        most = min(facts.largest_allocation, facts.memory // 16)
-        return min(wanted, 1 << most.bit_length() - 1)
+        return comfortable_size(self.devices[device], wanted)
 
     def affordable(self, make: Callable[[int], Recipe], size: int, seconds: float) -> int:
         """`size`, halved until `make(size)` should take no more than `seconds`."""
@@ -107,6 +122,8 @@ class Bench(Struct, frozen=True):
     def steps(self, make: Callable[[int], Recipe], seconds: float) -> int:
         """The power of two at which `make(steps)` takes about `seconds`, approached from below."""
         steps = 8
+        if math.isinf(seconds):
+            return steps
         while (taken := self.time(make(steps))) < seconds / 1.5 and steps < 1 << 22:
             steps *= 8 if taken < seconds / 16 else 2
         return steps

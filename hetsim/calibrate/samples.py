@@ -9,6 +9,9 @@ from hetsim.calibrate.probe import Recipe
 from hetsim.core.workload import DeviceKind
 from hetsim.opencl.discovery import Device
 
+TOLD = "--arch says so"
+"""The `arch_reason` where the user chose the architecture."""
+
 
 class Series(Struct, forbid_unknown_fields=True):
     """One probe's seconds in each round, or why it has none."""
@@ -50,7 +53,11 @@ class PowerSamples(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Samples(Struct, forbid_unknown_fields=True, kw_only=True):
-    """Nothing here names a host or a serial number. `unmetered` says why power is missing."""
+    """Nothing here names a host or a serial number. `unmetered` says why power is missing.
+
+    The GPU's `unified` is the verdict on whether it is integrated, and `arch_reason` says what
+    decided that. `mapped_by` says how each device's mapped buffers were made.
+    """
 
     version: str
     date: str
@@ -64,3 +71,5 @@ class Samples(Struct, forbid_unknown_fields=True, kw_only=True):
     complete: bool = False
     power: PowerSamples | None = None
     unmetered: Mapping[DeviceKind, str] = {}
+    arch_reason: str = ""
+    mapped_by: Mapping[DeviceKind, str] = {}

@@ -1,10 +1,12 @@
 """Runs every probe on a machine: checked once, then timed in shuffled rounds."""
 
 import datetime
+import math
+import os
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from importlib import metadata
+from importlib import metadata, resources
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,12 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from hetsim.calibrate import checks
+from hetsim.calibrate.architecture import decide, measure_shares
 from hetsim.calibrate.meters import open_meters
 from hetsim.calibrate.power import Gauge, duration, power_probes, sample_power
 from hetsim.calibrate.probe import Bench, Expectation, Probe, Recipe, build, families, pattern
-from hetsim.calibrate.samples import Samples, Series
+from hetsim.calibrate.samples import TOLD, Samples, Series
+from hetsim.calibrate.sharing import share_memory
 from hetsim.calibrate.stopping import Rule, rounds
 from hetsim.core.errors import DeviceError, HetsimError
 from hetsim.core.progress import Progress, silent
@@ -45,16 +49,23 @@ class _Prober:
         self._pattern, self._clock_scales = _Pattern(), clock_scales
         self._arena = Arena(machine, self._pattern)
         self._ready: dict[str, tuple[Probe, Job]] = {}
+        self._failed: dict[str, HetsimError] = {}
 
     def prepare(self, made: Recipe) -> Probe:
         """Build the probe and check its output. Raises `HetsimError` if either fails."""
+        if str(made) in self._failed:
+            raise self._failed[str(made)]
         if str(made) not in self._ready:
-            probe = build(made)
-            self._pattern.cover(probe)
-            job = Job(probe.plan, self._arena)
-            job.run_afresh()
-            for expectation in probe.expectations:
-                self._verify(expectation)
+            try:
+                probe = build(made)
+                self._pattern.cover(probe)
+                job = Job(probe.plan, self._arena)
+                job.run_afresh()
+                for expectation in probe.expectations:
+                    self._verify(expectation)
+            except HetsimError as error:
+                self._failed[str(made)] = error
+                raise
             self._ready[str(made)] = probe, job
         return self._ready[str(made)][0]
 
@@ -63,7 +74,10 @@ class _Prober:
         if not probe.solo:
             return job.run()
         timeline = job.trace(self._clock_scales)
-        return max(1e-9, sum(span.seconds for span in timeline.spans if span.kind == "kernel"))
+        seconds = sum(span.seconds for span in timeline.spans if span.kind == "kernel")
+        if seconds <= 0:
+            raise DeviceError("the device's timer reads zero")
+        return seconds
 
     def run(self, made: Recipe) -> float:
         """Seconds by the host's clock, whether or not the probe is a solo."""
@@ -73,8 +87,12 @@ class _Prober:
         return "cpu" in self._ready[str(made)][1].devices
 
     def pilot(self, made: Recipe) -> float:
-        self.prepare(made)
-        return min(self.time(made), self.time(made))
+        """The better of two runs, or infinity if the device cannot run the probe."""
+        try:
+            self.prepare(made)
+            return min(self.time(made), self.time(made))
+        except HetsimError:
+            return math.inf
 
     def _verify(self, expectation: Expectation) -> None:
         """Compare the start, the middle and the end of an output with what it should be."""
@@ -92,7 +110,10 @@ class _Prober:
 
 
 def sample(
-    machine: Machine, quick: bool, keep: Callable[[Samples], None], progress: Progress = silent
+    machine: Machine,
+    quick: bool,
+    keep: Callable[[Samples], None],
+    progress: Progress = silent,
 ) -> Samples:
     """Measure `machine`. `keep` gets the samples now and then, and at the end, come what may.
 
@@ -101,16 +122,23 @@ def sample(
     started = time.monotonic()
     progress("checking the drivers", 0)
     checks.require_real_halves(machine)
+    zero_copy, arch_reason = share_memory(machine), TOLD if machine.arch_is_known else ""
+    if not machine.arch_is_known and (gpu := machine.devices.get("gpu")):
+        verdict = decide(gpu, measure_shares(machine, zero_copy), host_memory())
+        machine.set_integrated(verdict.integrated)
+        arch_reason = verdict.reason
     samples = Samples(
         version=metadata.version("hetsim"),
         date=datetime.date.today().isoformat(),
         quick=quick,
         devices=machine.devices,
         halves=machine.halves,
-        zero_copy="gpu" in machine.devices and checks.zero_copy_is_real(machine),
+        zero_copy=zero_copy,
         host_memory=host_memory(),
         clock_scales=checks.clock_scales(machine),
         series=[],
+        arch_reason=arch_reason,
+        mapped_by=dict(machine.sharing),
     )
     prober = _Prober(machine, samples.clock_scales)
     _prepare(samples, prober, progress)
@@ -131,7 +159,7 @@ def sample(
                 try:
                     series.times.append(float(f"{prober.time(series.recipe):.5g}"))
                 except HetsimError as error:
-                    series.problem = str(error)
+                    series.problem = _problem(error)
                     del working[index]
             if time.monotonic() > kept + CHECKPOINT_SECONDS:
                 keep(samples)
@@ -150,6 +178,11 @@ def sample(
     return samples
 
 
+def _problem(error: HetsimError) -> str:
+    """Why a probe failed, without the folder of its source, which may name the user."""
+    return str(error).replace(f"{resources.files('hetsim.microbench')}{os.sep}", "")
+
+
 def _prepare(samples: Samples, prober: _Prober, progress: Progress) -> None:
     bench = Bench(samples.devices, samples.quick, samples.zero_copy, prober.pilot)
     chosen: dict[str, Series] = {}
@@ -160,13 +193,10 @@ def _prepare(samples: Samples, prober: _Prober, progress: Progress) -> None:
             for solo in prober.prepare(made).solos.values():
                 add(solo)
         except HetsimError as error:
-            series.problem = str(error)
+            series.problem = _problem(error)
 
-    for position, (name, family) in enumerate(families().items()):
+    for position, family in enumerate(families().values()):
         progress("preparing probes", position / len(families()))
-        try:
-            for made in family.recipes(bench):
-                add(made)
-        except HetsimError as error:
-            chosen[name] = Series(Recipe(name, {}), problem=str(error))
+        for made in family.recipes(bench):
+            add(made)
     samples.series += chosen.values()

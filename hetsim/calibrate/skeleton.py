@@ -15,8 +15,6 @@ UNMEASURED = "±200% assumed"
 HALVES_NOTE = "two halves of one CPU, one in the GPU's role; this is no integrated GPU"
 
 _PROCESSOR = {
-    "fp32": "1 TFLOP/s",
-    "bandwidth": "100 GB/s",
     "cache.capacity": "4 MiB",
     "cache.bandwidth": "500 GB/s",
     "groups.rate": "100 MHz",
@@ -59,6 +57,7 @@ _MAPPED = {
     "cache": "128 KiB",
     "overlap": "6",
 }
+_PAGEABLE = {"up": "0.25", "down": "0.25", "overhead": "5 us"}
 _HOST = {"step": "20 us", "bandwidth": "10 GB/s", "mapped_bandwidth": "10 GB/s"}
 
 
@@ -74,6 +73,19 @@ def _guessed(prefix: str, guesses: dict[str, str]) -> dict[str, object]:
     return {f"{prefix}.{key}": f"{text} {UNMEASURED}" for key, text in guesses.items()}
 
 
+def _rates(samples: Samples, kind: DeviceKind) -> dict[str, str]:
+    """Guesses of a processor's peak rates from its size, for when their probes fail."""
+    device = samples.devices[kind]
+    is_gpu = device.kind == "gpu"
+    lanes = 64 if is_gpu else device.vector_width
+    fp32 = 2 * lanes * device.units * (device.clock or 2e9)
+    rates = {"fp32": f"{fp32} FLOP/s", "bandwidth": "100 GB/s" if is_gpu else "30 GB/s"}
+    lost = [series.recipe.settings for series in samples.series if series.problem]
+    if any((s.get("device"), s.get("precision")) == (kind, "fp64") for s in lost):
+        rates["fp64"] = f"{fp32 / (16 if is_gpu else 2)} FLOP/s"  # none would mean "has no fp64"
+    return rates
+
+
 def skeleton(samples: Samples, name: str) -> System:
     gpu = samples.devices.get("gpu")
     linked = gpu is not None and not gpu.unified
@@ -86,13 +98,14 @@ def skeleton(samples: Samples, name: str) -> System:
     entries |= _guessed("host", _HOST)
     for kind, device in samples.devices.items():
         is_gpu = device.kind == "gpu"
-        entries |= _guessed(kind, _PROCESSOR) | {
+        entries |= _guessed(kind, _PROCESSOR | _rates(samples, kind)) | {
             f"{kind}.name": device.name,
             f"{kind}.units": f"{device.units} imported",
             f"{kind}.clock": f"{device.clock} Hz imported"
             if device.clock
             else f"1 GHz {UNMEASURED}",
             f"{kind}.zero_copy": samples.zero_copy or kind == "cpu",
+            f"{kind}.mapped_by": samples.mapped_by.get(kind, ""),
             # A CPU core runs one work-group at a time, as a loop, however small the group is.
             f"{kind}.groups.resident": "2048 assumed" if is_gpu else "256 assumed",
             f"{kind}.groups.saturating": "256 assumed" if is_gpu else "1 assumed",
@@ -102,7 +115,12 @@ def skeleton(samples: Samples, name: str) -> System:
             source = "assumed" if key == "local_step" else "imported"  # no driver tells that
             entries[f"{kind}.groups.{key}"] = f"{limit}{' B' * key.startswith('local')} {source}"
     memory = "host.memory" if linked else "memory"
-    entries |= {f"{memory}.capacity": f"{samples.host_memory} B imported"}
+    capacity = samples.host_memory
+    if gpu and gpu.kind == "gpu" and not linked:
+        capacity = gpu.shared_memory(capacity)
+        if gpu.memory < capacity:
+            entries["gpu.capacity"] = f"{gpu.memory} B imported"
+    entries |= {f"{memory}.capacity": f"{capacity} B imported"}
     entries |= _guessed(memory, {"bandwidth": "1 TB/s"})
     if gpu and linked:
         entries |= {
@@ -112,6 +130,7 @@ def skeleton(samples: Samples, name: str) -> System:
         }
         entries |= _guessed("gpu.memory", {"bandwidth": "1 PB/s"}) | _guessed("link", _LINK)
         entries |= _guessed("link.mapped", _MAPPED) if samples.zero_copy else {}
-    elif len(samples.devices) == 2:
-        entries |= {"chip.together": "2 ±25% assumed"}
+    elif gpu:
+        entries |= _guessed("gpu.copies.pageable", _PAGEABLE)
+        entries |= {"chip.together": "2 ±25% assumed"} if "cpu" in samples.devices else {}
     return from_entries(entries, "assumed")

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+from msgspec import structs
 from typer import Argument, Option
 
 import hetsim
@@ -20,6 +21,14 @@ def calibrate(
         Path | None,
         Option("--from", metavar="SAMPLES", help="Fit stored samples; needs no device."),
     ] = None,
+    arch: Annotated[
+        str | None,
+        Option(
+            metavar="integrated|discrete",
+            help="Whether the GPU shares the host's memory.",
+            show_default="measured",
+        ),
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Measure this machine, and write its system file and the raw samples."""
@@ -32,16 +41,18 @@ def calibrate(
             halves=halves,
             output=output,
             samples=samples,
+            arch=arch,
             progress=progress,
         )
     for problem in done.problems:
         warn(f"a probe failed: {problem}")
     files = {"file": str(done.file), "samples": str(done.samples_file)}
+    table = calibration_table(done.system, files)
     emit(
         as_json,
         False,
-        lambda: calibration_table(done.system, files),
-        lambda: system_data(done.system) | files,
+        lambda: structs.replace(table, below=[*done.findings, *table.below]),
+        lambda: system_data(done.system) | files | {"findings": list(done.findings)},
         list,
     )
 

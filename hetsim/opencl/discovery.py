@@ -2,23 +2,21 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from functools import cache
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import platformdirs
 from msgspec import Struct
 
 TRIAL_SECONDS = 120
-NO_DEVICE = (
-    "no OpenCL device works here. For the CPU, install hetsim's 'cpu' extra (x86-64) or the "
-    "system's PoCL (Debian, Ubuntu: pocl-opencl-icd). For a GPU, install its maker's OpenCL "
-    "driver. Predicting needs neither."
-)
 
 
 class Device(Struct, frozen=True, kw_only=True):
@@ -55,10 +53,53 @@ class Device(Struct, frozen=True, kw_only=True):
         names = "resident", "registers", "local_memory", "slots", "warp", "local_step"
         return {name: getattr(self, name) for name in names if getattr(self, name)}
 
+    def shared_memory(self, host_memory: int) -> int:
+        """The bytes of the one memory that this integrated GPU shares with the host.
+
+        If it has more than the host, the firmware has set that aside, out of the host's sight.
+        """
+        return host_memory + self.memory if self.memory > 1.01 * host_memory else host_memory
+
     @property
     def identity(self) -> str:
         """The same for one device listed twice, and different for two cards of one model."""
         return f"{self.platform}|{self.name}|{self.ordinal}"
+
+
+def cpu_advice() -> str:
+    """How to get an OpenCL device for the CPU on this kind of computer, if there is a way."""
+    if sys.platform == "darwin":
+        return (
+            "On macOS, pyopencl uses Apple's OpenCL and loads no other driver, and Apple's has no "
+            "CPU device on Apple Silicon."
+        )
+    extra = "hetsim's 'cpu' extra or " if platform.machine().lower() in ("x86_64", "amd64") else ""
+    return f"For the CPU, install {extra}the system's PoCL (Debian, Ubuntu: pocl-opencl-icd)."
+
+
+def no_device(devices: Sequence[Device] = ()) -> str:
+    """The message for a computer on which none of `devices` works, with the remedy."""
+    if cache := next((device for device in devices if device.kind == "cache"), None):
+        return f"no OpenCL device works here: {cache.problem}"
+    for_gpu = "" if sys.platform == "darwin" else " For a GPU, install its maker's OpenCL driver."
+    return f"no OpenCL device works here. {cpu_advice()}{for_gpu} Predicting needs no device."
+
+
+NO_DEVICE = no_device()
+
+
+def _cache_problem() -> str:
+    """Why compiled kernels cannot be cached, if so. pyopencl and PoCL both fail without that."""
+    folder = platformdirs.user_cache_path()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return (
+            f"the cache folder {folder} cannot be written ({error.strerror}); "
+            "make it writable, or name another in XDG_CACHE_HOME"
+        )
+    return ""
 
 
 def _embedded_driver() -> list[str]:
@@ -80,7 +121,11 @@ def _registered_drivers() -> list[str]:
     spec = util.find_spec("pyopencl")
     folders = [Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")]
     folders += [Path(spec.origin).parent / ".libs"] if spec and spec.origin else []
-    return [file.read_text().strip() for folder in folders for file in sorted(folder.glob("*.icd"))]
+    return [
+        file.read_text("utf-8").strip()
+        for folder in folders
+        for file in sorted(folder.glob("*.icd"))
+    ]
 
 
 def _only(drivers: list[str]) -> dict[str, str]:
@@ -109,7 +154,8 @@ def _try_devices(environment: dict[str, str]) -> list[Device] | None:
         verdicts |= {line["identity"]: line["problem"] for line in lines[1:]}
         untried = [device.identity for device in devices if device.identity not in verdicts]
         if untried:
-            verdicts[untried[0]] = "the driver crashed or hung on a small kernel; update it"
+            crashed = "the driver crashed or hung on a small kernel; update it"
+            verdicts[untried[0]] = _cache_problem() or crashed
         if len(untried) <= 1:
             return [msgspec.structs.replace(d, problem=verdicts[d.identity]) for d in devices]
     return None
@@ -138,8 +184,10 @@ def discover() -> tuple[Device, ...]:
         drivers = list(dict.fromkeys([*named, *_registered_drivers()]))
         broken = [driver for driver in drivers if not _trial(_only([driver]), ["--list"])]
         environment = _only([driver for driver in drivers if driver not in broken])
-        problem = "this driver crashes when it is loaded; update or remove it"
+        problem = _cache_problem() or "this driver crashes when it is loaded; update or remove it"
         crashed = [Device(name=Path(driver).name, problem=problem) for driver in broken]
         devices = [*(_try_devices(environment) or []), *crashed]
+    if problem := _cache_problem():  # PoCL then lists no device at all
+        devices.append(Device(name="kernel cache", kind="cache", problem=problem))
     os.environ.update(environment)
     return tuple(sorted(devices, key=lambda device: (bool(device.problem), device.kind != "gpu")))

@@ -3,6 +3,7 @@
 Copies use the functions behind `pyopencl.enqueue_copy`, whose dispatch costs as much as they do.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, cast
@@ -13,6 +14,7 @@ from pyopencl import _cl
 
 from hetsim.core.errors import InputError, NotApplicableError
 from hetsim.core.plan import Call, Command, Copy, Fill, Launch, Map, Region
+from hetsim.core.units import format_size
 from hetsim.opencl.memory import Block
 from hetsim.opencl.runtime import Runtime
 
@@ -108,10 +110,42 @@ def _kernel(call: Call, runtime: Runtime, blocks: Mapping[str, Block]) -> cl.Ker
         else:
             given = f"a {blocks[arg].allocation.type} buffer" if isinstance(arg, str) else arg
             raise InputError(f"{where}: args[{index}] is {given}, but the kernel takes {declared}")
-    largest = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, runtime.handle)
-    if np.prod(call.local_size or 1) > max(largest, runtime.device.largest_group):
-        raise NotApplicableError(f"{where}: local is past this device's limit of {largest} items")
+    _require_group_fits(kernel, call, runtime, where)
     return cast(cl.Kernel, kernel)
+
+
+def _is_nvidia(runtime: Runtime) -> bool:
+    return "cl_nv_device_attribute_query" in runtime.handle.extensions
+
+
+def largest_group(kernel: Any, runtime: Runtime) -> int:
+    """The most work-items in a group of `kernel`. Barriers and registers can lower the device's."""
+    if _is_nvidia(runtime):  # its driver answers 256 for kernels that do run in larger groups
+        return runtime.device.largest_group
+    own = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, runtime.handle)
+    return min(int(own), runtime.device.largest_group)
+
+
+def _require_group_fits(kernel: Any, call: Call, runtime: Runtime, where: str) -> None:
+    """Raises `NotApplicableError` if this device cannot run the call's work-groups."""
+    name, handle, group = runtime.device.name, runtime.handle, call.local_size or ()
+    if math.prod(group) > (largest := largest_group(kernel, runtime)):
+        raise NotApplicableError(
+            f"{where} has work-groups of {math.prod(group)} items, "
+            f"and {name} runs it in groups of at most {largest}"
+        )
+    for axis, (size, most) in enumerate(zip(group, handle.max_work_item_sizes, strict=False)):
+        if size > most:
+            raise NotApplicableError(
+                f"{where} has local[{axis}] = {size}, and {name} allows at most {most} there"
+            )
+    if not _is_nvidia(runtime):  # its driver adds bytes of its own to a kernel that just fits
+        needed = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, handle)
+        if needed > handle.local_mem_size:
+            raise NotApplicableError(
+                f"{where} needs {format_size(needed)} of local memory for a work-group, "
+                f"and {name} has {format_size(handle.local_mem_size)}"
+            )
 
 
 def _without_typedef(declared: str, call: Call, runtime: Runtime) -> str:

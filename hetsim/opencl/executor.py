@@ -65,9 +65,19 @@ class Job:
     def trace(self, clock_scales: Mapping[DeviceKind, float] | None = None) -> Timeline:
         """One run on profiling queues, which make each command a little dearer to issue.
 
-        `clock_scales` correct a driver whose event times are not nanoseconds.
+        `clock_scales` correct a driver whose event times are not nanoseconds. A scale of 0 means
+        that a device's events carry no times. Its commands are then timed by the host's clock,
+        which has to wait for each of them, so they do not overlap.
         """
-        bound, clock = self._bind(profiling=True), time.perf_counter
+        scales, clock = clock_scales or {}, time.perf_counter
+        bound = self._bind(profiling=True)
+        if 0 in scales.values():
+            bound = [
+                (*actions, self._arena.machine[c.device].queue(c.queue, True).finish)
+                if c.queue and scales.get(c.device) == 0
+                else actions
+                for c, actions in zip(self._commands, bound, strict=True)
+            ]
         with self._ready(profiling=True):
             origin = clock()
             log = [(clock(), [action() for action in actions], clock()) for actions in bound]
@@ -75,14 +85,12 @@ class Job:
         spans = []
         for command, (issued, results, returned) in zip(self._commands, log, strict=True):
             start, end = issued - origin, returned - origin
-            if command.queue:
+            if command.queue and (scale := scales.get(command.device, 1.0)):
                 # Each event is tied to the host's clock at its enqueue. A map that moves nothing
                 # may carry stale times, so they are held within the run.
-                profile, since = results[0].profile, start
-                tick = 1e-9 * (clock_scales or {}).get(command.device, 1.0)
+                since = start
                 start, end = (
-                    min(seconds, since + max(0, stamp - profile.queued) * tick)
-                    for stamp in (profile.start, profile.end)
+                    min(seconds, since + ticks * 1e-9 * scale) for ticks in _ticks(results[0])
                 )
             lane = command.queue or "host"
             spans.append(
@@ -183,6 +191,15 @@ class Job:
             return event
 
         return linked, queue.flush
+
+
+def _ticks(event: cl.Event) -> tuple[int, int]:
+    """The device's ticks from an event's enqueue to its start and its end; 0 if it gives none."""
+    try:
+        queued, start, end = event.profile.queued, event.profile.start, event.profile.end
+    except cl.Error:
+        return 0, 0
+    return max(0, start - queued), max(0, end - queued)
 
 
 def _wait(latest: dict[str, cl.Event], label: str) -> None:

@@ -9,9 +9,10 @@ from msgspec import structs
 
 from hetsim.core.errors import DeviceError, InputError, NotApplicableError, unknown
 from hetsim.core.workload import DeviceKind
-from hetsim.opencl.discovery import NO_DEVICE, Device, discover
+from hetsim.opencl.discovery import Device, cpu_advice, discover, no_device
 from hetsim.opencl.platforms import listed
 from hetsim.opencl.runtime import Runtime, driver_errors
+from hetsim.opencl.sharing import Sharing
 
 
 def host_memory() -> int:
@@ -20,10 +21,21 @@ def host_memory() -> int:
 
 
 class Machine:
-    """This computer as a plan sees it. With `halves`, half of the CPU plays the GPU."""
+    """This computer as a plan sees it. With `halves`, half of the CPU plays the GPU.
+
+    `sharing` says how each device's mapped buffers are made, where that has been chosen.
+    Until `arch_is_known`, only the GPU's driver says whether it is integrated.
+    """
 
     def __init__(self, runtimes: Mapping[DeviceKind, Runtime], halves: bool = False) -> None:
         self.runtimes, self.halves = runtimes, halves
+        self.sharing: dict[DeviceKind, Sharing] = {}
+        self.arch_is_known = False
+
+    def set_integrated(self, integrated: bool) -> None:
+        """Replace what the GPU's driver says about sharing the host's memory."""
+        self["gpu"].device = structs.replace(self["gpu"].device, unified=integrated)
+        self.arch_is_known = True
 
     @property
     def devices(self) -> dict[DeviceKind, Device]:
@@ -45,7 +57,7 @@ def open_machine(names: Sequence[str] = (), halves: bool = False) -> Machine:
     devices = discover()
     working = [device for device in devices if not device.problem]
     if not working:
-        raise DeviceError(NO_DEVICE)
+        raise DeviceError(no_device(devices))
     named = [_named(name, devices) for name in names]
     if len({device.kind for device in named}) < len(named):
         raise InputError("name one GPU and one CPU at most; two GPUs are two systems")
@@ -56,7 +68,7 @@ def open_machine(names: Sequence[str] = (), halves: bool = False) -> Machine:
     if not halves:
         return Machine({k: Runtime(d, handles[d.identity][1]) for k, d in chosen.items()})
     if "cpu" not in chosen:
-        raise DeviceError(f"there is no CPU to halve: {NO_DEVICE}")
+        raise DeviceError(f"there is no OpenCL CPU device to halve. {cpu_advice()}")
     return _halved(chosen["cpu"], handles[chosen["cpu"].identity][1])
 
 

@@ -1,10 +1,7 @@
 """Real memory for a plan's allocations: pageable, pinned, mapped and on the device."""
 
-import ctypes
-import mmap
-import os
 from collections.abc import Collection, Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -15,28 +12,32 @@ from hetsim.core.plan import Allocation, Plan
 from hetsim.core.units import format_size
 from hetsim.opencl.machine import Machine, host_memory
 from hetsim.opencl.runtime import Runtime, driver_errors
+from hetsim.opencl.sharing import Sharing, page_aligned, shared_buffer, ways_of
 
-_NV_LOCATION_HOST = 1
 _POISON = 0xFF
 """As a float this is NaN, so an element that nothing wrote cannot pass a check."""
 
 
 class Block:
-    """One allocation. `array` is its bytes while the host may touch them, and else None."""
+    """One allocation. `array` is its bytes while the host may touch them, and else None.
 
-    def __init__(self, allocation: Allocation, runtime: Runtime) -> None:
+    A mapped one is made in the way `sharing`, or else in the device's default way.
+    """
+
+    def __init__(
+        self, allocation: Allocation, runtime: Runtime, sharing: Sharing | None = None
+    ) -> None:
         self.allocation, self.runtime = allocation, runtime
         self.array: NDArray[np.uint8] | None = None
         size, place = allocation.bytes, allocation.place
         if place == "pageable":
-            spare = np.empty(size + mmap.PAGESIZE, np.uint8)
-            self.array = spare[-spare.ctypes.data % mmap.PAGESIZE :][:size]
-            return
-        if place == "mapped" and "cl_nv_create_buffer" in runtime.handle.extensions:
-            self.buffer = _nvidia_host_buffer(runtime, size)
+            self.array = page_aligned(size)
+        elif place == "device":
+            self.buffer = cl.Buffer(runtime.context, cl.mem_flags.READ_WRITE, size)
+        elif place == "mapped":
+            self.buffer = shared_buffer(runtime, size, sharing or ways_of(runtime)[0])
         else:
-            on_host = 0 if place == "device" else cl.mem_flags.ALLOC_HOST_PTR
-            self.buffer = cl.Buffer(runtime.context, cl.mem_flags.READ_WRITE | on_host, size)
+            self.buffer = shared_buffer(runtime, size, "ALLOC_HOST_PTR")
         if place == "pinned":
             self.map(runtime.queue()).wait()
 
@@ -76,7 +77,8 @@ class Block:
         if self.array is not None:
             return self.array[offset : offset + length]
         data = np.empty(length, np.uint8)
-        cl.enqueue_copy(self.runtime.queue(), data, self.buffer, src_offset=offset)
+        with driver_errors(f"reading '{self.allocation.buffer}'"):
+            cl.enqueue_copy(self.runtime.queue(), data, self.buffer, src_offset=offset)
         return data
 
     def load(self, data: NDArray[Any] | None) -> None:
@@ -127,8 +129,14 @@ class Arena:
     def _needs(self, allocations: Collection[Allocation]) -> list[tuple[str, int, int]]:
         """Each memory's name, the bytes that these take of it, and its size."""
         gpu, total = self.machine.devices.get("gpu"), sum(a.bytes for a in allocations)
-        if not gpu or gpu.unified:
+        if not gpu:
             return [("host", total, host_memory())]
+        if gpu.unified:
+            addressed = sum(a.bytes for a in allocations if a.device == "gpu")
+            return [
+                ("host", total, gpu.shared_memory(host_memory())),
+                ("GPU", addressed, gpu.memory),
+            ]
         on_card = sum(a.bytes for a in allocations if (a.place, a.device) == ("device", "gpu"))
         return [("GPU", on_card, gpu.memory), ("host", total - on_card, host_memory())]
 
@@ -142,7 +150,8 @@ class Arena:
                     f"and {runtime.device.name} allows {format_size(largest)}"
                 )
             with driver_errors(f"allocating '{allocation.buffer}'"):
-                block = Block(allocation, runtime)
+                way = self.machine.sharing.get(allocation.device or "gpu")
+                block = Block(allocation, runtime, way)
                 self.restore(block)  # some drivers find that they have no room only now
             self._blocks[allocation] = block
         return self._blocks[allocation]
@@ -150,20 +159,3 @@ class Arena:
     def restore(self, block: Block) -> None:
         """Put back the input, or the poison, that `block` starts a run with."""
         block.load(self.inputs[block.allocation.buffer] if block.allocation.preloaded else None)
-
-
-def _nvidia_host_buffer(runtime: Runtime, size: int) -> cl.Buffer:
-    """A buffer that stays in host memory. NVIDIA's driver migrates an `ALLOC_HOST_PTR` one."""
-    pointer, bits = ctypes.c_void_p, ctypes.c_uint64
-    # Looking in pyopencl's own module finds the loader that it is linked with, but not on Windows.
-    loader = ctypes.CDLL("OpenCL.dll" if os.name == "nt" else cl._cl.__file__)
-    lookup = loader.clGetExtensionFunctionAddressForPlatform
-    lookup.restype, lookup.argtypes = pointer, [pointer, ctypes.c_char_p]
-    signature = ctypes.CFUNCTYPE(pointer, pointer, bits, bits, ctypes.c_size_t, pointer, pointer)
-    address = lookup(runtime.handle.platform.int_ptr, b"clCreateBufferNV")
-    memory = address and signature(address)(
-        runtime.context.int_ptr, cl.mem_flags.READ_WRITE, _NV_LOCATION_HOST, size, None, None
-    )
-    if not memory:
-        raise NotApplicableError(f"the driver gave no {format_size(size)} of mapped host memory")
-    return cast(cl.Buffer, cl.Buffer.from_int_ptr(memory, retain=False))

@@ -4,27 +4,38 @@ Arguments are the identities to leave out, or `--list` to try none.
 """
 
 import json
+import sqlite3
 import sys
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
+import platformdirs
 import pyopencl as cl
 
 from hetsim.opencl.platforms import listed
 
 
-def _problem(handle: cl.Device) -> str:
-    values = np.zeros(256, np.int32)
+def _problem(handle: cl.Device, is_cpu: bool) -> str:
+    values, doing = np.zeros(256, np.int32), "run a kernel"
     try:
         context = cl.Context([handle])
         queue = cl.CommandQueue(context, handle)
-        program = cl.Program(context, Path(__file__).with_suffix(".cl").read_text()).build()
+        program = cl.Program(context, Path(__file__).with_suffix(".cl").read_text("utf-8")).build()
         buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, values.nbytes)
         cl.Kernel(program, "square")(queue, values.shape, None, buffer)
         cl.enqueue_copy(queue, values, buffer)
+        if is_cpu:  # a CPU does all its work on mapped buffers; a GPU can do without them
+            doing = "map a buffer"
+            read: Any = cl.map_flags.READ
+            mapped: Any = cl.enqueue_map_buffer(queue, buffer, read, 0, values.shape, values.dtype)
+            mapped[0].base.release(queue).wait()
     except cl.Error as error:
-        return f"it cannot run a kernel ({str(error).splitlines()[0]}); update its driver"
+        return f"it cannot {doing} ({str(error).splitlines()[0]}); update its driver"
+    except (OSError, sqlite3.Error) as error:
+        folder = platformdirs.user_cache_path()
+        return f"pyopencl cannot write its cache in {folder} ({error}); make that folder writable"
     right = np.array_equal(values, np.arange(values.size) ** 2)
     return "" if right else "it gave a wrong result for a small kernel; update its driver"
 
@@ -39,8 +50,10 @@ def main(skip: list[str]) -> None:
     _tell(devices=[device for device, _ in devices.values()])
     for identity, (device, handle) in devices.items():
         if identity not in skip and "--list" not in skip:
-            simulated = device.kind == "simulator"
-            problem = "it is an interpreter, not hardware" if simulated else _problem(handle)
+            if device.kind == "simulator":
+                problem = "it is an interpreter, not hardware"
+            else:
+                problem = _problem(handle, device.kind == "cpu")
             _tell(identity=identity, problem=problem)
 
 

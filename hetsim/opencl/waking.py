@@ -13,6 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from hetsim.core.plan import Allocation, Call
+from hetsim.opencl.enqueues import largest_group
 from hetsim.opencl.memory import Block
 from hetsim.opencl.runtime import Runtime
 
@@ -28,13 +29,14 @@ class Waker:
         self._there = Block(Allocation("wake", "", "device", None, "int32", self._items), runtime)
         self._kernel = runtime.kernel(Call(SOURCE, "square", (), (), self._items, (GROUP,)))
         self._kernel.set_arg(0, self._there.buffer)
+        self._group = (GROUP,) if largest_group(self._kernel, runtime) >= GROUP else None
 
     def __call__(self, queues: Collection[cl.CommandQueue]) -> None:
         """Send an upload, a kernel on every unit and a download through each queue in turn."""
         array, buffer = np.asarray(self._host.array), self._there.buffer
         for queue in list(queues)[:MOST_QUEUES][::-1]:
             events = [cl.enqueue_copy(queue, buffer, array, is_blocking=False)]
-            events += [cl.enqueue_nd_range_kernel(queue, self._kernel, self._items, (GROUP,))]
+            events += [cl.enqueue_nd_range_kernel(queue, self._kernel, self._items, self._group)]
             events += [cl.enqueue_copy(queue, array, buffer, is_blocking=False)]
             queue.finish()
 

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hetsim.calibrate.fitting import fit
 from hetsim.calibrate.kept import with_kept
 from hetsim.calibrate.power_fit import fit_power
-from hetsim.calibrate.samples import Samples
-from hetsim.core.errors import HetsimError, InputError, NewerFormatError, located
-from hetsim.core.files import read_record, read_toml, write_file, write_record
+from hetsim.calibrate.samples import TOLD, Samples, Series
+from hetsim.core.errors import HetsimError, InputError, NewerFormatError, located, unknown
+from hetsim.core.file_kinds import CALIBRATION, SAMPLES
+from hetsim.core.files import check_output, read_record, read_toml, write_file, write_record, writes
 from hetsim.core.locks import exclusively
 from hetsim.core.progress import Progress, salvage, silent
 from hetsim.core.system import System
@@ -22,18 +23,25 @@ from hetsim.core.system_file import LOCAL, read_system, user_folder, write_syste
 
 ROOM = 1 << 18
 """Bytes enough for a calibration's samples and system, and for a copy of the last ones."""
+ARCHITECTURES = ("integrated", "discrete")
 BUSY = "another calibration is running, and two would disturb each other's times; wait for it"
 
 
 class Calibration(Struct, frozen=True):
-    """A fitted system, the file that holds it, and the file of its raw samples."""
+    """A fitted system, the file that holds it, and the file of its raw samples.
+
+    `problems` are the probes that failed. `findings` are what was learnt of the drivers, such as
+    why the GPU counts as integrated, and what this machine gives no way to measure.
+    """
 
     system: System
     file: Path
     samples_file: Path
     problems: tuple[str, ...] = ()
+    findings: tuple[str, ...] = ()
 
 
+@writes(CALIBRATION)
 def calibrate(
     *,
     quick: bool = False,
@@ -41,6 +49,7 @@ def calibrate(
     halves: bool = False,
     output: str | Path | None = None,
     samples: str | Path | None = None,
+    arch: str | None = None,
     progress: Progress = silent,
 ) -> Calibration:
     """Measure this machine, or fit stored `samples` again, which needs no device.
@@ -49,19 +58,25 @@ def calibrate(
     the new one is whole, and the default one is then kept as `previous`. If measuring ends early,
     the samples so far are in a file beside the output whose name has `partial`.
     Prices, power, matrix rates and unit limits that the file had for the same processors stay.
+    `arch`, "integrated" or "discrete", replaces the verdict on the GPU.
     Raises `HetsimError` if this user has another calibration running.
     """
     file = Path(output) if output else user_folder() / f"{'halves' if halves else LOCAL}.toml"
     if file.suffix != ".toml":
         raise InputError(f"{file}: a system file's name must end in .toml")
+    if arch not in (None, *ARCHITECTURES):
+        raise unknown("architecture", str(arch), ARCHITECTURES)
     _refuse_newer(file)
+    if output and not samples:
+        check_output(_samples_of(file), SAMPLES)
     lock = exclusively(user_folder() / "calibrating.lock", BUSY)
     with nullcontext() if samples and output else lock, salvage() as saved:
         if samples:
             source, taken = Path(samples), read_record(Path(samples), Samples)
+            taken = _with_arch(taken, arch) if arch else taken
         else:
             draft = _Draft(file, ["-o", str(file)] if output else [], saved)
-            taken = _measure(draft.keep, quick, device, halves, progress)
+            taken = _measure(draft.keep, quick, device, halves, arch, progress)
             source = draft.path
         progress("fitting", 0)
         system = with_kept(_fitted(taken, file.stem, source), file)
@@ -73,13 +88,46 @@ def calibrate(
             if not samples:
                 source.unlink()
             source = _samples_of(file)
-    problems = tuple(f"{s.recipe}: {s.problem}" for s in taken.series if s.problem)
-    problems += tuple(
-        f"{device.upper()} power: {why}"
-        for device, why in taken.unmetered.items()
-        if system.processor(device).power is None
+    return Calibration(read_system(file), file, source, _problems(taken), _findings(taken, system))
+
+
+def _with_arch(samples: Samples, arch: str) -> Samples:
+    if "gpu" not in samples.devices:
+        raise InputError(f"--arch {arch} describes a GPU, and these samples are of a CPU alone")
+    gpu = structs.replace(samples.devices["gpu"], unified=arch == "integrated")
+    return structs.replace(samples, devices={**samples.devices, "gpu": gpu}, arch_reason=TOLD)
+
+
+def _problems(samples: Samples) -> tuple[str, ...]:
+    """Each reason for which probes failed, with the first of those probes."""
+    lost: dict[str, list[Series]] = {}
+    for series in samples.series:
+        if series.problem:
+            lost.setdefault(series.problem, []).append(series)
+    return tuple(
+        f"{first.recipe}{f' (and {len(others)} more)' if others else ''}: {problem}"
+        for problem, (first, *others) in lost.items()
     )
-    return Calibration(read_system(file), file, source, problems)
+
+
+def _findings(samples: Samples, system: System) -> tuple[str, ...]:
+    found = []
+    if samples.arch_reason:
+        override = "" if samples.arch_reason == TOLD else "; --arch overrides that"
+        found.append(f"The GPU is {system.arch} because {samples.arch_reason}{override}.")
+    if system.gpu and system.gpu.zero_copy and system.gpu.mapped_by:
+        found.append(f"Timing shows that zero-copy is real with {system.gpu.mapped_by} buffers.")
+    found += [
+        f"The {device.upper()}'s events carry no times, so the host's clock timed its kernels."
+        for device, scale in samples.clock_scales.items()
+        if not scale
+    ]
+    found += [
+        f"The {device.upper()}'s power is not measured: {why}."
+        for device, why in samples.unmetered.items()
+        if system.processor(device).power is None
+    ]
+    return tuple(found)
 
 
 def _fitted(samples: Samples, name: str, source: Path) -> System:
@@ -144,10 +192,16 @@ def _measure(
     quick: bool,
     device: Sequence[str],
     halves: bool,
+    arch: str | None,
     progress: Progress,
 ) -> Samples:
     # Imported here, so that fitting stored samples loads no OpenCL library.
     from hetsim.calibrate.sampling import sample
     from hetsim.opencl.machine import open_machine
 
-    return sample(open_machine(device, halves), quick, keep, progress)
+    machine = open_machine(device, halves)
+    if arch:
+        if "gpu" not in machine.devices:
+            raise InputError(f"--arch {arch} describes a GPU, and no OpenCL GPU works here")
+        machine.set_integrated(arch == "integrated")
+    return sample(machine, quick, keep, progress)
