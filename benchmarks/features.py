@@ -23,7 +23,8 @@ from hetsim.core.files import read_record
 from hetsim.core.workload_file import load_workload, suite
 from hetsim.opencl.features.extraction import Extraction
 from hetsim.studies.features import TIME_LIMIT, features
-from hetsim.studies.stored_features import BESIDE, content_key, rescaled
+from hetsim.studies.resized_features import rescaled
+from hetsim.studies.stored_features import BESIDE, content_key
 
 TARGET_SECONDS, TARGET_BYTES = 2.0, 1e9
 

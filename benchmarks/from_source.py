@@ -32,7 +32,7 @@ from hetsim.core.workload_file import load_workload
 from hetsim.model.intervals import kernel_scale
 from hetsim.model.kernel import kernel_time
 from hetsim.strategies.planner import solo_plan
-from hetsim.studies.stored_features import counted_steps
+from hetsim.studies.analysis import counted_steps
 from hetsim.studies.timings import from_profile
 from hetsim.studies.validation.record import Record
 

@@ -25,8 +25,9 @@ from hetsim.core.workload_file import load_workload, suite
 from hetsim.model.costs import cost
 from hetsim.model.simulator import simulate
 from hetsim.strategies.planner import build_plan, solo_plan
+from hetsim.studies.stored_profiles import measurements
 from hetsim.studies.target import choose_target
-from hetsim.studies.timings import from_profile, stored, timings_for
+from hetsim.studies.timings import from_profile, timings_for
 from hetsim.studies.validation.record import Instance, Record
 
 FASTER = 4.8 / 3.35
@@ -126,7 +127,12 @@ def main(h200_file: Path | None, h100_file: Path | None) -> None:
         real, instances = parse_system(measured.system), list(measured.instances)
     else:
         real = load_system("h200")
-        profiles = [p for name in suite() for p in stored(load_workload(name), real)]
+        profiles = [
+            m.profile
+            for name in suite()
+            for m in measurements(load_workload(name))
+            if m.profile.machine == real.machine
+        ]
         instances = [Instance(profile.workload, profile, ()) for profile in profiles]
     if differences := list(host_differences(h100, real)):
         host = {key: value for key, value in figures.figures(real).items() if key.startswith(HOST)}

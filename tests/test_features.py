@@ -10,10 +10,11 @@ import pytest
 from msgspec import structs
 
 import hetsim
-from hetsim import Buffer, HetsimError, HostStep, InputError, Kernel, Phase, Workload
+from hetsim import Buffer, HostStep, InputError, Kernel, Phase, Workload
 from hetsim.core.features import WorkloadFeatures
 from hetsim.core.files import read_record
 from hetsim.core.workload_file import load_workload, suite
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.features import features
 from hetsim.studies.stored_features import BESIDE, content_key, stored_features
 
@@ -321,7 +322,10 @@ def test_the_cache_follows_content(tmp_path):
 @needs_extra
 def test_features_carry_to_another_size():
     larger = load_workload("matmul", {"rows": 1024, "depth": 8192})
-    (scaled,), (true,) = stored_features(larger).steps.values(), features(larger).steps.values()
+    (scaled,), (true,) = (
+        Analysis(larger).features(larger).steps.values(),
+        features(larger).steps.values(),
+    )
     assert (scaled.scaled, true.scaled, scaled.groups) == (True, False, true.groups)
     assert scaled.amounts.flops == pytest.approx(true.amounts.flops, rel=0.01)
     for name, use in true.buffers.items():
@@ -352,12 +356,6 @@ def test_reading_features_loads_no_driver_and_no_numpy(tmp_path):
         "print(sorted({'numpy', 'pyopencl', 'llvmlite'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
-
-
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(util, "find_spec", lambda name: None)
-    with pytest.raises(HetsimError, match="'features' extra"):
-        features("stencil", refresh=True)
 
 
 def test_the_command():

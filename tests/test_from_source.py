@@ -21,8 +21,8 @@ from hetsim.model.costs import cost
 from hetsim.model.kernel import kernel_time
 from hetsim.model.warps import resident_groups
 from hetsim.strategies.planner import solo_plan
+from hetsim.studies.analysis import counted_steps
 from hetsim.studies.predictor import Predictor
-from hetsim.studies.stored_features import counted_steps
 
 # Ten units each issue one warp's instruction a nanosecond, and times combine as their maximum.
 SYSTEM = parse_system("""

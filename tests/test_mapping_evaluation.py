@@ -16,14 +16,14 @@ from hetsim.core.progress import silent
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload_file import load_workload
 from hetsim.studies import recording
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.mapping import evaluate, scoring
 from hetsim.studies.mapping.columns import feature_row
 from hetsim.studies.mapping.drawing import Candidate, deal
 from hetsim.studies.mapping.table import train_map
 from hetsim.studies.measuring import Lab
 from hetsim.studies.predictor import Predictor
-from hetsim.studies.stored_features import stored_features
-from hetsim.studies.timings import store
+from hetsim.studies.stored_profiles import store_profile
 from hetsim.studies.validation.record import Record
 
 pytest.importorskip("sklearn", reason="needs the 'learn' extra")
@@ -158,13 +158,14 @@ def test_from_source_sees_no_profile(round_system, tmp_path, monkeypatch):
         return Predictor(workload, system, timings).seconds(Strategy("cpu"))
 
     before, solos = seconds(), dict.fromkeys(workload.kernels(), Solo(50.0))
-    store(Profile("stencil", fingerprint(workload), "here", workload.params, {"cpu": solos}))
+    profile = Profile("stencil", fingerprint(workload), "here", workload.params, {"cpu": solos})
+    store_profile(profile, workload, system)
     assert seconds() == before
 
 
 def test_a_row_counts_repeats_and_transfers():
     workload = load_workload("stencil", {"rows": 512, "cols": 256, "rounds": 3})
-    row = feature_row(workload, Strategy("copy", "pageable"), stored_features(workload))
+    row = feature_row(workload, Strategy("copy", "pageable"), Analysis(workload).features(workload))
     assert (row["static.launches"], row["static.pageable"]) == (6, 1)
     assert (row["static.bytes_moved"], row["static.work_items"]) == (8 * 512 * 256, 6 * 512 * 256)
 

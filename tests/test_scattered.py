@@ -11,7 +11,7 @@ from hetsim.core.workload_file import load_workload
 from hetsim.model.in_place import crossing
 from hetsim.model.kernel import kernel_time
 from hetsim.strategies.planner import build_plan
-from hetsim.studies.stored_features import counted_steps
+from hetsim.studies.analysis import counted_steps
 
 
 def works(workload):

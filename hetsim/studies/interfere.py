@@ -10,7 +10,8 @@ from msgspec import structs
 from hetsim.core.collector import uncollected
 from hetsim.core.errors import InputError, located
 from hetsim.core.expressions import Expression
-from hetsim.core.files import read_record, write_file
+from hetsim.core.file_kinds import CLASSIFIERS, PAIRS
+from hetsim.core.files import read_record, write_file, writes
 from hetsim.core.progress import Progress, silent
 from hetsim.core.system import System
 from hetsim.core.system_file import SystemLike, shipped_folder
@@ -31,6 +32,7 @@ ONE_CONTEXT = (
 SEPARATE = "separate processes take turns in slices of time; the cost of switching is left out"
 
 
+@writes(lambda given: CLASSIFIERS if given.get("evaluate") else PAIRS)
 def interfere(
     *inputs: WorkloadLike,
     system: SystemLike | None = None,
@@ -65,10 +67,6 @@ def interfere(
     if not 0 <= seed < 1 << 32:
         raise InputError("the seed must be from 0 to 4,294,967,295")
     file = Path(output) if output else None
-    if file and any(
-        not isinstance(i, Workload) and Path(i).resolve() == file.resolve() for i in inputs
-    ):
-        raise InputError(f"{file} is an input, and would be overwritten")
     if evaluate and not measure:
         _refuse("for a table of pairs", param=params, size=size)
         return _evaluated(inputs, choose_target(system, arch, gpu, set), seed, file, progress)
@@ -121,6 +119,7 @@ def _predicted(
         pairs=[predicting.predicted(roster, order) for order in predicting.recommended(cells)],
         matrix=predicting.matrix_of(cells, len(given)) if many else None,
         notes=[
+            *(note for tenant in roster.tenants for note in tenant.notes),
             SEPARATE if separate else ONE_CONTEXT,
             *_assumptions(roster, target.system),
             *notes,

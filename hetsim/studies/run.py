@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from hetsim.calibrate.stopping import Rule, exactly, uncertainty
-from hetsim.core.errors import HetsimError, NotApplicableError
+from hetsim.core.errors import HetsimError, InputError, NotApplicableError
 from hetsim.core.expressions import Expression
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
@@ -23,7 +23,9 @@ from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import TRANSFERS, Answer, Result, judged
 from hetsim.studies.search import MEASURED, choose_strategies
 from hetsim.studies.settings import Settings
-from hetsim.studies.timings import from_profile, store
+from hetsim.studies.stored_profiles import store_profile
+from hetsim.studies.target import choose_target
+from hetsim.studies.timings import timings_for
 
 RULE = Rule(least=11, most=21, steady=0.02, seconds=10.0)
 PILOT = Rule(least=3, most=3)
@@ -43,17 +45,24 @@ def run(
 ) -> Answer:
     """Measure the modes that `predict` would show. Raises `DeviceError` if an output is wrong.
 
-    The kernels' solo times are kept, so later predictions for this machine are profiled.
+    Each result's `predicted_seconds` is what `predict` gave before the run. The kernels' solo times
+    are kept, so later predictions for this machine are profiled.
     """
-    fixed, loaded = Settings(**settings), load_workload(workload, params, size)
+    fixed, declared = Settings(**settings), load_workload(workload)
+    loaded = load_workload(declared, params, size)
     rule = RULE if rounds is None else exactly(rounds)
-    return run_in(Lab(system, device, halves), loaded, fixed, rule, progress)
+    return run_in(Lab(system, device, halves), loaded, fixed, rule, progress, declared)
 
 
 def run_in(
-    lab: Lab, workload: Workload, settings: Settings, rule: Rule, progress: Progress = silent
+    lab: Lab,
+    workload: Workload,
+    settings: Settings,
+    rule: Rule,
+    progress: Progress = silent,
+    declared: Workload | None = None,
 ) -> Answer:
-    """`run`, on a machine that is already open."""
+    """`run`, on a machine that is already open. `workload` is `declared` with other parameters."""
     started = time.perf_counter()
     progress("compiling and checking", 0)
     trial = Trial(lab, workload)
@@ -61,7 +70,8 @@ def run_in(
         if settings.mode in (None, "co-run") or (device == "cpu") == (settings.mode == "cpu"):
             with suppress(NotApplicableError):
                 trial.add_solo(device)
-    strategies, skipped = _choose(trial, settings)
+    predictor, warnings = _predictor(lab, workload, declared or workload)
+    strategies, skipped = _choose(trial, settings, predictor)
     for strategy in list(strategies):
         try:
             trial.add(strategy)
@@ -74,10 +84,9 @@ def run_in(
     time_together([trial], rule, progress=progress)
     unsaved = []
     try:
-        store(trial.profile())
+        store_profile(trial.profile(), workload, lab.system)
     except HetsimError as error:
         unsaved.append(f"the kernels' times were not kept for later predictions: {error}")
-    predictor = _predictor(trial)
     results = [_result(trial, strategy, predictor) for strategy in strategies]
     copies: dict[str, float] = {
         s.host_memory: r.seconds
@@ -96,6 +105,7 @@ def run_in(
         measured=True,
         results=judged(results, copies),
         skipped=skipped,
+        warnings=warnings,
         notes=[
             *(lab.system.notes if lab.system else ()),
             f"medians of {count} shuffled rounds; outputs checked against {against}",
@@ -105,18 +115,25 @@ def run_in(
     )
 
 
-def _predictor(trial: Trial) -> Predictor | None:
-    system = trial.lab.system
-    if system is None:
-        return None
-    return Predictor(trial.workload, system, from_profile(trial.workload, trial.profile(), system))
+def _predictor(
+    lab: Lab, workload: Workload, declared: Workload
+) -> tuple[Predictor | None, list[str]]:
+    """What `predict` would use now, before anything is timed, and what that rests on."""
+    if lab.system is None:
+        return None, []
+    target = choose_target(lab.system)
+    try:
+        timings = timings_for(workload, declared, target)
+    except InputError as error:
+        return None, [f"nothing could be predicted before this run: {error}"]
+    return Predictor(workload, target.system, timings), list(timings.notes)
 
 
-def _choose(trial: Trial, settings: Settings) -> tuple[list[Strategy], dict[str, str]]:
-    """With a calibration the model chooses the settings, and without one short trial runs do."""
-    if trial.lab.system:
-        time_together([trial], PILOT)
-    if predictor := _predictor(trial):
+def _choose(
+    trial: Trial, settings: Settings, predictor: Predictor | None
+) -> tuple[list[Strategy], dict[str, str]]:
+    """The model chooses the settings where it can predict, and otherwise short trial runs do."""
+    if predictor and not predictor.timings.unpriced:
         return predictor.strategies(settings)
 
     @cache
@@ -140,9 +157,15 @@ def _result(trial: Trial, strategy: Strategy, predictor: Predictor | None) -> Re
         bottleneck=_busiest(timeline),
         settings=strategy.settings(),
         strategy=strategy,
-        predicted_seconds=predictor.seconds(strategy) if predictor else None,
+        predicted_seconds=_predicted(predictor, strategy),
         timeline=timeline,
     )
+
+
+def _predicted(predictor: Predictor | None, strategy: Strategy) -> float | None:
+    with suppress(NotApplicableError):
+        return predictor.seconds(strategy) if predictor else None
+    return None
 
 
 def _busiest(timeline: Timeline) -> str:

@@ -11,12 +11,13 @@ from typing import Any
 from hetsim.calibrate.stopping import Rule
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Expression
-from hetsim.core.files import read_record
+from hetsim.core.file_kinds import MEASUREMENTS
+from hetsim.core.files import read_record, writes
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import SystemLike
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import WorkloadLike, load_workload
+from hetsim.core.workload_file import WorkloadLike, listed_workload, load_workload
 from hetsim.studies.overlap.curves import Curves, Streams
 from hetsim.studies.overlap.design import Design
 from hetsim.studies.settings import Settings
@@ -32,6 +33,7 @@ ARRAYS, ROUNDS = 32, 11
 MOST_POINTS = 5_000
 
 
+@writes(MEASUREMENTS)
 def streams(
     *workloads: WorkloadLike,
     system: SystemLike | Sequence[SystemLike] | None = None,
@@ -71,7 +73,7 @@ def streams(
         raise InputError(f"rounds is {rounds:,}, but must be from 1 to the limit of 1,000")
     if not measure and (output or device or halves):
         raise InputError("-o, --device and --halves go with --measure")
-    if record and (measure or workloads or params or size):
+    if record and (measure or params or size):
         raise InputError("--from takes its workloads and its times from the record")
     targets: dict[str, Target] = {}
     if system or gpu or arch or set or not (measure or record):
@@ -98,7 +100,7 @@ def streams(
         kept = [[case.strategy for case in instance.cases] for instance in ran.instances]
         if not kept or any(own != kept[0] or not own or own[0].streams != 1 for own in kept):
             raise InputError(f"{record} is not a record of hetsim streams")
-        declared = {i.workload: load_workload(i.workload) for i in ran.instances}
+        declared = {i.workload: listed_workload(i.workload, workloads) for i in ran.instances}
         loaded = {
             i.workload: load_workload(declared[i.workload], i.profile.params) for i in ran.instances
         }

@@ -8,6 +8,8 @@ import numpy as np
 from msgspec import structs
 
 from hetsim.core.errors import InputError, unknown
+from hetsim.core.file_kinds import SUBSET
+from hetsim.core.files import writes
 from hetsim.core.progress import Progress, silent
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload, suite
@@ -28,6 +30,7 @@ THIRD_FROM = 12
 """Of this many simulated workloads or more, at most a third are taken by default."""
 
 
+@writes(SUBSET)
 def subset(
     *inputs: WorkloadLike,
     metrics: str | Sequence[str] = (),
@@ -66,10 +69,10 @@ def subset(
         done = structs.replace(done, files=own)
     if simulated:
         chosen = [space.workloads.index(name) for name in done.weights]
-        speed_ups = simulated.held_out(space.workloads, progress)
+        speed_ups, left_out = simulated.held_out(space.workloads, progress)
         weights = np.array([*done.weights.values()])
         proof = proved(speed_ups, chosen, weights, simulated.systems, seed)
-        done = structs.replace(done, proof=proof)
+        done = structs.replace(done, proof=proof, notes=[*left_out, *done.notes])
     if output:
         clusters = [SavedCluster(c.representative, c.weight, c.members) for c in done.clusters]
         write_subset(Path(output), Saved(clusters, dict(done.files), size))

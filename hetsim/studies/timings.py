@@ -1,145 +1,256 @@
-"""Where a workload's kernel times come from: the user's own figures first, then stored profiles."""
+"""The one source of kernel costs: the user's own figures, stored profiles, and the source.
 
-import hashlib
+`timings_for` and `from_profile` analyse the source when that is needed. What they return depends
+on the workload, the system and the stored profiles, and never on what happens to be cached.
+"""
+
 import math
-from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from typing import get_args
 
 from msgspec import structs
 
-from hetsim.core.errors import InputError, located
-from hetsim.core.files import is_file, read_record, write_record
-from hetsim.core.plan import Timing, Timings
-from hetsim.core.profile import Profile, Profiles, fingerprint
-from hetsim.core.system import System
-from hetsim.core.system_file import FALLBACK, find_system, read_system, shipped_folder, user_folder
+from hetsim.core.errors import HetsimError, InputError, NotApplicableError, located
+from hetsim.core.expressions import Number
+from hetsim.core.files import write_record
+from hetsim.core.plan import Counted, Timing, Timings
+from hetsim.core.profile import Profile, Solo
+from hetsim.core.system import Processor, System
+from hetsim.core.system_file import FALLBACK, find_system, read_system, user_folder
 from hetsim.core.units import Dimension, parse_quantity
 from hetsim.core.workload import DeviceKind, Workload
+from hetsim.model.arithmetic import norm
+from hetsim.model.source import from_source
+from hetsim.studies.analysis import MADE_UP, Analysis
+from hetsim.studies.assumptions import counts_are_known, data_notes, require_data, split_notes
 from hetsim.studies.solo import distance, solo_work
-from hetsim.studies.stored_features import counted_steps
+from hetsim.studies.stored_profiles import Measured, change_since, host_times_apply, measurements
 from hetsim.studies.target import Target
+from hetsim.studies.workload_keys import digest
 
 GIVEN_SPREAD = 0.03
 """How well a time that the user gives is taken to repeat."""
 RESIZED_SPREAD = {"gpu": 0.1, "cpu": 0.3}
 """The spread of a time that is rescaled across a factor of e in a parameter."""
-
-
-def from_profile(workload: Workload, profile: Profile, system: System) -> Timings:
-    """The times in `profile`, which was measured on `system`, perhaps at another size."""
-    return structs.replace(_profiled(workload, profile, system), features=counted_steps(workload))
-
-
-def _profiled(workload: Workload, profile: Profile, system: System) -> Timings:
-    work, apart = (
-        solo_work(workload.with_params(profile.params)),
-        distance(profile.params, workload),
-    )
-    kernels = {
-        (step, device): Timing(
-            solo.seconds,
-            work[step],
-            system.processor(device),
-            "profiled",
-            math.hypot(solo.uncertainty, _resized(device, apart)),
-            resized=apart > 0,
-        )
-        for device, steps in profile.kernels.items()
-        if getattr(system, device)
-        for step, solo in steps.items()
-    }
-    return Timings(
-        kernels, {step: solo.seconds for step, solo in profile.host.items() if not apart}
-    )
-
-
-def _resized(device: DeviceKind, apart: float) -> float:
-    return RESIZED_SPREAD[device] * math.sqrt(apart)
-
-
-@cache
-def _fallback() -> System | None:
-    """The shipped system whose profiles stand in, rescaled, where a system has none."""
-    path = shipped_folder() / f"{FALLBACK}.toml"
-    return read_system(path) if is_file(path) else None
+DEVICES: tuple[DeviceKind, ...] = get_args(DeviceKind)
 
 
 def timings_for(
-    workload: Workload, declared: Workload, target: Target, alone: bool = True
+    workload: Workload,
+    declared: Workload,
+    target: Target,
+    alone: bool = True,
+    analysis: Analysis | None = None,
 ) -> Timings:
-    """The best known time of each step of `workload`, which is `declared` with other parameters.
+    """The best known cost of each step of `workload`, which is `declared` with other parameters.
 
-    Unless the target is predicted for `alone`, a time that does not say where it was measured is
-    refused.
+    Raises `InputError` for a kernel whose source cannot be analysed, and that has neither a time
+    nor stated flops. Unless the target is predicted for `alone`, a time that does not say where it
+    was measured is refused too. A study that asks many times passes the same `analysis` each time.
     """
-    kernels: dict[tuple[str, DeviceKind], Timing] = {}
-    host: dict[str, float] = {}
-    # Later ones win: the system's own over the fallback's, then the nearest size, then the latest.
-    for system, devices in (
-        (_fallback(), ("gpu", "cpu")),
-        (target.base, ("gpu", "cpu")),
-        (target.donor, ("gpu",)),
-    ):
-        profiles = (
-            sorted(stored(workload, system), key=lambda p: -distance(p.params, workload))
-            if system
-            else []
-        )
-        for profile in {device: p for p in profiles for device in p.kernels}.values():
-            assert system is not None
-            found = _profiled(workload, profile, system)
-            kernels |= {key: t for key, t in found.kernels.items() if key[1] in devices}
-            host |= found.host
-    given = {key: step for key, step in workload.kernels().items() if step.time}
-    work = solo_work(declared) if given else {}
-    for key, step in given.items():
+    costs = _Costs(workload, analysis or Analysis(workload))
+    require_data(workload, costs.features)
+    stored = list(measurements(workload)) if costs.analysis.has_source else []
+    for device in DEVICES:
+        if getattr(target.system, device):
+            costs.add_stored(stored, device, target)
+    for key, step in workload.kernels().items():
+        if not step.time:
+            continue
         with located(f"{workload.where}: {key}.timed_on"):
             if step.timed_on is None and not alone:
                 raise InputError("is needed to compare systems: name the one that gave 'time'")
-            folder = workload.origin.parent if workload.origin else Path()
-            source = (
-                read_system(find_system(step.timed_on, folder)) if step.timed_on else target.base
-            )
+            file = find_system(step.timed_on, workload.folder) if step.timed_on else None
+            timed_on = read_system(file) if file else target.base
         for device, text in step.time.items():
-            if getattr(source, device):
-                seconds = parse_quantity(text, Dimension.TIME)
-                spread = math.hypot(
-                    GIVEN_SPREAD, _resized(device, distance(declared.params, workload))
+            if processor := _processor(timed_on, target.system, device):
+                seconds, work = parse_quantity(text, Dimension.TIME), solo_work(declared)[key]
+                timing = Timing(seconds, work, processor, "given", GIVEN_SPREAD)
+                costs.add(key, device, timing, declared.params)
+    return costs.timings(target.system)
+
+
+def from_profile(
+    workload: Workload, profile: Profile, system: System, analysis: Analysis | None = None
+) -> Timings:
+    """The costs from `profile`, which was measured on `system`, perhaps at other parameters."""
+    costs = _Costs(workload, analysis or Analysis(workload))
+    for device in profile.kernels:
+        if processor := getattr(system, device):
+            costs.add_profile(profile, device, processor)
+    if profile.params == workload.params:
+        costs.host = {step: solo.seconds for step, solo in profile.host.items()}
+    return costs.timings(system)
+
+
+class _Costs:
+    """Collects the costs of one workload at its parameters. A later time replaces an earlier."""
+
+    def __init__(self, workload: Workload, analysis: Analysis) -> None:
+        self.workload, self.analysis = workload, analysis
+        self.kernels: dict[tuple[str, DeviceKind], Timing] = {}
+        self.host: dict[str, float] = {}
+        self.notes: list[str] = []
+        self.counted, self.failure = self._counted(workload)
+        self.features = {step: counted.features for step, counted in self.counted.items()}
+
+    def _counted(self, workload: Workload) -> tuple[Mapping[str, Counted], str]:
+        try:
+            return self.analysis.counted(workload), ""
+        except HetsimError as error:
+            return {}, str(error)
+
+    def add_stored(self, stored: Sequence[Measured], device: DeviceKind, target: Target) -> None:
+        """Add the best stored profile that still applies, and say if a better one does not."""
+        for measured in _ranked(stored, device, self.workload, target):
+            profile = measured.profile
+            if change := change_since(profile, self.workload, self.analysis):
+                if not measured.shipped:
+                    note = f"the stored profile of {profile.workload} no longer applies: {change}"
+                    self.notes.append(f"{note}; hetsim run measures it again")
+                continue
+            if not measured.shipped:  # the workload has been measured since the change
+                self.notes.clear()
+            processor = _processor(measured.system, target.system, device)
+            assert processor is not None
+            self.add_profile(self._allowing_for_invented_data(profile, device), device, processor)
+            if host_times_apply(profile, self.workload, self.analysis):
+                self.host |= {step: solo.seconds for step, solo in profile.host.items()}
+            return
+
+    def _allowing_for_invented_data(self, profile: Profile, device: DeviceKind) -> Profile:
+        """A time on invented indices is uncertain, and one on invented loop counts is no use."""
+        solos = dict(profile.kernels[device])
+        for step in solos.keys() & self.features.keys():
+            features = self.features[step]
+            if not counts_are_known(self.workload, features):
+                del solos[step]
+            elif any(data.decides != "branches" for data in features.made_up.values()):
+                solos[step] = Solo(
+                    solos[step].seconds, math.hypot(solos[step].uncertainty, MADE_UP)
                 )
-                timing = Timing(
-                    seconds,
-                    work[key],
-                    source.processor(device),
-                    "given",
-                    spread,
-                    declared.params != workload.params,
-                )
-                kernels[key, device] = timing
-    return Timings(kernels, host, counted_steps(workload))
+        return structs.replace(profile, kernels={device: solos})
+
+    def add_profile(self, profile: Profile, device: DeviceKind, processor: Processor) -> None:
+        work = solo_work(self.workload.with_params(profile.params))
+        for step, solo in profile.kernels[device].items():
+            if step in work:
+                timing = Timing(solo.seconds, work[step], processor, "profiled", solo.uncertainty)
+                self.add(step, device, timing, profile.params)
+
+    def add(
+        self, step: str, device: DeviceKind, timing: Timing, params: Mapping[str, Number]
+    ) -> None:
+        """Add a time that was measured at `params`, unless it says nothing about the work now."""
+        workload, kernel = self.workload, self.workload.kernels()[step]
+        if changed := {name for name, value in params.items() if value != workload.params[name]}:
+            resized = RESIZED_SPREAD[device] * math.sqrt(distance(params, workload))
+            spread = math.hypot(timing.spread, resized)
+            timing = structs.replace(timing, spread=spread, resized=True)
+        # The model rescales any other time by the flops that the step states, or else by its grid.
+        if changed and kernel.source and not self.analysis.shipped:
+            then = self._counted(workload.with_params(params))[0].get(step)
+            if then and then.code and step in self.counted:
+                try:
+                    timing = _moved(timing, then, self.counted[step])
+                except NotApplicableError:
+                    return
+            elif kernel.flops is None and changed != {workload.divide}:
+                return
+        self.kernels[step, device] = timing
+
+    def timings(self, system: System) -> Timings:
+        notes = data_notes(self.workload, self.features) + [
+            f"{features.kernel}: {note}"
+            for features in self.features.values()
+            if features.inputs == "assumed"
+            for note in features.notes
+        ]
+        unpriced = dict(self._unpriced()) if self.failure else {}
+        if unpriced and all(device in unpriced for device in DEVICES if getattr(system, device)):
+            raise InputError(next(iter(unpriced.values())))
+        if self.failure:
+            notes.append(
+                "the source could not be analysed, so only the kernels' times or stated flops "
+                f"are used: {self.failure}"
+            )
+        notes += [*self.notes, *split_notes(self.workload, self.features)]
+        return Timings(self.kernels, self.host, self.counted, tuple(dict.fromkeys(notes)), unpriced)
+
+    def _unpriced(self) -> Iterator[tuple[DeviceKind, str]]:
+        """The devices on which the size of a kernel's buffers is all that is known of its cost."""
+        for key in solo_work(self.workload):
+            step = self.workload.kernels()[key]
+            for device in DEVICES:
+                if step.source and step.flops is None and (key, device) not in self.kernels:
+                    reason = (
+                        f"{self.failure}\nWithout an analysis of its source, the cost of "
+                        f"'{step.kernel}' is unknown. Mend that, state the step's 'flops' or "
+                        "'time', or measure it at these parameters with hetsim run"
+                    )
+                    yield device, reason
 
 
-@cache
-def _shipped(name: str) -> tuple[Profile, ...]:
-    path = shipped_folder() / f"{name}.profiles.json"
-    return read_record(path, Profiles).profiles if path.is_file() else ()
+def _ranked(
+    stored: Sequence[Measured], device: DeviceKind, workload: Workload, target: Target
+) -> list[Measured]:
+    """The profiles that could stand for the target's processor, from the best to the worst.
+
+    The machine's own come first, and those of the fallback system last. A system that names no
+    machine, such as one that `extends` a calibration, uses those of the processor that it copies.
+    Among equals, the nearest parameters come first, and then the latest.
+    """
+    base = target.donor if device == "gpu" and target.donor else target.base
+    processor, ranks = target.system.processor(device), []
+    for position, measured in enumerate(stored):
+        profile, timed = measured.profile, getattr(measured.system, device)
+        if timed is None or device not in profile.kernels:
+            continue
+        own = profile.machine == base.machine
+        copied = 0.0 if base.machine else _share_copied(timed, processor)
+        if own or copied or (measured.shipped and measured.system.name == FALLBACK):
+            ranks.append((own, copied, -distance(profile.params, workload), position))
+    return [stored[rank[-1]] for rank in sorted(ranks, reverse=True)]
 
 
-def stored(workload: Workload, system: System) -> Iterable[Profile]:
-    """The shipped, then the user's, profiles of this very workload on this very machine."""
-    if not system.machine or not any(step.source for step in workload.kernels().values()):
-        return []
-    mark = fingerprint(workload)
-    files = sorted(
-        (user_folder() / "profiles").glob(f"{mark}-*.json"), key=lambda f: f.stat().st_mtime
+def _share_copied(timed: Processor, processor: Processor) -> float:
+    """The share of fields in common, if the two have one name and over half are; else zero."""
+    pairs = list(zip(structs.astuple(timed), structs.astuple(processor), strict=True))
+    share = sum(one == other for one, other in pairs) / len(pairs)
+    return share if timed.name == processor.name and share > 0.5 else 0.0
+
+
+def _processor(timed_on: System, system: System, device: DeviceKind) -> Processor | None:
+    """The processor that gave a time. The model knows an unchanged one by its identity."""
+    then: Processor | None = getattr(timed_on, device)
+    return system.processor(device) if then and then == getattr(system, device) else then
+
+
+def _moved(timing: Timing, then: Counted, now: Counted) -> Timing:
+    """The time that the same processor would take for the work `now`, by the model from source.
+
+    The ratio of the measured time to the modelled one is split between arithmetic and memory, in
+    proportion to their shares of the timed launch. So a kernel that was timed while it was limited
+    by memory keeps the modelled cost of any arithmetic that a parameter adds.
+    """
+    processor, floor = timing.processor, timing.processor.kernels.floor
+    was, new = (
+        from_source(structs.replace(each.work, code=each.code), processor, processor.bandwidth)
+        for each in (then, now)
     )
-    profiles = [*_shipped(system.name), *(read_record(file, Profile) for file in files)]
-    wanted = mark, system.machine, workload.params.keys()
-    return [p for p in profiles if (p.fingerprint, p.machine, p.params.keys()) == wanted]
+    body = max(timing.seconds - floor, 0.05 * timing.seconds)
+    if not was.seconds:
+        return timing
+    ratio, share = body / was.seconds, was.compute / (was.compute + was.memory)
+    before, after = (
+        norm(t.compute * ratio**share, t.memory * ratio ** (1 - share), t.overlap) * t.stretch
+        for t in (was, new)
+    )
+    seconds = timing.seconds + body * (after / before - 1)
+    return structs.replace(timing, seconds=seconds, work=now.work)
 
 
 def store(profile: Profile) -> None:
-    """Keep a profile for later predictions. Each has a file, so two writers never clash."""
-    case = repr((profile.machine, sorted(profile.params.items()), sorted(profile.kernels)))
-    name = f"{profile.fingerprint}-{hashlib.sha256(case.encode()).hexdigest()[:12]}.json"
-    write_record(user_folder() / "profiles" / name, profile)
+    """Keep a profile without its conditions."""
+    case = digest(profile.machine, sorted(profile.params.items()), sorted(profile.kernels))
+    write_record(user_folder() / "profiles" / f"{profile.fingerprint}-{case}.json", profile)

@@ -13,9 +13,9 @@ from hetsim.core.errors import InputError, NotApplicableError, located, unknown
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload_file import WorkloadLike
-from hetsim.studies.sweep.assumptions import assumptions
+from hetsim.studies.sweep.assumptions import assumptions, decisive_notes
 from hetsim.studies.sweep.findings import Finding, findings
-from hetsim.studies.sweep.grid import Grid, Sweep, run_sweep, run_sweeps
+from hetsim.studies.sweep.grid import Grid, Sweep, run_sweep, run_sweeps, with_analyses
 from hetsim.studies.sweep.pareto import Choice, choices, parse_costs, prices
 from hetsim.studies.sweep.question import goal_of, sweep_of
 from hetsim.studies.sweep.sensitivity import Lever, levers
@@ -92,16 +92,14 @@ def whatif(
     if not (files := [Path(str(each)) for each in workloads if is_study(each)]):
         named: Any = list(workloads)
         return _answer(Study(named, **given), workers)
-    stored = read_study(files[0])
-    if len(workloads) > 1:
-        raise InputError(f"{files[0]} is a study, and names its own workloads")
+    stored = read_study(files[0], workloads)
     tables = {key: getattr(stored, key) | dict(given[key]) for key in TABLES if key in given}
     with located(files[0]):
         return _answer(structs.replace(stored, **given | tables), workers)
 
 
 def _answer(study: Study, workers: Workers) -> WhatIf:
-    sweep, goal = sweep_of(study), goal_of(study)
+    sweep, goal = with_analyses(sweep_of(study), workers.progress), goal_of(study)
     dollars = prices(sweep, parse_costs(study.cost, sweep))
     if study.fixed:
         standing = structs.replace(sweep, axes=[], method="simulator", intervals=False)
@@ -123,7 +121,7 @@ def _answer(study: Study, workers: Workers) -> WhatIf:
         findings=found,
         sensitivity=levers(sweep) if study.sensitivity or nothing_else else [],
         front=front,
-        notes=[*unknowns, *assumptions(grid)],
+        notes=[*decisive_notes(grid), *unknowns, *assumptions(grid)],
     )
 
 

@@ -78,6 +78,8 @@ def tenants_of(entries: Sequence[Entry], target: Target) -> list[Tenant]:
 
     def tenant(entry: Named) -> Tenant:
         timings = timings_for(entry.workload, entry.declared, target)
+        if "gpu" in timings.unpriced:
+            raise InputError(timings.unpriced["gpu"])
         told = kept_told(entry.workload, system)
         return of_workload(entry.name, entry.workload, system, timings, told)
 

@@ -9,7 +9,6 @@ from hetsim.calibrate.stopping import uncertainty
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Number
 from hetsim.core.files import read_record, write_record
-from hetsim.core.profile import fingerprint
 from hetsim.core.system import System
 from hetsim.core.system_file import user_folder
 from hetsim.core.workload import Workload
@@ -18,6 +17,7 @@ from hetsim.studies.interference.predicting import outcome_of
 from hetsim.studies.interference.results import Alone, Order, Outcome
 from hetsim.studies.interference.tenants import Told, launches_of
 from hetsim.studies.interference.together import GAIN, Joint
+from hetsim.studies.workload_keys import launch_key
 
 
 class Medians:
@@ -88,7 +88,7 @@ class _Kept(Struct, frozen=True):
 
 def keep_told(workload: Workload, machine: str, told: Told) -> None:
     """Later predictions for this machine, at these parameters, use the driver's figures."""
-    file = user_folder() / "registers" / f"{fingerprint(workload)}.json"
+    file = user_folder() / "registers" / f"{launch_key(workload)}.json"
     write_record(file, _Kept(machine, workload.params, told))
 
 
@@ -96,7 +96,7 @@ def kept_told(workload: Workload, system: System) -> Told:
     if not (system.machine and all(step.source for step in workload.kernels().values())):
         return {}
     try:
-        kept = read_record(user_folder() / "registers" / f"{fingerprint(workload)}.json", _Kept)
+        kept = read_record(user_folder() / "registers" / f"{launch_key(workload)}.json", _Kept)
     except InputError:
         return {}
     return kept.steps if (kept.machine, kept.params) == (system.machine, workload.params) else {}

@@ -19,7 +19,7 @@ from hetsim.studies.interference.measuring import Bench
 from hetsim.studies.interference.results import Interference, Order, Outcome
 from hetsim.studies.interference.tenants import launches_of
 from hetsim.studies.measuring import Lab
-from hetsim.studies.timings import store
+from hetsim.studies.stored_profiles import store_profile
 
 RULE = Rule(least=11, most=21, steady=0.02, seconds=20.0)
 MAX_MEASURED = 32
@@ -56,7 +56,7 @@ def measure(
     medians, roster = Medians(names, runs.orders), None
     for workload, profile, told in zip(workloads, runs.profiles, runs.told, strict=True):
         if has_gpu:
-            store(profile)
+            store_profile(profile, workload, lab.system)
             keep_told(workload, lab.name, told)
     if lab.system and has_gpu:
         limits = lab.machine["gpu"].device.limits

@@ -20,6 +20,7 @@ from hetsim.model.simulator import simulate
 from hetsim.model.source import from_source
 from hetsim.model.stalls import Stalls
 from hetsim.strategies.planner import solo_plan
+from hetsim.studies.assumptions import split_notes
 from hetsim.studies.timings import GIVEN_SPREAD
 
 MAX_LAUNCHES = 20_000
@@ -38,7 +39,8 @@ class Tenant:
     """`launches`, in order, each with its cost. All may rest on `counted` instructions.
 
     Their time comes from `source`, and may be between `bounds` times that; without a `source` it
-    is made up. `registers_from` is where their registers come from.
+    is made up. `registers_from` is where their registers come from, and `notes` is what had to be
+    assumed to get their costs.
     """
 
     def __init__(
@@ -49,7 +51,9 @@ class Tenant:
         source: str,
         registers_from: str,
         bounds: tuple[float, float],
+        notes: Sequence[str] = (),
     ) -> None:
+        self.notes = notes
         self.name, self.system, self.source, self.bounds = name, system, source, bounds
         self.registers_from, self.launches = registers_from, [each[0] for each in launches]
         self._priced = {id(each[0]): each for each in launches}
@@ -136,7 +140,10 @@ def of_workload(
         seconds = simulate(plan, system).seconds
         low, high = interval(plan, system, seconds)
     bounds = low / seconds, high / seconds
-    return Tenant(name, system, launches, ", ".join(sources), ", ".join(registers), bounds)
+    # Nothing is split here, so it does not matter whether a split was checked.
+    of_splits = split_notes(workload, {key: c.features for key, c in timings.features.items()})
+    notes = [f"{name}: {note}" for note in timings.notes if note not in of_splits]
+    return Tenant(name, system, launches, ", ".join(sources), ", ".join(registers), bounds, notes)
 
 
 def of_requests(requests: Sequence[Request], system: System) -> list[Tenant]:

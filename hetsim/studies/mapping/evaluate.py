@@ -9,7 +9,8 @@ import numpy as np
 from msgspec import structs
 
 from hetsim.core.errors import HetsimError, InputError, NotApplicableError, located
-from hetsim.core.files import read_record, write_record
+from hetsim.core.file_kinds import MEASUREMENTS
+from hetsim.core.files import read_record, write_record, writes
 from hetsim.core.plan import Timings
 from hetsim.core.profile import fingerprint
 from hetsim.core.progress import Progress, silent
@@ -17,14 +18,13 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
 from hetsim.core.system_file import SystemLike, load_system, parse_system, user_folder
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import WorkloadLike, load_workload, suite
-from hetsim.studies.features import features
+from hetsim.core.workload_file import WorkloadLike, listed_workload, load_workload, suite
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.mapping.choice import DEVICES, Contest
 from hetsim.studies.mapping.columns import SIZES, feature_row
 from hetsim.studies.mapping.scoring import Case, Evaluation, compare
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.settings import Settings
-from hetsim.studies.stored_features import stored_features
 from hetsim.studies.target import choose_target
 from hetsim.studies.timings import from_profile, timings_for
 from hetsim.studies.validate import MAX_ROUNDS, MAX_SIZES
@@ -37,6 +37,7 @@ FROM_SOURCE, PROFILED = "simulator, from source", "simulator, profiled"
 LEAST_CASES, LEAST_WINS, LEAST_NEAR = 150, 0.3, 1 / 3
 
 
+@writes(MEASUREMENTS)
 def evaluate_map(
     *workloads: WorkloadLike,
     cases: int | None = None,
@@ -56,7 +57,9 @@ def evaluate_map(
     if record is not None:
         kept = read_record(Path(record), Record)
         with located(record):
-            return score(kept, {}, None if system is None else load_system(system), progress)
+            listed = dict.fromkeys(instance.workload for instance in kept.instances)
+            named = {name: listed_workload(name, workloads) for name in listed}
+            return score(kept, named, None if system is None else load_system(system), progress)
     named = _named(workloads)
     kept, file = measure_map(named, cases, rounds, seed, system, device, halves, output, progress)
     try:
@@ -113,9 +116,11 @@ def measure_map(
     return kept, file
 
 
-def from_source(workload: Workload, declared: Workload, system: System) -> Timings:
+def from_source(
+    workload: Workload, declared: Workload, system: System, analysis: Analysis | None = None
+) -> Timings:
     """What is known of a workload that nobody ever timed, on any machine."""
-    known = timings_for(workload, declared, choose_target(system))
+    known = timings_for(workload, declared, choose_target(system), True, analysis)
     return structs.replace(known, kernels={}, host={})
 
 
@@ -131,24 +136,28 @@ def score(
         progress("predicting", done / len(record.instances))
         times = {case.strategy: case.times for case in instance.cases}
         if instance.workload not in declared:
-            declared[instance.workload] = load_workload(instance.workload)
+            declared[instance.workload] = listed_workload(instance.workload)
         whole, profile = declared[instance.workload], instance.profile
         workload, cpu = load_workload(whole, profile.params), Strategy("cpu")
+        analysis = Analysis(workload)
         if fingerprint(workload) != profile.fingerprint:
             notes.append(f"{workload.name} has changed since it was measured")
         for gpu in (s for s in times if s.mode == "copy" and cpu in times):
             if min(min(times[s], default=0) for s in (cpu, gpu)) <= 0:
                 raise InputError(f"a case of {workload.name} has no times, or one of zero or less")
-            row = feature_row(workload, gpu, stored_features(workload) or features(workload))
+            if (features := analysis.features(workload)) is None:
+                raise InputError(f"{workload.where}: no step has a 'source' to take features from")
+            row = feature_row(workload, gpu, features)
             name = " ".join([*(f"{k}={v}" for k, v in workload.params.items()), gpu.host_memory])
             seconds = [statistics.median(times[s]) for s in (cpu, gpu)]
             cases.append(Case(workload.name, name, seconds[0], seconds[1], row))
             memories.append(gpu.host_memory)
             steady.append(_repeats(times[cpu], times[gpu]))
             for method, timings in (
-                (FROM_SOURCE, from_source(workload, whole, system)),
-                (PROFILED, from_profile(workload, profile, system)),
+                (FROM_SOURCE, from_source(workload, whole, system, analysis)),
+                (PROFILED, from_profile(workload, profile, system, analysis)),
             ):
+                notes += [f"{workload.name}: {note}" for note in timings.notes]
                 contest = Contest(
                     Predictor(workload, system, timings), Settings(), False, (cpu, gpu)
                 )

@@ -20,6 +20,7 @@ from hetsim.core.system_file import parse_system
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import load_workload
 from hetsim.model.intervals import interval
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.overlap.design import Design, intensity_of
 from hetsim.studies.parallel import side_by_side
 from hetsim.studies.predictor import Predictor
@@ -86,6 +87,7 @@ class _Run(Struct, frozen=True):
     sources: list[str]
     dial: Number | None
     seconds: float
+    notes: Sequence[str]
 
 
 class Curves:
@@ -106,7 +108,8 @@ class Curves:
         self, declared: Mapping[str, Workload], loaded: Mapping[str, Workload], progress: Progress
     ) -> Streams:
         cases = list(product(loaded, self.targets))
-        models = {(key, name): self.model(key, name, declared[key]) for key, name in cases}
+        analyses = {key: self.design.analysis(workload) for key, workload in loaded.items()}
+        models = {(k, name): self.model(k, name, declared[k], analyses[k]) for k, name in cases}
         calls = [partial(self.sizes, *case, loaded[case[0]], models[case]) for case in cases]
         own = dict(zip(cases, side_by_side(calls), strict=True))
         # Systems are compared at the sizes of the first.
@@ -121,12 +124,19 @@ class Curves:
                     curve = self.curve(name, predictor, self.measured(key, name).get(size))
                 sources = predictor.kernel_times([strategies[0]]).values() if curve else ()
                 seconds = min(map(predictor.seconds, strategies))
-            return _Run(curve, list(sources), self.dial(predictor.workload), seconds)
+            dial = self.dial(predictor.workload)
+            return _Run(curve, list(sources), dial, seconds, predictor.timings.notes)
 
         wanted = [(*case, size) for case in cases for size in {*own[case], *common[case[0]]}]
         found = side_by_side([partial(run, *w) for w in wanted], partial(progress, "predicting"))
         runs = dict(zip(wanted, found, strict=True))
-        curves, relative, notes = [], [], []
+        curves, relative = [], []
+        notes = [
+            f"{loaded[key].name}: {note}"
+            for key, name in cases
+            for size in own[key, name]
+            for note in runs[key, name, size].notes
+        ]
         for key, name in cases:
             workload, whose = loaded[key], f"{name}: " * bool(others)
             if not self.design.dial_of(workload):
@@ -168,18 +178,18 @@ class Curves:
             tuple(turned.params.items()) for turned in self.design.turned(workload, model)
         ]
 
-    def model(self, key: str, name: str, declared: Workload) -> Model:
+    def model(self, key: str, name: str, declared: Workload, analysis: Analysis) -> Model:
         target, instances = self.targets[name], self.instances(key)
 
         def timings(workload: Workload) -> Timings:
             if not (instances and self.measured_on):
-                return timings_for(workload, declared, target, len(self.targets) == 1)
+                return timings_for(workload, declared, target, len(self.targets) == 1, analysis)
             dial = self.design.dial_of(workload)
             nearest = min(
                 (instance.profile for instance in instances),
                 key=lambda p: abs(math.log(p.params[dial] / workload.params[dial])) if dial else 0,
             )
-            return from_profile(workload, nearest, self.measured_on)
+            return from_profile(workload, nearest, self.measured_on, analysis)
 
         return lambda workload: Predictor(workload, target.system, timings(workload))
 

@@ -10,6 +10,7 @@ from hetsim.core.errors import unknown
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import load_workload
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import TRANSFERS
 
@@ -28,6 +29,11 @@ class Design(Struct, frozen=True):
         if self.dial and self.dial not in workload.params:
             raise unknown(f"parameter of {workload.name}", self.dial, workload.params)
         return self.dial or next((name for name in DIALS if name in workload.params), None)
+
+    def analysis(self, workload: Workload) -> Analysis:
+        """The analysis of a workload whose dial will be turned."""
+        dial, values = self.dial_of(workload), [1 << n for n in range(MOST_DIAL.bit_length())]
+        return Analysis(workload, {dial: values} if dial else {})
 
     def turned(self, workload: Workload, model: Callable[[Workload], Predictor]) -> list[Workload]:
         """The workload at the whole values of its dial that come nearest to the intensities."""

@@ -12,6 +12,7 @@ from hetsim.core.profile import Profile
 from hetsim.core.progress import Progress
 from hetsim.core.system import System
 from hetsim.core.workload import Workload
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.measuring import Trial, time_together
 from hetsim.studies.overlap.design import Design
 from hetsim.studies.predictor import Predictor
@@ -38,7 +39,7 @@ def measured(
         pilot = Trial(lab, workload)
         pilot.add_solo("gpu")
         time_together([pilot], Rule(3, 3))
-        model = partial(_model, pilot.profile(), system)
+        model = partial(_model, pilot.profile(), system, design.analysis(workload))
         trials = [_prepared(turned, pilot, design) for turned in design.turned(workload, model)]
         time_together(trials, rule, progress=progress)
         instances += [instance_of(name, trial) for trial in trials]
@@ -62,5 +63,5 @@ def _prepared(workload: Workload, pilot: Trial, design: Design) -> Trial:
     return trial
 
 
-def _model(profile: Profile, system: System, workload: Workload) -> Predictor:
-    return Predictor(workload, system, from_profile(workload, profile, system))
+def _model(profile: Profile, system: System, analysis: Analysis, workload: Workload) -> Predictor:
+    return Predictor(workload, system, from_profile(workload, profile, system, analysis))

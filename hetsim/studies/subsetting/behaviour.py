@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from hetsim.core import figures
 from hetsim.core.errors import NotApplicableError
-from hetsim.core.plan import Plan
+from hetsim.core.plan import Plan, Timings
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
@@ -21,10 +21,12 @@ from hetsim.model.closed import closed_seconds, one_copy_lane
 from hetsim.model.lanes import shape_of
 from hetsim.model.simulator import simulate
 from hetsim.strategies.planner import build_plan
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.parallel import side_by_side
+from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import TRANSFERS
 from hetsim.studies.sweep.axes import keys_in
-from hetsim.studies.target import choose_target
+from hetsim.studies.target import Target, choose_target
 from hetsim.studies.timings import timings_for
 
 STRATEGIES = (
@@ -48,8 +50,16 @@ VARIED = (
 VARIANTS, FACTOR = 17, 2.0
 """A system stands for so many, each of whose `VARIED` figures is within this factor of its own."""
 
-Pairs = Sequence[tuple[Workload, Workload]]
-"""Each workload as it is to run, and as it was declared."""
+
+class Member(Struct, frozen=True):
+    """One of the workloads to choose from."""
+
+    workload: Workload  # as it is to run
+    declared: Workload  # with the parameters that its file gives
+    analysis: Analysis
+
+    def timings(self, target: Target) -> Timings:
+        return timings_for(self.workload, self.declared, target, False, self.analysis)
 
 
 class Systems(Struct, frozen=True):
@@ -83,7 +93,9 @@ def by_way(seconds: Values) -> Values:
     return ways
 
 
-def simulated(workloads: Pairs, systems: Sequence[System], progress: Progress = silent) -> Values:
+def simulated(
+    workloads: Sequence[Member], systems: Sequence[System], progress: Progress = silent
+) -> Values:
     """By workload, system and strategy: the seconds, or NaN, and the share of them in transfers."""
 
     def run(plan: Plan, system: System, _: int) -> tuple[float, float]:
@@ -93,7 +105,7 @@ def simulated(workloads: Pairs, systems: Sequence[System], progress: Progress = 
     return _each(workloads, systems, run, 2, progress)
 
 
-def varied(workloads: Pairs, systems: Sequence[System], progress: Progress) -> Values:
+def varied(workloads: Sequence[Member], systems: Sequence[System], progress: Progress) -> Values:
     """Seconds by workload, system, variant and strategy. A system is its own first variant."""
     random = np.random.default_rng(0)
     variants = [_variants(system, random) for system in systems]
@@ -114,7 +126,7 @@ def _variants(system: System, random: np.random.Generator) -> System:
 
 
 def _each(
-    workloads: Pairs,
+    workloads: Sequence[Member],
     systems: Sequence[System],
     run: Callable[[Plan, System, int], object],
     width: int,
@@ -123,19 +135,36 @@ def _each(
     """By workload, system and strategy, `width` numbers from its plan, system and place."""
     targets = [choose_target(system) for system in systems]
 
-    def row(workload: Workload, declared: Workload) -> Values:
+    def row(member: Member) -> Values:
         found = np.full((len(systems), len(STRATEGIES), width), np.nan)
         for s, target in enumerate(targets):
-            timings = timings_for(workload, declared, target, alone=False)
+            timings = member.timings(target)
             for m, strategy in enumerate(STRATEGIES):
                 with suppress(NotApplicableError):
-                    plan = build_plan(workload, strategy, timings)
+                    plan = build_plan(member.workload, strategy, timings)
                     require_fit(plan, target.system)
                     found[s, m] = run(plan, target.system, s)
         return found
 
-    calls = [partial(row, *pair) for pair in workloads]
+    calls = [partial(row, member) for member in workloads]
     return np.array(side_by_side(calls, partial(progress, "simulating")))
+
+
+def left_out(members: Sequence[Member], systems: Sequence[System], copies: Values) -> list[str]:
+    """A note for each workload that some system's GPU cannot run, so that no mean there has it.
+
+    `copies` has the seconds of a plain copy, by workload and system.
+    """
+    notes = []
+    for member, row in zip(members, copies, strict=True):
+        if lacking := [s for s, seconds in zip(systems, row, strict=True) if np.isnan(seconds)]:
+            timings = member.timings(choose_target(lacking[0]))
+            try:
+                Predictor(member.workload, lacking[0], timings).seconds(STRATEGIES[0])
+            except NotApplicableError as error:
+                names = ", ".join(system.name for system in lacking)
+                notes.append(f"left out of the means on {names}: {member.workload.name} ({error})")
+    return notes
 
 
 def speed_ups(reference: Values, others: Values, systems: Sequence[System]) -> dict[str, Values]:

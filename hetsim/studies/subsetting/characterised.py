@@ -11,11 +11,13 @@ from hetsim.core.workload import Workload
 from hetsim.core.workload_file import suite
 from hetsim.importers.metrics import Metrics, metrics_of
 from hetsim.importers.profilers import Values
-from hetsim.studies.stored_features import stored_features
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.subsetting.behaviour import (
+    Member,
     Systems,
     behaviour,
     by_way,
+    left_out,
     simulated,
     speed_ups,
     split_catalogue,
@@ -23,29 +25,34 @@ from hetsim.studies.subsetting.behaviour import (
 )
 from hetsim.studies.subsetting.demands import CODE, demands
 from hetsim.studies.subsetting.space import listed
-from hetsim.studies.target import NO_INTEGRATED_GPU
+from hetsim.studies.target import NO_INTEGRATED_GPU, choose_target
 
 BUILT_IN, OWN = "hetsim", "yours"
 MAX_SIMULATED = 200
 
 
 class Characterised(Struct, frozen=True):
-    """`workloads` are as they run and as they were declared. `files` are those of users' own.
+    """`workloads` are the members by name. `files` are those of users' own.
 
     For each metric that is a speed-up, `speed_ups` has it on every variant of its system.
     """
 
     table: Metrics
-    workloads: Mapping[str, tuple[Workload, Workload]]
+    workloads: Mapping[str, Member]
     files: Mapping[str, str]
     systems: Systems
     reference: Values
     speed_ups: Mapping[str, Values]
 
-    def held_out(self, names: Sequence[str], progress: Progress) -> Values:
-        """The logarithm of the speed-up of these workloads, by held-out system and way."""
-        runs = simulated([self.workloads[name] for name in names], self.systems.held_out, progress)
-        return by_way(self.reference[self._rows(names), ..., 0]) - by_way(runs[..., 0])
+    def held_out(self, names: Sequence[str], progress: Progress) -> tuple[Values, list[str]]:
+        """The logarithm of the speed-up of these workloads, by held-out system and way.
+
+        The notes name those that cannot run on one of the systems.
+        """
+        members, systems = [self.workloads[name] for name in names], self.systems.held_out
+        seconds = simulated(members, systems, progress)[..., 0]
+        gains = by_way(self.reference[self._rows(names), ..., 0]) - by_way(seconds)
+        return gains, left_out(members, systems, seconds[..., 0])
 
     def to_balance(self, names: Sequence[str], metrics: Sequence[str]) -> Values:
         """By workload, those of the `metrics` that are speed-ups, on all their variants."""
@@ -66,18 +73,29 @@ def characterised(
     names = [workload.name for workload in declared]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two workloads are named '{twice[0]}'; give each once")
-    pairs = [(workload.with_params(size=size), workload) for workload in declared]
+    sized = [workload.with_params(size=size) for workload in declared]
+    members = [
+        Member(workload, own, Analysis(workload, progress=progress))
+        for workload, own in zip(sized, declared, strict=True)
+    ]
     systems, shipped = split_catalogue(), set(suite().values())
-    reference = simulated(pairs, [systems.reference])
-    gains = speed_ups(reference, varied(pairs, systems.choosing, progress), systems.choosing)
+    # This analyses every source once, before the workers start.
+    target = choose_target(systems.reference)
+    timings = {member.workload.name: member.timings(target) for member in members}
+    reference = simulated(members, [systems.reference])
+    others = varied(members, systems.choosing, progress)
+    gains = speed_ups(reference, others, systems.choosing)
     found = behaviour(reference) | {name: values[:, 0] for name, values in gains.items()}
     rows = {
-        workload.name: demands(workload, stored_features(workload))
+        workload.name: demands(workload, timings[workload.name])
         | {name: values[row] for name, values in found.items()}
-        for row, (workload, _) in enumerate(pairs)
+        for row, workload in enumerate(sized)
     }
     table = metrics_of(rows, [BUILT_IN if w.origin in shipped else OWN for w in declared])
+    copies = np.hstack([reference[:, :, 0, 0], others[:, :, 0, 0]])
     notes = [
+        *(f"{name}: {note}" for name, own in timings.items() for note in own.notes),
+        *left_out(members, [systems.reference, *systems.choosing], copies),
         f"behaviour is simulated on {systems.reference.name} and on "
         f"{', '.join(system.name for system in systems.choosing)}",
         "the subset is compared with the whole in one model, so that model's own error is not "
@@ -85,10 +103,10 @@ def characterised(
         NO_INTEGRATED_GPU,
     ]
     if bare := [name for name, row in rows.items() if not any(m.startswith(CODE) for m in row)]:
-        notes.append(f"there are no kernel features of {listed(bare)}; hetsim features makes them")
+        notes.append(f"there are no kernel features of {listed(bare)}, which need source")
     return Characterised(
         structs.replace(table, notes=notes),
-        dict(zip(names, pairs, strict=True)),
+        dict(zip(names, members, strict=True)),
         {w.name: str(w.origin.resolve()) for w in declared if w.origin and w.origin not in shipped},
         systems,
         reference,

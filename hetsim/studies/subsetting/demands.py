@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from hetsim.core.features import SECTOR, WARP, Features, WorkloadFeatures, combine
+from hetsim.core.features import SECTOR, WARP, Features, combine
 from hetsim.core.plan import Copy, Launch, Timings
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload import Workload
@@ -24,7 +24,7 @@ MIX = {
 }
 
 
-def demands(workload: Workload, features: WorkloadFeatures | None) -> dict[str, float]:
+def demands(workload: Workload, timings: Timings) -> dict[str, float]:
     """Of all launches and copies together, so that each kernel counts by its work."""
     commands = list(build_plan(workload, Strategy("copy"), Timings()).commands())
     launches = [(c, times) for c, times in commands if isinstance(c, Launch)]
@@ -32,7 +32,7 @@ def demands(workload: Workload, features: WorkloadFeatures | None) -> dict[str, 
     copied = sum(c.bytes * times for c, times in commands if isinstance(c, Copy))
     traffic = sum(c.work.bytes * times for c, times in launches)
     items = sum(c.work.groups * c.work.group_size * times for c, times in launches)
-    steps = features.steps if features else {}
+    steps = {key: each.features for key, each in timings.features.items() if each.code}
     known = [(steps[c.step], times) for c, times in launches if c.step in steps]
     return {
         "launches": _log(count, 0),

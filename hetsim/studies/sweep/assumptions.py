@@ -1,6 +1,6 @@
 """What a sweep's figures rest on, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -12,25 +12,44 @@ from hetsim.studies.predictor import Predictor
 from hetsim.studies.sweep.contenders import stale_costs
 from hetsim.studies.sweep.grid import Grid, touches
 from hetsim.studies.sweep.traces import trace_notes
-from hetsim.studies.timings import timings_for
 from hetsim.studies.trace_forms import Traced
+
+
+def decisive_notes(grid: Grid) -> list[str]:
+    """What was left out of a ranking or a mean, and what was assumed of the kernels' costs."""
+    contenders, notes = grid.sweep.contenders, []
+    found = ((index, note) for (index, _), note in grid.notes.items())
+    for note, names in _holders(grid, found).items():
+        everywhere = len(names) == len(contenders)
+        notes.append(note if everywhere else f"{note} (on {'; '.join(names)})")
+    return notes
+
+
+def _holders(grid: Grid, notes: Iterable[tuple[int, str]]) -> dict[str, list[str]]:
+    """For each note, the names of the contenders whose indices come with it."""
+    holders: dict[str, list[str]] = {}
+    for index, note in dict.fromkeys(notes):
+        holders.setdefault(note, []).append(grid.sweep.contenders[index].name)
+    return holders
 
 
 def assumptions(grid: Grid) -> list[str]:
     """Each note once, after the names of the contenders that it holds for unless that is all."""
-    sweep, holders = grid.sweep, dict[str, list[str]]()
-    for index, contender in enumerate(sweep.contenders):
-        for note in dict.fromkeys([*_kernel_times(grid, index), *_hardware(grid, index)]):
-            holders.setdefault(note, []).append(contender.name)
+    sweep = grid.sweep
+    found = (
+        (index, note)
+        for index in range(len(sweep.contenders))
+        for note in (*_kernel_times(grid, index), *_hardware(grid, index))
+    )
     notes = [
         note if len(names) == len(sweep.contenders) else f"{'; '.join(names)}: {note}"
-        for note, names in holders.items()
+        for note, names in _holders(grid, found).items()
     ]
     changed = any(axis.kind == "figure" and "power" not in axis.key for axis in sweep.axes)
     if "joules" in grid.columns and changed:
         notes.append("power figures stay as they are while the hardware is varied")
     if any(axis.kind == "param" for axis in sweep.axes):
-        notes.append("a kernel's time is rescaled from the nearest size at which it is known")
+        notes.append("a kernel's cost is rescaled or interpolated from sizes at which it is known")
     if sweep.weights:
         weights = ", ".join(f"{name} {weight:.0%}" for name, weight in sweep.weights.items())
         notes.append(f"the mean is weighted as the subset says: {weights}")
@@ -43,7 +62,7 @@ def _kernel_times(grid: Grid, index: int) -> Iterator[str]:
         if isinstance(workload, Traced):
             yield from trace_notes(workload, sweep.contenders[index])
             continue
-        timings = timings_for(workload, sweep.declared[row], target, sweep.alone)
+        timings = sweep.timings(row, workload, sweep.contenders[index])
         predictor = Predictor(workload, target.system, timings)
         used = [grid.plans[i] for i in np.unique(grid.columns["plan"][row, index]) if i >= 0]
         # One strategy a device is enough, but the varied point may allow what this one does not.

@@ -71,7 +71,8 @@ class Block(Struct, frozen=True, kw_only=True):
 class Solved(Struct):
     """`columns` has arrays in the block's shape, as bytes; `plan` and `limit` index the lists.
 
-    `errors` are the closed form's against the simulator. `why` says why nothing can run.
+    `errors` are the closed form's against the simulator. `why` says why nothing can run, and
+    `skipped` why a mode was not among those that the best was chosen from.
     """
 
     columns: dict[str, bytes] = {}
@@ -79,6 +80,7 @@ class Solved(Struct):
     limits: list[str] = []
     errors: list[float] = []
     why: str = ""
+    skipped: dict[str, str] = {}
 
 
 def digest(*parts: object) -> str:

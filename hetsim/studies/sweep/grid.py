@@ -1,7 +1,7 @@
 """A sweep: cut into blocks, solved, and put together again."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cache
 from itertools import product
@@ -12,10 +12,13 @@ from msgspec import Struct, structs
 
 from hetsim.core import figures
 from hetsim.core.errors import InputError, located
+from hetsim.core.plan import Timings
+from hetsim.core.progress import Progress
 from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
 from hetsim.core.workload import HostStep, Merge, Phase, Step, Workload
 from hetsim.core.workload_file import load_workload
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.search import Objective
 from hetsim.studies.sweep.axes import MAX_POINTS, Axis, keys_in
 from hetsim.studies.sweep.blocks import Block, Method, Range, Solved, boxes
@@ -38,7 +41,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
 
     `fixed` has, by the names of a workload and a contender, a strategy to keep at every point.
     `weights`, by name, are those of the workloads in their mean. A closed sweep is always `thrifty`
-    (see `Block`).
+    (see `Block`). `analyses`, by name, keep what is learnt from each workload's source.
     """
 
     workloads: Sequence[Workload]
@@ -54,6 +57,12 @@ class Sweep(Struct, frozen=True, kw_only=True):
     checks: int = CHECKS
     thrifty: bool = False
     weights: dict[str, float] = {}
+    analyses: dict[str, Analysis] = {}
+
+    def timings(self, row: int, workload: Workload, contender: Contender) -> Timings:
+        """The kernel costs of `workload`, which is the one in `row` with any parameters."""
+        analysis = self.analyses.get(workload.name)
+        return timings_for(workload, self.declared[row], contender.target, self.alone, analysis)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -79,6 +88,7 @@ class Grid(Struct, frozen=True):
     `columns` has `seconds` and `plan` (an index in `plans`, or -1) and, where they were worked
     out, `joules`, `low`, `high` and `limit` (an index in `limits`). `errors` are the closed
     form's against the simulator at sampled points. `skipped` says why anything cannot run.
+    `notes` says, by a contender's index and a subject, what was left out or had to be assumed.
     """
 
     sweep: Sweep
@@ -87,10 +97,22 @@ class Grid(Struct, frozen=True):
     limits: list[str] = []
     errors: list[float] = []
     skipped: dict[str, str] = {}
+    notes: dict[tuple[int, str], str] = {}
 
     @property
     def seconds(self) -> Any:
         return self.columns["seconds"]
+
+    def add_notes(self, contender: int, block: Block, skipped: Mapping[str, str]) -> None:
+        """Of the reasons why the same modes are left out at several points, the first is kept."""
+        name = block.workload.name
+        for reason in dict.fromkeys(skipped.values()):
+            modes = ", ".join(mode for mode in skipped if skipped[mode] == reason)
+            subject = f"left out for {name}: {modes}"
+            self.notes.setdefault((contender, subject), f"{subject}, because {reason}")
+        for note in block.timings.notes:
+            note = f"{name}: {note}" if self.sweep.workloads[1:] else note
+            self.notes.setdefault((contender, note), note)
 
     def add(self, where: tuple[Any, ...], shape: tuple[int, ...], solved: Solved) -> None:
         self.errors.extend(solved.errors)
@@ -132,10 +154,14 @@ def run_sweeps(sweeps: Sequence[Sweep], workers: Workers, keep: bool) -> list[Gr
             blocks.append(structs.replace(block, checks=int(count)))
     here = traces_in(sweeps[0].workloads)
     solving = solve_here(blocks, workers.progress) if here else solve_all(blocks, workers, keep)
+    skipped: dict[int, dict[str, str]] = {}
     with closing(solving) as results:
         for index, solved in results:
             grid, where = places[index]
             grid.add(where, blocks[index].shape, solved)
+            skipped[index] = solved.skipped
+    for index, (grid, where) in enumerate(places):  # in order, whichever block ended first
+        grid.add_notes(where[1], blocks[index], skipped[index])
     return grids
 
 
@@ -164,7 +190,7 @@ def _blocks(sweep: Sweep) -> Iterator[tuple[tuple[Any, ...], Block]]:
             }
             whole = Block(
                 workload=_without_code(workload),
-                timings=timings_for(workload, sweep.declared[w], contender.target, sweep.alone),
+                timings=sweep.timings(w, workload, contender),
                 system=_changed(contender.target.system, values),
                 ranges=tuple(ranges),
                 settings=structs.replace(contender.settings, **chosen),
@@ -188,6 +214,16 @@ def _blocks(sweep: Sweep) -> Iterator[tuple[tuple[Any, ...], Block]]:
                     for i, side in enumerate(box)
                 ]
                 yield (w, c, *place), structs.replace(whole, ranges=tuple(parts))
+
+
+def with_analyses(sweep: Sweep, progress: Progress) -> Sweep:
+    """The sweep with an analysis of each workload that knows which values its parameters take."""
+    analyses = {}
+    for workload in sweep.workloads:
+        axes = [axis for axis in sweep.axes if axis.kind == "param" and axis.key in workload.params]
+        swept = {a.key: [_param(a, float(v), workload)[1] for v in a.values] for a in axes}
+        analyses[workload.name] = Analysis(workload, swept, progress)
+    return structs.replace(sweep, analyses=analyses)
 
 
 def touches(axis: Axis, workload: Workload, contender: Contender) -> bool:

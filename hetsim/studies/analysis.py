@@ -1,0 +1,185 @@
+"""The features of one workload's kernels, at whichever parameters a study asks for."""
+
+import math
+from bisect import bisect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from hetsim.core.code import code_of
+from hetsim.core.errors import HetsimError
+from hetsim.core.expressions import Number, evaluate_count
+from hetsim.core.features import LINE, WorkloadFeatures
+from hetsim.core.plan import Counted
+from hetsim.core.progress import Progress, silent
+from hetsim.core.workload import Workload, element_size
+from hetsim.core.workload_file import load_workload
+from hetsim.studies.assumptions import counts_are_known
+from hetsim.studies.features import TIME_LIMIT, extract
+from hetsim.studies.resized_features import (
+    agrees,
+    interpolated,
+    rescaled,
+    same_shape,
+    states_its_growth,
+)
+from hetsim.studies.solo import distance, solo_work
+from hetsim.studies.stored_features import shipped_features, stored_features
+from hetsim.studies.workload_keys import data_key, launch_key
+
+RESIZED = 0.15
+"""The spread of counts that are scaled across a factor of e in a parameter."""
+MADE_UP = 1.0
+"""The spread of counts that depend on data which was made up."""
+WIDEST = 20_000
+"""The largest ratio between two values of a parameter that are interpolated between."""
+
+T = TypeVar("T")
+
+
+class Analysis:
+    """Analyses the source of `workload` when that is needed, and remembers it for one study.
+
+    A built-in workload's shipped features are rescaled by the flops or bytes that it states. Any
+    other workload is analysed at the very parameters asked for, except along the parameters in
+    `swept`, which has the values that a sweep will visit. There a range is analysed at its ends
+    and at two values between them. If interpolation gives those two, it gives the rest of the
+    range; otherwise the range is halved. The result does not depend on the order of the questions.
+
+    Raises `InputError` if a source file cannot be read.
+    """
+
+    def __init__(
+        self,
+        workload: Workload,
+        swept: Mapping[str, Iterable[Number]] | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        self.has_source = any(step.source for step in workload.kernels().values())
+        self.launch_key = launch_key(workload) if self.has_source else ""
+        shipped = shipped_features(workload) if self.has_source else None
+        self.shipped = shipped if shipped and states_its_growth(shipped, workload) else None
+        self._params, self._progress = workload.params, progress
+        self._swept = {name: sorted(set(values)) for name, values in (swept or {}).items()}
+        self._known: dict[Hashable, Any] = {}
+
+    def features(self, workload: Workload) -> WorkloadFeatures | None:
+        """None if no kernel has source. Raises `HetsimError` if the analysis fails."""
+        if self.shipped:
+            return rescaled(self.shipped, workload)
+        return self._along(tuple(self._swept), workload) if self.has_source else None
+
+    def counted(self, workload: Workload) -> dict[str, Counted]:
+        """What plans need of the `features`, by step key."""
+        if (record := self.features(workload)) is None:
+            return {}
+        params = self.shipped.params if self.shipped else workload.params
+        resized = RESIZED * math.sqrt(distance(params, workload))
+        straddling, counted, warm = _straddling(workload.with_params(params)), {}, set[str]()
+        for key, work in solo_work(workload).items():
+            if features := record.steps.get(key):
+                made_up = MADE_UP * (features.inputs == "assumed")
+                code = code_of(features, warm, math.hypot(2 * features.error, resized, made_up))
+                counted[key] = (
+                    Counted(features, work, code, straddling)
+                    if counts_are_known(workload, features)
+                    else Counted(structs.replace(features, buffers={}), work, None)  # type: ignore[arg-type]
+                )
+                warm.update(features.buffers)
+        return counted
+
+    def data_key(self, workload: Workload) -> str:
+        return self._once("data", workload, lambda: data_key(workload))
+
+    def _once(self, what: Hashable, workload: Workload, work_out: Callable[[], T]) -> T:
+        """Failures are remembered too, because one may take the whole time limit."""
+        key = what, *workload.params.values()
+        if key not in self._known:
+            try:
+                self._known[key] = work_out()
+            except HetsimError as error:
+                self._known[key] = error
+        found: T = self._known[key]
+        if isinstance(found, HetsimError):
+            raise found.with_traceback(None)
+        return found
+
+    def _along(self, names: tuple[str, ...], workload: Workload) -> WorkloadFeatures:
+        """The features, which may be interpolated along the parameters in `names`."""
+
+        def work_out() -> WorkloadFeatures:
+            if not names:
+                return stored_features(workload) or extract(workload, TIME_LIMIT, self._progress)
+            name, value = names[0], workload.params[names[0]]
+            values = self._swept[name] if value != self._params[name] else []
+            while len(values) > 2 and values[0] < value < values[-1]:
+                middle, checked = _checkpoints(values)
+                if value in checked:
+                    break
+                if self._interpolates(names, workload, checked):
+                    above = bisect(checked, value)
+                    low, high = (self._at(names, workload, checked[i]) for i in (above - 1, above))
+                    return interpolated(low, high, workload, name)
+                values = values[: middle + 1] if value < values[middle] else values[middle:]
+            return self._along(names[1:], workload)
+
+        return self._once(names, workload, work_out)
+
+    def _at(self, names: tuple[str, ...], workload: Workload, value: Number) -> WorkloadFeatures:
+        """The features at a value of the first parameter that is not interpolated."""
+        moved = workload.with_params({names[0]: value})
+        return self._once(
+            ("at", names), moved, lambda: self._along(names[1:], load_workload(moved))
+        )
+
+    def _interpolates(
+        self, names: tuple[str, ...], workload: Workload, values: Sequence[Number]
+    ) -> bool:
+        """Whether the first and last of `values` predict the features at the others."""
+
+        def check() -> bool:
+            low, high = (self._at(names, workload, values[end]) for end in (0, -1))
+            for value in values[1:-1]:
+                if not same_shape(low, high):
+                    return False
+                guess = interpolated(low, high, workload.with_params({names[0]: value}), names[0])
+                found = self._at(names, workload, value)
+                if not (same_shape(low, found) and agrees(guess, found)):
+                    return False
+            return True
+
+        if values[0] > 0 and values[-1] > WIDEST * values[0]:
+            return False
+        try:
+            return self._once((names, *values), workload.with_params({names[0]: values[0]}), check)
+        except HetsimError:  # it is reported if the study asks for the value that fails
+            return False
+
+
+def _checkpoints(values: Sequence[Number]) -> tuple[int, list[Number]]:
+    """The position of the middle value, and the values at which a range is analysed.
+
+    A logarithmic sweep's middle value is close to its low end, so the value nearest to the
+    arithmetic middle is analysed too. Without it, a jump in the upper half could go unnoticed.
+    """
+    middle, halfway = len(values) // 2, (values[0] + values[-1]) / 2
+    others = [value for value in values[1:-1] if value != values[middle]] or [values[middle]]
+    nearest = min(others, key=lambda value: abs(value - halfway))
+    return middle, sorted({values[0], values[middle], nearest, values[-1]})
+
+
+def _straddling(workload: Workload) -> frozenset[str]:
+    """The buffers whose rows are not whole cache lines."""
+    scope = workload.scope()
+    return frozenset(
+        name
+        for name, buffer in workload.buffers.items()
+        if buffer.shape[1:]
+        and evaluate_count(buffer.shape[-1], scope) * element_size(buffer.type) % LINE
+    )
+
+
+def counted_steps(workload: Workload) -> dict[str, Counted]:
+    """What plans need of a workload's features. Raises `HetsimError` if the analysis fails."""
+    return Analysis(workload).counted(workload)
