@@ -7,12 +7,16 @@ waits for SciPy or for an OpenCL driver.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hetsim.core import display
 from hetsim.core.errors import DeviceError, HetsimError, InputError, NotApplicableError
-from hetsim.core.workload import Buffer, HostStep, Kernel, Merge, Phase, Workload
 
 if TYPE_CHECKING:
     from hetsim.core.system_file import load_system as load_system
+    from hetsim.core.workload import Buffer as Buffer
+    from hetsim.core.workload import HostStep as HostStep
+    from hetsim.core.workload import Kernel as Kernel
+    from hetsim.core.workload import Merge as Merge
+    from hetsim.core.workload import Phase as Phase
+    from hetsim.core.workload import Workload as Workload
     from hetsim.core.workload_file import load_workload as load_workload
     from hetsim.importers.clpeak import import_clpeak as import_clpeak
     from hetsim.studies.bench import bench as bench
@@ -35,6 +39,9 @@ if TYPE_CHECKING:
     from hetsim.studies.whatif import whatif as whatif
 
 _HOMES = {
+    **dict.fromkeys(
+        ("Buffer", "HostStep", "Kernel", "Merge", "Phase", "Workload"), "core.workload"
+    ),
     "bench": "studies.bench",
     "calibrate": "studies.calibrate",
     "devices": "studies.listings",
@@ -58,33 +65,13 @@ _HOMES = {
     "workloads": "studies.listings",
 }
 
-__all__ = [
-    "Buffer",
-    "DeviceError",
-    "HetsimError",
-    "HostStep",
-    "InputError",
-    "Kernel",
-    "Merge",
-    "NotApplicableError",
-    "Phase",
-    "Workload",
-]
+__all__ = ["DeviceError", "HetsimError", "InputError", "NotApplicableError"]
 __all__ += list(_HOMES)
 
 # Loading a subpackage binds its name here. That happens once, so doing it now and unbinding the
 # name leaves `hetsim.calibrate` to the function.
 import_module("hetsim.calibrate")
 del globals()["calibrate"]
-
-
-def _to_html(result: object) -> str:
-    from hetsim.report.pages import in_notebook
-
-    return in_notebook(result)
-
-
-display.to_html = _to_html
 
 
 def __getattr__(name: str) -> Any:

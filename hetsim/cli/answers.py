@@ -1,7 +1,7 @@
 """`hetsim predict` and `hetsim run`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
@@ -9,9 +9,11 @@ import hetsim
 from hetsim.cli import options as o
 from hetsim.cli import trace_options as t
 from hetsim.cli.html import Html, write_page
-from hetsim.cli.output import emit, progress_bar
+from hetsim.cli.output import emit, progress_bar, warn
+from hetsim.cli.whatif import Systems
 
 if TYPE_CHECKING:
+    from hetsim.studies.comparison import Comparison
     from hetsim.studies.results import Answer
 
 _WORKLOAD = "A built-in name, or a TOML or Python file."
@@ -30,6 +32,8 @@ def _show(
         answer.to_dict,
         lambda: answer_records(answer),
     )
+    for warning in answer.warnings if as_csv else ():
+        warn(warning)
     if timeline:
         from hetsim.report.perfetto import write_timelines
 
@@ -40,9 +44,29 @@ def _show(
         save(answer_figure(answer), plot)
 
 
+def _show_comparison(
+    comparison: "Comparison", as_json: bool, as_csv: bool, plot: Path | None, timeline: Path | None
+) -> None:
+    from hetsim.report.comparison import comparison_records, comparison_table, comparison_timelines
+
+    table = comparison_table(comparison)
+    emit(as_json, as_csv, lambda: table, comparison.to_dict, lambda: comparison_records(comparison))
+    for line in table.above[: table.above.index("")] if as_csv else ():
+        warn(line)
+    if timeline:
+        from hetsim.report.perfetto import write_timelines
+
+        write_timelines(timeline, comparison_timelines(comparison))
+    if plot:
+        from hetsim.report.comparison_plots import comparison_figure
+        from hetsim.report.plots import save
+
+        save(comparison_figure(comparison), plot)
+
+
 def predict(
     workload: Annotated[str | None, Argument(help=_OR_TRACE, show_default="pipeline")] = None,
-    system: o.System = None,
+    system: Systems = None,
     arch: o.Arch = None,
     gpu: o.Gpu = None,
     set_: o.Set = None,
@@ -66,26 +90,32 @@ def predict(
     timeline: o.Timeline = None,
 ) -> None:
     """Predict a workload's or a trace's time in every mode, with an interval and its limit."""
-    answer = hetsim.predict(
-        workload,
-        system=system,
-        arch=arch,
-        gpu=gpu,
-        set=o.pairs("--set", set_),
-        params=o.pairs("--param", param),
-        size=size,
-        recorded_on=recorded_on,
-        footprint=footprint,
-        host_scale=host_scale,
-        kernel_scale=kernel_scale,
-        mode=mode,
-        host_memory=host_memory,
-        streams=streams,
-        chunks=chunks,
-        order=order,
-        cpu_share=cpu_share,
-        gpu_mode=gpu_mode,
-    )
+    given: dict[str, Any] = {
+        "arch": arch,
+        "gpu": gpu,
+        "set": o.pairs("--set", set_),
+        "params": o.pairs("--param", param),
+        "size": size,
+        "recorded_on": recorded_on,
+        "footprint": footprint,
+        "host_scale": host_scale,
+        "kernel_scale": kernel_scale,
+        "mode": mode,
+        "host_memory": host_memory,
+        "streams": streams,
+        "chunks": chunks,
+        "order": order,
+        "cpu_share": cpu_share,
+        "gpu_mode": gpu_mode,
+    }
+    if system and len(system) > 1:
+        from hetsim.studies.comparison import compare
+
+        comparison = compare(system, lambda one: hetsim.predict(workload, system=one, **given))
+        _show_comparison(comparison, as_json, as_csv, plot, timeline)
+        write_page(html, comparison)
+        return
+    answer = hetsim.predict(workload, system=system[0] if system else None, **given)
     _show(answer, as_json, as_csv, plot, timeline)
     write_page(html, answer)
 

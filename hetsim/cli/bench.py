@@ -1,6 +1,5 @@
 """`hetsim bench`."""
 
-from contextlib import nullcontext
 from typing import Annotated
 
 from typer import Argument, Option
@@ -10,7 +9,6 @@ from hetsim.cli.html import Html, write_page
 from hetsim.cli.output import progress_bar
 from hetsim.cli.several import emit_tables
 from hetsim.cli.whatif import Archs, Gpus, Systems
-from hetsim.core.progress import silent
 
 
 def bench(
@@ -37,7 +35,7 @@ def bench(
     from hetsim.report.bench import bench_records, bench_tables
     from hetsim.studies import bench as study
 
-    with progress_bar() if measure else nullcontext(silent) as progress:
+    with progress_bar() as progress:
         done = study.bench(
             *workloads or (),
             system=system,

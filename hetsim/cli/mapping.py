@@ -15,10 +15,10 @@ from hetsim.core.errors import InputError
 if TYPE_CHECKING:
     from hetsim.studies.mapping.scoring import Evaluation
 
-_OUTPUTS = ("as_json", "as_csv", "plot", "html")
+_OUTPUTS = ("as_json", "as_csv", "plot", "html", "explain")
 _TAKES = {
     "--train": "table features cpu gpu time group ignore seed",
-    "--from": "record evaluate system",
+    "--from": "record evaluate system workloads",
     "--evaluate": "evaluate workloads cases rounds seed system device halves output",
     "a workload": "workloads system arch gpu set_ param size host_memory gpu_mode no_split vary "
     "timeline",

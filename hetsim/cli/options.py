@@ -75,6 +75,7 @@ GpuMode = Annotated[
 
 Json = Annotated[bool, _option("--json", None, "Print JSON.", _OUTPUT)]
 Csv = Annotated[bool, _option("--csv", None, "Print CSV.", _OUTPUT)]
+Explain = Annotated[bool, _option("--explain", None, "Show every note, not only three.", _OUTPUT)]
 Plot = Annotated[
     Path | None, _option("--plot", "FILE", "Draw a picture: PNG, SVG or PDF.", _OUTPUT)
 ]
@@ -90,4 +91,7 @@ def pairs(option: str, given: list[str] | None) -> dict[str, str]:
     for key, _, value in split:
         if not (key.strip() and value.strip()):
             raise InputError(f"{option} takes KEY=VALUE, not '{key}'")
+    keys = [key.strip() for key, _, _ in split]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise InputError(f"{option} gives {twice[0]} twice; give it once")
     return {key.strip(): value.strip() for key, _, value in split}

@@ -1,56 +1,99 @@
 """Printing. Data goes to stdout; progress and messages go to stderr."""
 
 import json
-import shutil
+import re
 import sys
-import textwrap
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import zip_longest
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
+from hetsim.cli.table_text import table_text
+from hetsim.cli.terminal import as_shown, columns_of, wrapped
 from hetsim.core.errors import InputError
 from hetsim.core.progress import Progress
-from hetsim.report.tables import Table, csv_text
+from hetsim.report.tables import Table, csv_text, printable
 
-GAP = "  "
-NARROWEST = 18
-"""On a narrow terminal, a column of text is wrapped down to this many characters."""
+SILENT_SECONDS = 1.0
+"""A command that has said nothing for this long says that it is working."""
+REPEAT_SECONDS = 2.0
+"""Off a terminal, a stage is repeated with its percentage at most this often."""
 
 stage_listeners: list[Callable[[str], None]] = []
 """Each hears what is being done, whenever progress is shown."""
 
+explaining = ContextVar("explaining", default=False)
+"""Whether the command was given `--explain`."""
+
+
+class _Waiting:
+    """The line that a command shows if it is slow to report any progress, as in a long import.
+
+    Its thread acts once and ends, so it disturbs no timing. On a terminal the line is erased.
+    """
+
+    LINE = "hetsim: working..."
+
+    def __init__(self) -> None:
+        self._timer: threading.Timer | None = None
+        self._eraser = ""
+
+    def start(self) -> None:
+        self._timer = threading.Timer(SILENT_SECONDS, self._show)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _show(self) -> None:
+        if sys.stderr.isatty():
+            self._eraser = f"\r{' ' * len(self.LINE)}\r"
+        _to_stderr(self.LINE if self._eraser else f"{self.LINE}\n")
+
+    def stop(self) -> None:
+        if timer := self._timer:
+            self._timer = None
+            timer.cancel()
+            timer.join()
+            _to_stderr(self._eraser)
+
+
+waiting = _Waiting()
+
+
+def _to_stderr(text: str) -> None:
+    """A message that nobody can receive must not end the work."""
+    with suppress(OSError):
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+def _to_stdout(parts: Iterable[str]) -> None:
+    waiting.stop()
+    sys.stdout.writelines(parts)
+    sys.stdout.flush()  # the answer can be read while plots and pages are drawn
+
 
 def print_table(table: Table) -> None:
-    """Numbers are never wrapped or cut, however narrow the terminal is."""
-    rows = [table.columns, *table.rows]
-    widths = [max(len(row[i]) for row in rows) for i in range(len(table.columns))]
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    text = [i for i, column in enumerate(table.columns) if column not in table.right]
-    while text and sum(widths) + len(GAP) * (len(widths) - 1) > room:
-        widest = max(text, key=widths.__getitem__)
-        if widths[widest] <= NARROWEST:
-            break
-        widths[widest] -= 1
-    lines = []
-    for row in (table.columns, ["─" * width for width in widths], *table.rows):
-        cells = [
-            textwrap.wrap(cell, width) if len(cell) > width else [cell]
-            for cell, width in zip(row, widths, strict=True)
-        ]
-        for pieces in zip_longest(*cells, fillvalue=""):
-            padded = (
-                piece.ljust(widths[i]) if i in text else piece.rjust(widths[i])
-                for i, piece in enumerate(pieces)
-            )
-            lines.append(GAP.join(padded).rstrip())
-    blocks = table.above, lines if table.rows else (), table.below
-    sys.stdout.write("\n\n".join("\n".join(block) for block in blocks if block) + "\n")
+    _to_stdout([table_text(table, explaining.get())])
+
+
+def print_json(parts: Iterable[str]) -> None:
+    """JSON is printed as ASCII, so that it is valid in any encoding."""
+
+    def escaped(part: str) -> str:
+        return re.sub("[^\0-~]+", lambda found: json.dumps(found[0])[1:-1], part)
+
+    _to_stdout(part if part.isascii() else escaped(part) for part in parts)
 
 
 def one_form(as_json: bool, as_csv: bool) -> None:
     if as_json and as_csv:
         raise InputError("choose one of --json and --csv")
+
+
+def print_csv(parts: Iterable[str]) -> None:
+    _to_stdout(parts)
 
 
 def emit(
@@ -63,38 +106,78 @@ def emit(
     """Print a result in the form that the options ask for."""
     one_form(as_json, as_csv)
     if as_json:
-        sys.stdout.write(json.dumps(data(), indent=2) + "\n")
+        print_json([json.dumps(data(), indent=2) + "\n"])
     elif as_csv:
-        sys.stdout.write(csv_text(records()))
+        print_csv([csv_text(records())])
     else:
         print_table(table())
 
 
 def warn(message: str) -> None:
-    sys.stderr.write(f"hetsim: {message}\n")
+    """Print a message. A command at its end is never wrapped, so that it can be copied."""
+    waiting.stop()
+    room, lines = columns_of(sys.stderr), []
+    for line in f"hetsim: {message}".split("\n"):
+        shown = as_shown(line, sys.stderr)
+        prose, *command = re.split(r"(?<=\w:)(?<!^hetsim:) (?=hetsim |pip )", shown, maxsplit=1)
+        if len(shown) <= room:
+            lines.append(shown)
+        else:
+            lines += [*wrapped(prose, room, "  ", whole_words=True), *(f"  {c}" for c in command)]
+    _to_stderr("\n".join(lines) + "\n")
 
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal, and otherwise a line for each stage.
+    """A bar on a terminal, and otherwise a line for each stage and for each tenth of a long one.
 
     It is drawn only when told of progress: a thread that drew it would disturb the timings.
     """
-    from rich.console import Console
-    from rich.progress import Progress as Bar
-
-    console, stages = Console(stderr=True), set[str]()
-    with Bar(
-        console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("starting", total=1.0)
+    with ExitStack() as stack:
+        draw: Progress | None = None
 
         def show(doing: str, done: float) -> None:
+            nonlocal draw
             for listener in stage_listeners:
                 listener(doing)
-            if not console.is_terminal and doing not in stages:
-                stages.add(doing)
-                warn(f"{doing}...")
-            bar.update(task, description=doing, completed=min(done, 0.999), refresh=True)
+            if draw is None:
+                waiting.stop()
+                draw = stack.enter_context(_bar()) if sys.stderr.isatty() else _lines()
+            draw(doing, done)
 
         yield show
+
+
+def _lines() -> Progress:
+    tenths, printed = dict[str, int](), time.monotonic()
+
+    def draw(doing: str, done: float) -> None:
+        nonlocal printed
+        if doing not in tenths:
+            warn(f"{doing}...")
+        elif int(10 * done) != tenths[doing] and time.monotonic() - printed >= REPEAT_SECONDS:
+            warn(f"{doing}... {min(done, 1):.0%}")
+        else:
+            return
+        tenths[doing], printed = int(10 * done), time.monotonic()
+
+    return draw
+
+
+@contextmanager
+def _bar() -> Iterator[Progress]:
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.TaskProgressColumn(),
+        rich.TimeRemainingColumn(),
+    )
+    console = Console(stderr=True)
+    with rich.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("", total=1.0)
+        yield lambda doing, done: bar.update(
+            task, description=printable(doing), completed=min(done, 0.999), refresh=True
+        )

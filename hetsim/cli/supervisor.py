@@ -4,16 +4,14 @@ A driver can also hold the thread for as long as a kernel runs, and Python then 
 interrupt. The parent only sleeps, so it disturbs no timing.
 """
 
-import ctypes
 import mmap
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 
-from hetsim.cli import output
+from hetsim.cli import interrupts, output
 from hetsim.core import progress
 
 GRACE_SECONDS = 5
@@ -35,41 +33,30 @@ class _Note:
         return os.fsdecode(self._memory[:].partition(b"\0")[0])
 
 
-def supervise() -> None:
-    """Returns in a child, and exits as that does. Where there is no `fork`, it only returns."""
+def supervise() -> bool:
+    """Returns true in a child, and exits as that does. Where there is no `fork`, returns false."""
     if not hasattr(os, "fork"):
-        return
+        return False
     doing, saved, parent = _Note(), _Note(), os.getpid()
     if not (child := os.fork()):
         output.stage_listeners.append(doing.write)
         progress.listeners.append(saved.write)
         _follow(parent)
-        return
+        return True
     status, interrupted = _wait(child)
     if status < 0:
         cause = "interrupted" if interrupted else _cause(signal.Signals(-status), doing.read())
         output.warn("; ".join(filter(None, [cause, saved.read()])))
-        status = 130 if interrupted else 1
+        status = interrupts.STATUS if interrupted else 1
     sys.exit(status)
-
-
-def _handle(handler: Callable[[int, FrameType | None], None]) -> None:
-    """Give `handler` the requests to stop, but for those that `nohup` or a shell has turned off."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, handler)
 
 
 def _follow(parent: int) -> None:
     """End if the parent is killed, and take one interrupt, though a terminal's comes twice."""
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        _handle(lambda *_: None)
-        raise KeyboardInterrupt
-
-    _handle(interrupt)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    interrupts.raise_once()
     if sys.platform == "linux":
+        import ctypes
+
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
@@ -87,7 +74,7 @@ def _wait(child: int) -> tuple[int, bool]:
             signal.alarm(GRACE_SECONDS)
         interrupted = True
 
-    _handle(on_signal)
+    interrupts.handle(on_signal)
     signal.signal(signal.SIGALRM, on_signal)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     signal.alarm(0)

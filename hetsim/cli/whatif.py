@@ -9,7 +9,7 @@ from typer import Argument, Option
 from hetsim.cli import options as o
 from hetsim.cli import trace_options as t
 from hetsim.cli.html import Html, write_page
-from hetsim.cli.output import print_table, progress_bar
+from hetsim.cli.output import print_csv, print_json, print_table, progress_bar
 from hetsim.core.errors import InputError
 from hetsim.report.tables import Table
 
@@ -83,8 +83,6 @@ def whatif(
     from hetsim.report.whatif_points import csv_parts, json_parts
     from hetsim.studies import whatif as study
 
-    if as_json and as_csv:
-        raise InputError("choose one of --json and --csv")
     varied = {key.strip(): values for key, _, values in (v.partition("=") for v in vary or ())}
     if len(varied) < len(vary or ()):
         raise InputError("--vary names a key twice; give its values as one list")
@@ -121,8 +119,10 @@ def whatif(
             cpu_share=cpu_share,
             gpu_mode=gpu_mode,
         )
-    if as_json or as_csv:
-        sys.stdout.writelines(json_parts(done) if as_json else csv_parts(done))
+    if as_json:
+        print_json(json_parts(done))
+    elif as_csv:
+        print_csv(csv_parts(done))
     else:
         print_tables(whatif_tables(done))
     if plot:

@@ -1,13 +1,11 @@
-"""How a result shows itself in a notebook, without knowing anything of reports."""
+"""How a result shows itself in a notebook."""
 
-from collections.abc import Callable
+from importlib import import_module
 
 from msgspec import Struct
 
-to_html: Callable[[object], str] | None = None
-"""Set by the `hetsim` package, which stands above both the studies and the reports."""
-
 
 class Shown(Struct, frozen=True):
-    def _repr_html_(self) -> str | None:
-        return to_html(self) if to_html else None
+    def _repr_html_(self) -> str:
+        # Reports import the results and Matplotlib, so they are loaded only when a notebook asks.
+        return str(import_module("hetsim.report.pages").in_notebook(self))

@@ -1,11 +1,11 @@
 """The table of a prediction or a run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from hetsim.core.expressions import Number
 from hetsim.core.units import format_size, format_time
-from hetsim.report.tables import Table, percent, times
+from hetsim.report.tables import NOTE, WARNING, Table, percent, times
 from hetsim.studies.results import Answer, Result, TraceFacts
 
 SHOWN = 3
@@ -17,12 +17,12 @@ def parameters(params: Mapping[str, Number]) -> str:
     return ", ".join(f"{name} = {value:,}" for name, value in params.items())
 
 
-def _interval(result: Result) -> str:
+def interval(result: Result) -> str:
     (low, unit), (high, high_unit) = (format_time(t).split() for t in (result.low, result.high))
     return f"{low}–{high} {unit}" if unit == high_unit else f"{low} {unit}–{high} {high_unit}"
 
 
-def _time(seconds: float | None) -> str:
+def optional_time(seconds: float | None) -> str:
     return "" if seconds is None else format_time(seconds)
 
 
@@ -83,16 +83,42 @@ def _is_short(result: Result) -> bool:
     return len(result.label) <= LABEL_WIDTH
 
 
+def short_label(result: Result) -> str:
+    return result.label if _is_short(result) else result.mode
+
+
+def long_settings(answer: Answer) -> list[str]:
+    return [f"Settings of {r.mode}: {r.settings}." for r in answer.results if not _is_short(r)]
+
+
+def subject(answer: Answer) -> str:
+    """The line that names the workload or the trace."""
+    if answer.trace:
+        return _trace_line(answer.workload, answer.trace)
+    return f"Workload: {answer.workload}, {parameters(answer.params)}".rstrip(", ")
+
+
+def warning_lines(warnings: Iterable[str]) -> list[str]:
+    return [f"{WARNING}{warning.removesuffix('.')}." for warning in warnings]
+
+
+def basis(answer: Answer) -> Iterator[str]:
+    """The modes that are left out, and where the kernels' times come from."""
+    yield from (f"Not applicable: {mode}: {why}." for mode, why in answer.skipped.items())
+    for device, source in answer.kernel_times.items():
+        yield f"{device.upper()} kernel times: {source}{_classes(answer.trace)}."
+
+
 def answer_table(answer: Answer) -> Table:
     numbers = ["time", "90% interval", "slow memory", "predicted", "vs pinned", "vs pageable"]
     numbers.append("vs recorded")
     rows = [
         [
-            result.label if _is_short(result) else result.mode,
+            short_label(result),
             format_time(result.seconds),
-            _interval(result),
-            _time(result.seconds_at_host_bandwidth),
-            _time(result.predicted_seconds),
+            interval(result),
+            optional_time(result.seconds_at_host_bandwidth),
+            optional_time(result.predicted_seconds),
             times(result.gain),
             times(result.gain_over_pageable),
             times(result.gain_over_recorded),
@@ -101,26 +127,15 @@ def answer_table(answer: Answer) -> Table:
         for result in answer.results
     ]
     ranked = sorted((r for r in answer.results if r.verdict), key=lambda result: result.seconds)
-    names = ", ".join(result.label if _is_short(result) else result.mode for result in ranked)
+    names = ", ".join(short_label(result) for result in ranked)
     below = [f"{ranked[0].verdict.capitalize()}: {names}."] if ranked else []
-    below += [f"Settings of {r.mode}: {r.settings}." for r in answer.results if not _is_short(r)]
-    below += _where_time_goes(answer.results[0])
-    below += [f"Not applicable: {mode}: {why}." for mode, why in answer.skipped.items()]
-    below += [
-        f"{device.upper()} kernel times: {source}{_classes(answer.trace)}."
-        for device, source in answer.kernel_times.items()
-    ]
+    below += [*long_settings(answer), *_where_time_goes(answer.results[0]), *basis(answer)]
     return Table(
-        above=[
-            f"System: {answer.title}",
-            _trace_line(answer.workload, answer.trace)
-            if answer.trace
-            else f"Workload: {answer.workload}, {parameters(answer.params)}".rstrip(", "),
-        ],
+        above=[f"System: {answer.title}", subject(answer), *warning_lines(answer.warnings)],
         columns=["mode", *numbers, "busiest" if answer.measured else "limited by"],
         rows=rows,
         right=numbers,
-        below=[*below, *(f"Note: {note}." for note in answer.notes)],
+        below=[*below, *(f"{NOTE}{note}." for note in answer.notes)],
     ).without_empty_columns()
 
 

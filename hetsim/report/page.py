@@ -1,10 +1,10 @@
 """One page of HTML that needs no other file, no network and no script."""
 
+import html
 import io
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from html import escape
 from importlib import metadata
 
 import numpy as np
@@ -12,10 +12,8 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from msgspec import Struct
 
-from hetsim.report.tables import Table
+from hetsim.report.tables import NOTE, WARNING, Table, printable
 
-NOTE = "Note: "
-"""A line below a table that starts so is an assumption, and has a section of its own."""
 SHORT_TABLE, SHORT_CELL = 15, 20
 MOST_SHAPES = 500
 """A collection of more shapes than this is drawn as pixels, to keep the page small."""
@@ -53,6 +51,10 @@ class Page(Struct, frozen=True, kw_only=True):
     timelines: Mapping[str, Figure] = {}
 
 
+def escape(text: str) -> str:
+    return html.escape(printable(text))
+
+
 def document(page: Page, command: str = "") -> str:
     """A whole file, which ends with the `command` that made it."""
     return (
@@ -72,8 +74,10 @@ def fragment(page: Page, command: str = "") -> str:
 
 def _parts(page: Page, command: str) -> Iterator[str]:
     yield f"<h1>{escape(page.title)}</h1>"
-    yield f'<div class="answer">{_paragraphs(page.answer)}</div>'
-    tables = [_table(table, page.answer) for table in page.tables]
+    above = (line for table in page.tables for line in table.above if line.startswith(WARNING))
+    answer = [*page.answer, *(line for line in dict.fromkeys(above) if line not in page.answer)]
+    yield f'<div class="answer">{_paragraphs(answer)}</div>'
+    tables = [_table(table, answer) for table in page.tables]
     # The first table is the answer in detail, unless it would push the charts out of sight.
     first = int(bool(tables) and len(page.tables[0].rows) <= SHORT_TABLE)
     yield from tables[:first]

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from hetsim.core.units import format_time
 from hetsim.report import mapping_plots
+from hetsim.report.comparison_plots import comparison_page
 from hetsim.report.mode_plots import seconds_figure
 from hetsim.report.page import Page, fragment
 from hetsim.report.plots import answer_figure, validation_figure
@@ -26,6 +27,7 @@ def page_of(result: Any) -> Page:
     makers: dict[str, Any] = {
         "Answer": _answer,
         "Bench": _bench,
+        "Comparison": comparison_page,
         "Evaluation": mapping_plots.evaluation_page,
         "Interference": _interference,
         "PairScores": _interference,

@@ -1,6 +1,7 @@
 """Gantt charts, and predicted against measured time."""
 
 import io
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from hetsim.core.file_kinds import PLOT
 from hetsim.core.files import check_output, write_file
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
+from hetsim.report.tables import printable
 from hetsim.studies.results import Answer
 from hetsim.studies.validation.scoring import Validation
 
@@ -31,13 +33,15 @@ WORST_DRAWN = 3
 
 def plain(text: str) -> str:
     """Users' text, safe from being read as mathematics."""
-    return text.replace("$", r"\$")
+    return "\n".join(map(printable, text.split("\n"))).replace("$", r"\$")
 
 
 def save(figure: Figure, path: Path) -> None:
     check_output(path, PLOT)
     picture = io.BytesIO()
-    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=110)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the picture shows a box for it
+        figure.savefig(picture, format=path.suffix[1:].lower(), dpi=110)
     write_file(path, picture.getvalue())
 
 

@@ -2,10 +2,23 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+
+NOTE = "Note: "
+"""A line below a table that starts so is an assumption. A terminal shows only the first few."""
+WARNING = "Warning: "
+"""A line above a table that starts so is an assumption that decides the answer."""
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelt out so that a name cannot command the terminal."""
+    return _CONTROLS.sub(lambda c: " " if c[0] in "\t\n" else ascii(c[0])[1:-1], text)
 
 
 class Table(Struct, frozen=True, kw_only=True):
@@ -59,6 +72,8 @@ def _flat(record: Mapping[str, Any], prefix: str) -> Iterable[tuple[str, Any]]:
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if risky else cell
+    """A spreadsheet would run text that starts like a formula, and a terminal an escape code."""
+    if not isinstance(cell, str):
+        return cell
+    risky = cell.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" * risky + "\n".join(map(printable, cell.split("\n")))

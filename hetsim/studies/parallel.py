@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from hetsim.core.errors import HetsimError
+from hetsim.core.orphans import end_with
 from hetsim.core.strategy import Strategy
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ def processes(
 ) -> Iterator[ProcessPoolExecutor]:
     """A pool of workers. If one dies, the error says so, and then `if_lost`."""
     context = multiprocessing.get_context("fork" if FORKS else "spawn")
-    pool = ProcessPoolExecutor(count, context, _prepare, (calls,))
+    pool = ProcessPoolExecutor(count, context, _prepare, (calls, os.getpid()))
     try:
         yield pool
     except BrokenProcessPool:
@@ -50,9 +51,11 @@ def processes(
         pool.shutdown(cancel_futures=True)
 
 
-def _prepare(calls: Sequence[Callable[[], Any]]) -> None:
+def _prepare(calls: Sequence[Callable[[], Any]], parent: int) -> None:
     # Ctrl-C ends the workers without a word; their parent reports it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    end_with(parent)
     # What the parent made is not collected here: a driver's objects must be released only there.
     gc.freeze()
     _calls[:] = calls
@@ -74,9 +77,10 @@ def side_by_side(
         coming: Iterator[T] = (call() for call in calls)
         if FORKS and (count := min(cores(), len(calls))) > 1:
             lost = "if memory ran out, use fewer cores with taskset"
-            coming = stack.enter_context(processes(count, lost, calls)).map(
-                _call, range(len(calls))
-            )
+            pool = stack.enter_context(processes(count, lost, calls))
+            # `pool.map` cancels its futures when interrupted, which Python 3.11 fails on aloud.
+            futures = [pool.submit(_call, index) for index in range(len(calls))]
+            coming = (future.result() for future in futures)
         done(0.0)
         for result in coming:
             results.append(result)

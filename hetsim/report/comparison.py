@@ -1,0 +1,93 @@
+"""Several systems' answers in one table."""
+
+from collections.abc import Callable, Iterable
+from operator import itemgetter
+from typing import Any
+
+from hetsim.core.timeline import Timeline
+from hetsim.core.units import format_time
+from hetsim.report import answers
+from hetsim.report.tables import NOTE, Table, times
+from hetsim.studies.comparison import Comparison
+from hetsim.studies.results import Answer, Result
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    """A row for each mode on each system. A mode's rows stand together, to be compared."""
+    results = _by_mode(comparison)
+    numbers = ["time", "90% interval", "slow memory", "vs fastest"]
+    rows = [
+        [
+            answers.short_label(result),
+            name,
+            format_time(result.seconds),
+            answers.interval(result),
+            answers.optional_time(result.seconds_at_host_bandwidth),
+            times(comparison.relative(result.seconds)),
+            result.bottleneck,
+        ]
+        for name, result in results
+    ]
+    titles = "; ".join(answer.title for answer in comparison.answers.values())
+    return Table(
+        above=[
+            comparison.verdict,
+            *(f"Left out: {name}: {why}." for name, why in comparison.skipped.items()),
+            *answers.warning_lines(_merged(comparison, lambda answer: answer.warnings)),
+            "",
+            f"Systems: {titles}",
+            *_merged(comparison, lambda answer: [answers.subject(answer)]),
+        ],
+        columns=["mode", "system", *numbers, "limited by"],
+        rows=rows,
+        right=numbers,
+        below=[
+            *_merged(comparison, answers.long_settings),
+            *_merged(comparison, answers.basis),
+            *(f"{NOTE}{note}." for note in _merged(comparison, lambda answer: answer.notes)),
+        ],
+    ).without_empty_columns()
+
+
+def _by_mode(comparison: Comparison) -> list[tuple[str, Result]]:
+    """Each system's first result in a mode stands with the others' first, and so on."""
+    groups: dict[tuple[str, int], list[tuple[str, Result]]] = {}
+    for name, answer in comparison.answers.items():
+        modes = [result.mode for result in answer.results]
+        for index, result in enumerate(answer.results):
+            key = result.mode, modes[:index].count(result.mode)
+            groups.setdefault(key, []).append((name, result))
+    return [row for rows in groups.values() for row in rows]
+
+
+def _merged(comparison: Comparison, lines_of: Callable[[Answer], Iterable[str]]) -> list[str]:
+    """Each line once, after the systems that it holds for unless that is all of them.
+
+    Every system's first line comes before any system's second, which keeps their importance.
+    """
+    own = {name: list(lines_of(answer)) for name, answer in comparison.answers.items()}
+    ranked = sorted(
+        (pair for lines in own.values() for pair in enumerate(lines)), key=itemgetter(0)
+    )
+    holders = {line: [name for name in own if line in own[name]] for _, line in ranked}
+    return [
+        line if len(names) == len(own) else f"{', '.join(names)}: {line}"
+        for line, names in holders.items()
+    ]
+
+
+def labelled_results(comparison: Comparison) -> dict[str, Result]:
+    return {f"{name}: {result.label}": result for name, result in _by_mode(comparison)}
+
+
+def comparison_timelines(comparison: Comparison) -> dict[str, Timeline]:
+    return {label: result.timeline for label, result in labelled_results(comparison).items()}
+
+
+def comparison_records(comparison: Comparison) -> list[dict[str, Any]]:
+    """A row of CSV for each result. Its `verdict` is among its own system's modes."""
+    return [
+        row | {"system": name, "vs_fastest": comparison.relative(row["seconds"])}
+        for name, answer in comparison.answers.items()
+        for row in answers.answer_records(answer)
+    ]
