@@ -7,7 +7,6 @@ import pytest
 from msgspec import structs
 
 import hetsim
-from hetsim.core import display
 from hetsim.report.pages import in_notebook
 from hetsim.studies.validation.scoring import ScoredCase, Validation, summary
 
@@ -94,8 +93,7 @@ def test_a_validation_leads_with_its_error(round_system):
     assert (parsed.tags.count("svg"), parsed.tags.count("script")) == (1, 0)
 
 
-def test_a_result_shows_itself_in_a_notebook(monkeypatch):
-    monkeypatch.setattr(display, "to_html", in_notebook)
+def test_a_result_shows_itself_in_a_notebook():
     tags = Parsed(hetsim.bench("lu")._repr_html_()).tags
     assert {"table", "svg"} <= set(tags)
     assert "html" not in tags
