@@ -272,6 +272,7 @@ def test_another_link_and_no_link(ask):
 def test_each_kernel_is_carried_by_what_limits_it(ask, name, microseconds, unclassified):
     program = Program()
     program.kernel(0, 10, 10_010, name)
+    program.events[-1]["args"]["grid"] = [64, 64, 1]  # a square matrix
     other = system(name="other", gpu__fp16="4x", gpu__memory__bandwidth="2x")
     answer = ask(program, system=other)
     assert takes(answer.results[0], microseconds + 10)

@@ -20,14 +20,29 @@ LONGEST = 1e15
 """Seconds past any clock's reading, and far short of an overflow."""
 SMALL_COPY = 64 * 1024
 """Drivers take a pageable upload of up to so many bytes without waiting for its stream."""
+MIGRATION = "page migration"
+"""The name of a copy that the driver makes to move pages of managed memory."""
+
+
+class Operator(Struct, frozen=True, array_like=True, gc=False):
+    """The least work that a kernel did, by the shapes of the operator that launched it."""
+
+    flops: float  # floating-point operations; zero if they are not known
+    bytes: float  # read and written
+
+
+class Paging(Struct, frozen=True, array_like=True, gc=False):
+    """The pages of managed memory that migrated while a kernel ran."""
+
+    up: float  # bytes from host to device
+    down: float  # bytes from device to host
+    moving: float  # seconds for which pages were crossing the link
+    stalled: float  # seconds that the kernel likely lost, with the handling of its page faults
+    most: float  # seconds that it may have lost
 
 
 class Activity(Struct, array_like=True, gc=False):
-    """One command on a GPU, issued by the host call whose id is `call`. None means not recorded.
-
-    `operands` is the element type of the operator that launched a kernel, and `buffers` are the
-    device buffers that a command names.
-    """
+    """One command on a GPU, issued by the host call whose id is `call`. None means not recorded."""
 
     kind: ActivityKind
     name: str
@@ -40,8 +55,12 @@ class Activity(Struct, array_like=True, gc=False):
     pageable: bool | None = None
     groups: float = 0.0
     group_size: int = 0
-    operands: str = ""
-    buffers: tuple[str, ...] = ()
+    operands: str = ""  # the element type of the operator that launched a kernel
+    buffers: tuple[str, ...] = ()  # the buffers that it names; a sub-buffer has its parent's name
+    offset: int = 0  # bytes from the start of its buffer to where a copy begins
+    grid: tuple[float, ...] = ()  # a kernel's work-groups along each axis
+    operator: Operator | None = None
+    paging: Paging | None = None
 
 
 class HostCall(Struct, array_like=True, gc=False):
@@ -70,6 +89,7 @@ class Gpu(Struct, frozen=True):
     capacity: float = 0.0
     bandwidth: float = 0.0
     unified: bool = False
+    is_cpu: bool = False
 
     def __post_init__(self) -> None:
         if self.bandwidth and not 1 <= self.bandwidth <= 1e24:
@@ -83,11 +103,16 @@ class Argument(Struct, frozen=True, omit_defaults=True):
     local: bool = False
     bytes: int = 0
     hex: str = ""
+    offset: int = 0  # bytes from the start of `buffer` to a sub-buffer
+    parent_bytes: int = 0  # the size of `buffer`, if the argument is a sub-buffer of it
 
 
 class Source(Struct, frozen=True):
+    """A program's text and build options. It includes `headers[n]` by the name `header-n.h`."""
+
     text: str
     options: str = ""
+    headers: tuple[str, ...] = ()
 
 
 class Invocation(Struct, frozen=True):
@@ -111,7 +136,7 @@ class Trace(Struct, frozen=True, kw_only=True):
 
     tool: str
     name: str = "trace"
-    api: Literal["CUDA", "HIP", "OpenCL"] = "CUDA"
+    api: Literal["CUDA", "HIP", "SYCL", "OpenCL"] = "CUDA"
     gpu: Gpu = Gpu()
     activities: Sequence[Activity]
     calls: Sequence[HostCall] = ()

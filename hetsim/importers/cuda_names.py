@@ -1,4 +1,4 @@
-"""What the names of CUDA's and HIP's calls and copies mean, for every reader of their traces."""
+"""What the names of the calls and copies of CUDA, HIP and Intel's GPU runtimes mean."""
 
 import re
 from functools import cache
@@ -17,13 +17,20 @@ _ACTIONS: dict[str, Action] = {
     "FreeHost": "free",
     "MemFreeHost": "free",
     "HostFree": "free",
+    "EventWait": "event sync",
+    "EventsWait": "event sync",
+    "EventHostSynchronize": "event sync",
+    "QueueFinish": "stream sync",
+    "CommandQueueSynchronize": "stream sync",
+    "CommandListHostSynchronize": "stream sync",
+    "USMFree": "free",
 }
 
 
 @cache
 def action_of(call: str) -> Action:
     """What a call does, if it does anything: most that count as `issue` turn out to issue none."""
-    verb = re.sub(r"^(cuda|cu|hip)|_.*", "", call)
+    verb = re.sub(r"^(cuda|cu|hip|ur|piext|pi|ze)|_.*", "", call)
     if verb.startswith("Memcpy") and "Async" not in verb:
         return "blocking"
     return _ACTIONS.get(verb, "issue")
@@ -33,6 +40,9 @@ def action_of(call: str) -> Action:
 def copy_kind(name: str) -> tuple[ActivityKind, bool | None]:
     """The direction of a copy such as `Memcpy HtoD (Pinned -> Device)`, and if it is pageable."""
     name = name.lower()
+    # Intel's ends are m for malloc's memory, h for pinned, d for the device's and s for shared.
+    if ends := re.match(r"memcpy ([mh])2[ds]|memcpy [ds]2([mh])", name):
+        return "up" if ends[1] else "down", (ends[1] or ends[2]) == "m"
     pageable = True if "pageable" in name else False if "pinned" in name else None
     if re.search(r"hto[da]|hosttodevice", name):
         return "up", pageable

@@ -1,16 +1,28 @@
-"""Traces of the PyTorch profiler (Kineto): the 2021 and the current format, CUDA and ROCm."""
+"""Traces of the PyTorch profiler (Kineto): the 2021 and the current format, of any GPU."""
 
 import math
 from collections import defaultdict
+from operator import attrgetter
 from sys import intern
+from typing import Literal
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from hetsim.core.errors import InputError
-from hetsim.core.trace import NO_CALL, Activity, ActivityKind, Gpu, HostCall, Trace, of_busiest_gpu
+from hetsim.core.trace import (
+    NO_CALL,
+    Activity,
+    ActivityKind,
+    Gpu,
+    HostCall,
+    Operator,
+    Trace,
+    of_busiest_gpu,
+)
 from hetsim.importers.cuda_names import action_of, copy_kind, stream_name
 from hetsim.importers.cupti import mark_overhead
+from hetsim.importers.operators import operator_of
 
 _ON_GPU: dict[str, ActivityKind] = {
     "kernel": "kernel",
@@ -19,9 +31,9 @@ _ON_GPU: dict[str, ActivityKind] = {
     "memset": "fill",
     "gpu_memset": "fill",
 }
-_CALLS = {"runtime", "cuda_runtime", "cuda_driver"}
-_GPU_MEMORY = (1, 6)
-"""PyTorch's numbers for CUDA and HIP devices."""
+_CALLS = {"runtime", "cuda_runtime", "cuda_driver", "xpu_runtime", "xpu_driver"}
+_GPU_MEMORY = (1, 6, 12)
+"""PyTorch's numbers for CUDA, HIP and Intel GPUs."""
 _PAUSE = "Activity Buffer Request"
 _US = 1e-6
 _ABSENT = Raw()
@@ -39,6 +51,9 @@ class _Arguments(Struct, gc=False):
     wait_on_stream: int = -1
     recorded_by: int = field(default=-1, name="wait_on_cuda_event_record_corr_id")
     operator: int = field(default=-1, name="External id")
+    operator_2021: int = field(default=-1, name="external id")
+    dims: Raw = field(default=_ABSENT, name="Input Dims")
+    dims_2021: Raw = field(default=_ABSENT, name="Input dims")
     types: Raw = field(default=_ABSENT, name="Input type")
     memory_kind: int = field(default=0, name="Device Type")
     memory_device: int = field(default=0, name="Device Id")
@@ -68,7 +83,7 @@ def read_kineto(events: list[Event], devices: list[Properties], cupti: bool) -> 
     """The profiler's own cost is known only of traces new enough to name their `cupti`."""
     on_gpu, on_host, memory, began, paused = [], [], [], [], []
     syncs: dict[int, _Arguments] = {}
-    operators: dict[int, Raw] = {}
+    operators: dict[int, Event] = {}
     for event in events:
         if event.ph == "X":
             category, args = event.cat.lower(), event.args
@@ -84,13 +99,16 @@ def read_kineto(events: list[Event], devices: list[Properties], cupti: bool) -> 
                 if category == "cpu_op":
                     began.append(event.ts)
                 if args and len(args.types) > 2:
-                    operators[args.operator] = args.types
+                    operators[args.operator] = event
         elif event.name == "[memory]":
             memory.append(event)
     if on_gpu and on_gpu[0].args and on_gpu[0].args.issued_us is not None:
         raise InputError("this is a timeline that hetsim wrote, not a profiler's trace")
     origin = on_gpu[0].ts if on_gpu else 0.0
-    activities = [_activity(event, origin, operators) for event in on_gpu]
+    grids: dict[tuple[float, ...], tuple[float, ...]] = {}
+    activities = [_activity(event, origin, grids) for event in on_gpu]
+    if operators:
+        _add_operators(activities, on_gpu, operators)
     # ROCm may give a copy's size only with the call that issued it.
     unsized = {a.call: a for a in activities if a.bytes is None and a.kind != "kernel"}
     threads: dict[tuple[object, object], int] = {}
@@ -110,16 +128,18 @@ def read_kineto(events: list[Event], devices: list[Properties], cupti: bool) -> 
         if number in unsized and len(args.size):
             unsized[number].bytes = msgspec.json.decode(args.size, type=float, strict=False)
         calls.append(call)
-    setup = 0.0
-    if cupti:
+    setup, api = 0.0, _api(on_host)
+    notes = _add_unrecorded_waits(calls, activities) if api == "SYCL" else ()
+    if cupti and api != "SYCL":
         pauses = [((e.ts - origin) * _US, e.dur * _US) for e in paused]
         setup = mark_overhead(calls, activities, [(at - origin) * _US for at in began], pauses)
     trace = Trace(
         tool="PyTorch profiler trace",
-        api="HIP" if on_host and on_host[0].name.startswith("hip") else "CUDA",
+        api=api,
         activities=activities,
         calls=calls,
         setup=setup,
+        notes=notes,
     )
     gpus = {gpu.id: Gpu(gpu.name, gpu.num_sms, gpu.total_global_mem) for gpu in devices}
     # ROCm numbers its CPUs before its GPUs, so a command's device may be missing from the lists.
@@ -131,7 +151,16 @@ def read_kineto(events: list[Event], devices: list[Properties], cupti: bool) -> 
     return of_busiest_gpu(trace, gpus, peaks)
 
 
-def _activity(event: Event, origin: float, operators: dict[int, Raw]) -> Activity:
+def _api(calls: list[Event]) -> Literal["CUDA", "HIP", "SYCL"]:
+    if calls and calls[0].cat.startswith("xpu"):
+        return "SYCL"
+    return "HIP" if calls and calls[0].name.startswith("hip") else "CUDA"
+
+
+def _activity(
+    event: Event, origin: float, grids: dict[tuple[float, ...], tuple[float, ...]]
+) -> Activity:
+    """Equal grids are kept once, in `grids`."""
     args, kind = event.args or _Arguments(), _ON_GPU[event.cat.lower()]
     start = (event.ts - origin) * _US
     device = event.pid if args.device is None else args.device
@@ -148,13 +177,61 @@ def _activity(event: Event, origin: float, operators: dict[int, Raw]) -> Activit
     )
     if kind == "within":
         activity.kind, activity.pageable = copy_kind(event.name)
-    elif kind == "kernel":
-        if args.grid and not (isinstance(args.grid, str) or isinstance(args.block, str)):
-            activity.groups, activity.group_size = math.prod(args.grid), math.prod(args.block)
-        if args.operator in operators:
-            first = bytes(operators[args.operator]).partition(b",")[0]
-            activity.operands = intern(first.strip(b'[]" \r\n\t').decode())
+    elif args.grid and not (isinstance(args.grid, str) or isinstance(args.block, str)):
+        activity.groups, activity.group_size = math.prod(args.grid), math.prod(args.block)
+        activity.grid = grids.setdefault(args.grid, args.grid)
     return activity
+
+
+def _add_operators(
+    activities: list[Activity], events: list[Event], operators: dict[int, Event]
+) -> None:
+    """Give kernels the types and the work of the operators that launched them.
+
+    An operator may launch helpers too, such as a transpose. Its work goes to its longest kernel,
+    and is shared by time if that kernel is launched several times.
+    """
+    launched: dict[int, list[Activity]] = defaultdict(list)
+    for activity, event in zip(activities, events, strict=True):
+        if activity.kind == "kernel" and event.args:
+            launched[max(event.args.operator, event.args.operator_2021)].append(activity)
+    for number, kernels in launched.items():
+        if not (number >= 0 and (caller := operators.get(number)) and (args := caller.args)):
+            continue
+        types = bytes(args.types)
+        operands = intern(types.partition(b",")[0].strip(b'[]" \r\n\t').decode())
+        for kernel in kernels:
+            kernel.operands = operands
+        dims = bytes(args.dims) or bytes(args.dims_2021)
+        if not (dims and (work := operator_of(caller.name, dims, types))):
+            continue
+        main = max(kernels, key=lambda kernel: kernel.end - kernel.start).name
+        parts = [kernel for kernel in kernels if kernel.name == main]
+        total = sum(part.end - part.start for part in parts)
+        for part in parts if total > 0 else ():
+            share = (part.end - part.start) / total
+            part.operator = work if share == 1 else Operator(work.flops * share, work.bytes * share)
+
+
+def _add_unrecorded_waits(calls: list[HostCall], activities: list[Activity]) -> tuple[str, ...]:
+    """Intel's profiler may record only the calls that enqueue. Returns a note if it did so.
+
+    PyTorch waits for a copy from or to pageable memory, so a thread that made no call until such a
+    copy had ended was waiting for it.
+    """
+    if any(call.action.endswith("sync") for call in calls):
+        return ()
+    copies = {activity.call: activity for activity in activities if activity.pageable}
+    next_start: dict[int, float] = {}
+    for call in sorted(calls, key=attrgetter("start"), reverse=True):
+        copy = copies.get(call.id)
+        if copy and call.end < copy.end <= next_start.get(call.thread, math.inf):
+            call.action, call.end = "blocking", copy.end
+        next_start[call.thread] = call.start
+    return (
+        "assumed: the trace records no waits, so the host waited only for pageable copies; time in "
+        "any other wait counts as the host's own work",
+    )
 
 
 def _add_targets(call: HostCall, sync: _Arguments) -> None:

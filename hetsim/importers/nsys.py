@@ -12,17 +12,15 @@ from msgspec import structs
 from hetsim.core.errors import InputError
 from hetsim.core.trace import NO_CALL, Activity, ActivityKind, Gpu, HostCall, Trace, of_busiest_gpu
 from hetsim.importers.cuda_names import action_of, stream_name
+from hetsim.importers.migrations import with_migrations
+from hetsim.importers.unsupported import SUPPORTED, refuse_unsupported
 
 _NS = 1e-9
 _KIND = "CUPTI_ACTIVITY_KIND_"
-_DIRECTIONS: dict[int, ActivityKind] = {
-    1: "up",
-    3: "up",
-    11: "up",
-    2: "down",
-    4: "down",
-    12: "down",
-}
+_DIRECTIONS: dict[int, ActivityKind] = {1: "up", 3: "up", 2: "down", 4: "down"}
+_MIGRATIONS: dict[int, ActivityKind] = {11: "up", 12: "down", 13: "up"}
+"""The kinds of copy that move managed memory: from the host, to it, and from another GPU."""
+_SHARED = "streamId, start, end, correlationId, deviceId"
 _PAGEABLE = {0: True, 1: False}
 _DEVICE_MEMORY = (2, 3, 4, 5, 6)
 _THREAD_BITS = 24
@@ -41,16 +39,21 @@ def read_nsys(content: bytes) -> Trace:
         raise InputError(f"the SQLite file is truncated or damaged: {error}") from None
 
 
+def _activity(kind: ActivityKind, name: str, row: list[Any]) -> Activity:
+    """`row` has the `_SHARED` columns."""
+    stream, start, end, call, device = row
+    call = NO_CALL if call is None else call
+    return Activity(kind, name, stream_name(stream), start * _NS, end * _NS, call, device)
+
+
 class _Export:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
         listed = database.execute("select name from sqlite_master where type = 'table'")
         self.tables = {name for (name,) in listed}
         if "StringIds" not in self.tables:
-            raise InputError(
-                "a SQLite file, but no Nsight Systems export; make one with: "
-                "nsys export --type sqlite REPORT"
-            )
+            refuse_unsupported(self.tables)
+            raise InputError(f"a SQLite file, but no Nsight Systems export; {SUPPORTED}")
         self.strings: dict[int, str] = dict(self.rows("StringIds", "id, value"))
 
     def rows(self, table: str, columns: str, rest: str = "") -> Iterator[Any]:
@@ -79,32 +82,35 @@ class _Export:
                 "record with --cuda-graph-trace=node"
             )
         trace = structs.replace(trace, notes=tuple(notes), partial=len(busy) > 1)
+        trace = with_migrations(trace, list(self.migrations(own)))
         return of_busiest_gpu(trace, self.gpus(), self.peaks(own))
 
     def activities(self, own: str) -> Iterator[Activity]:
-        shared = "streamId, start, end, correlationId, deviceId"
-
-        def activity(kind: ActivityKind, name: str, row: list[Any]) -> Activity:
-            stream, start, end, call, device = row
-            call = NO_CALL if call is None else call
-            return Activity(kind, name, stream_name(stream), start * _NS, end * _NS, call, device)
-
-        shape = "demangledName, gridX * gridY * gridZ, blockX * blockY * blockZ"
-        for name, groups, size, *row in self.rows(_KIND + "KERNEL", f"{shape}, {shared}", own):
-            kernel = activity("kernel", self.strings.get(name, "kernel"), row)
-            kernel.groups, kernel.group_size = groups, size
+        shape = "demangledName, gridX, gridY, gridZ, blockX * blockY * blockZ"
+        for name, x, y, z, size, *row in self.rows(_KIND + "KERNEL", f"{shape}, {_SHARED}", own):
+            kernel = _activity("kernel", self.strings.get(name, "kernel"), row)
+            kernel.grid, kernel.groups, kernel.group_size = (x, y, z), x * y * z, size
             yield kernel
-        for row in self.rows(_KIND + "GRAPH_TRACE", shared, own):
-            yield activity("kernel", "CUDA graph", row)
-        ends = f"bytes, copyKind, srcKind, dstKind, {shared}"
+        for row in self.rows(_KIND + "GRAPH_TRACE", _SHARED, own):
+            yield _activity("kernel", "CUDA graph", row)
+        ends = f"bytes, copyKind, srcKind, dstKind, {_SHARED}"
         for size, way, source, target, *row in self.rows(_KIND + "MEMCPY", ends, own):
-            copy = activity(_DIRECTIONS.get(way, "within"), "memcpy", row)
+            if way in _MIGRATIONS:
+                continue
+            copy = _activity(_DIRECTIONS.get(way, "within"), "memcpy", row)
             copy.bytes, copy.pageable = size, _PAGEABLE.get(source if copy.kind == "up" else target)
             yield copy
-        for size, *row in self.rows(_KIND + "MEMSET", f"bytes, {shared}", own):
-            fill = activity("fill", "memset", row)
+        for size, *row in self.rows(_KIND + "MEMSET", f"bytes, {_SHARED}", own):
+            fill = _activity("fill", "memset", row)
             fill.bytes = size
             yield fill
+
+    def migrations(self, own: str) -> Iterator[Activity]:
+        managed = f"{own} and copyKind in {tuple(_MIGRATIONS)}"
+        for size, way, *row in self.rows(_KIND + "MEMCPY", f"bytes, copyKind, {_SHARED}", managed):
+            migration = _activity(_MIGRATIONS[way], "", row)
+            migration.bytes, migration.call = size, migration.call or NO_CALL
+            yield migration
 
     def calls(self, process: int, own: str) -> Iterator[HostCall]:
         columns = "correlationId, streamId, eventId"

@@ -6,8 +6,9 @@ import math
 import re
 
 from hetsim.core.errors import InputError, unknown
-from hetsim.core.trace import Activity, Gpu, Trace, of_busiest_gpu
+from hetsim.core.trace import MIGRATION, Activity, Gpu, Trace, of_busiest_gpu
 from hetsim.importers.cuda_names import copy_kind, stream_name
+from hetsim.importers.migrations import with_migrations
 
 HEADER = re.compile(
     r"(?:^|(?<=\r))(?=[^\r\n]{0,2000}\bduration\b)[^\r\n]{0,2000}?"
@@ -33,10 +34,12 @@ def read_nvprof(text: str) -> Trace:
         problem = f"the file is truncated or damaged: {error}"
         problem = problem if isinstance(error, csv.Error) else str(error)
         raise InputError(f"line {above + reader.line_num}: {problem}") from None
-    activities = [activity for activity in found if activity]
-    left_out = len(found) - len(activities)
+    activities = [activity for activity in found if activity and activity.name != MIGRATION]
+    migrations = [activity for activity in found if activity and activity.name == MIGRATION]
+    left_out = found.count(None)
     note = f"{left_out:,} rows without a stream (host calls, page faults) are left out"
     trace = Trace(tool="nvprof GPU trace", activities=activities, notes=(note,) * bool(left_out))
+    trace = with_migrations(trace, migrations)
     return of_busiest_gpu(trace, dict(enumerate(map(Gpu, table.names()))), {})
 
 
@@ -64,6 +67,8 @@ class _Table:
                 if unit not in scales:
                     raise unknown(f"unit of {column}", unit, scales)
                 self.scales[column] = scales[unit]
+        if given.get("unified memory") in _SIZES:
+            self.scales["unified memory"] = _SIZES[given["unified memory"]]
 
     def names(self) -> list[str]:
         return [re.sub(r"\s*\(\d+\)$", "", device) for device in self.devices]
@@ -86,23 +91,30 @@ class _Table:
         if "".join(row[len(self.columns) :]).strip():
             raise InputError("the row has more cells than the header")
         cells = dict(zip(self.columns, (" ".join(cell.split()) for cell in row), strict=False))
-        if cells["stream"] in ("", "-"):
+        migrates = "[unified memory memcpy" in cells["name"].lower()
+        if cells["stream"] in ("", "-") and not migrates:
             return None
         name, start = re.sub(r" \[\d+\]$", "", cells["name"]), self.number(cells, "start")
         activity = Activity(
             "kernel",
             name,
-            stream_name(_whole(cells, "stream")),
+            "" if migrates else stream_name(_whole(cells, "stream")),
             start,
             start + self.number(cells, "duration"),
             device=self.devices.setdefault(cells.get("device", ""), len(self.devices)),
         )
-        if "[cuda mem" in name.lower():
+        if migrates:
+            activity.kind = "down" if copy_kind(name)[0] == "down" else "up"
+            activity.name = MIGRATION
+            if "unified memory" in self.scales:
+                activity.bytes = self.number(cells, "unified memory")
+        elif "[cuda mem" in name.lower():
             memories = cells.get("srcmemtype", "") + cells.get("dstmemtype", "")
             activity.kind, activity.pageable = copy_kind(name + memories)
             activity.kind = "fill" if "memset" in name.lower() else activity.kind
             activity.bytes = self.number(cells, "size") if cells.get("size") else None
         elif all(cells.get(f"{part} {axis}") for part in ("grid", "block") for axis in "xyz"):
-            activity.groups = math.prod(_whole(cells, f"grid {axis}") for axis in "xyz")
+            activity.grid = tuple(_whole(cells, f"grid {axis}") for axis in "xyz")
+            activity.groups = math.prod(activity.grid)
             activity.group_size = math.prod(_whole(cells, f"block {axis}") for axis in "xyz")
         return activity

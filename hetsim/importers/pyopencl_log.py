@@ -15,10 +15,10 @@ from hetsim.core.trace import (
     Gpu,
     HostCall,
     Invocation,
-    Source,
     Trace,
     of_busiest_gpu,
 )
+from hetsim.importers.recorded_sources import Build, with_headers
 
 USUAL_GROUP = 256
 """The size of a work-group where the driver chose it."""
@@ -51,6 +51,7 @@ class _Row(Struct, gc=False):
     times: tuple[int, int, int] | None = None
     blocking: bool = False
     bytes: int = 0
+    offset: int = 0
     pinned: bool = False
     flags: int = 0
     name: str = ""
@@ -61,12 +62,13 @@ class _Row(Struct, gc=False):
     device: int = 0
     units: int = 0
     unified: bool = False
+    is_cpu: bool = False
     unordered: bool = False
 
 
 class _Log(Struct):
     rows: list[_Row]
-    sources: list[tuple[str, str]]
+    sources: list[Build]
     unrecorded: list[str]
 
 
@@ -79,6 +81,9 @@ def read_log(content: bytes) -> Trace:
     activities = _activities(
         rows, streams, {q.id: devices.index(q.device) for q in queues.values()}
     )
+    # A program that is built again and again is kept once.
+    sources = [with_headers(build) for build in log.sources]
+    numbers = {source: number for number, source in enumerate(dict.fromkeys(sources))}
     notes = []
     if log.unrecorded:
         names = ", ".join(name.strip("_") for name in log.unrecorded)
@@ -96,11 +101,11 @@ def read_log(content: bytes) -> Trace:
         calls=_calls(rows, streams, activities),
         partial=bool(log.unrecorded or lost),
         notes=tuple(notes),
-        sources=[Source(*source) for source in log.sources],
-        invocations=_invocations(rows),
+        sources=list(numbers),
+        invocations=_invocations(rows, [numbers[source] for source in sources]),
     )
     gpus = {
-        devices.index(q.device): Gpu(q.name, q.units, q.bytes, unified=q.unified)
+        devices.index(q.device): Gpu(q.name, q.units, q.bytes, unified=q.unified, is_cpu=q.is_cpu)
         for q in queues.values()
     }
     return structs.replace(of_busiest_gpu(trace, gpus, {}), peak_memory=_peak(rows))
@@ -123,7 +128,7 @@ def _activities(
     for row, (queued, began, ended) in timed:
         device, seconds = devices[row.queue], max(0, ended - began) * 1e-9
         start = (began - origins.get(device, began)) * 1e-9 - offsets.get(device, -row.start)
-        buffers = {a.buffer: a.bytes for a in row.arguments if a.buffer}
+        regions = [a for a in dict.fromkeys(row.arguments) if a.buffer]
         kind = _KINDS[row.kind]
         if kind == "map":
             # A map that moves nothing may report the times of an older command.
@@ -132,7 +137,7 @@ def _activities(
             moves = row.flags & (_MAP_READS if row.kind == "map" else _MAP_WRITES)
             if (
                 moves
-                and launched >= buffers.keys()
+                and launched >= {region.buffer for region in regions}
                 and seconds * FASTEST_LINK > row.bytes > 1 << 20
             ):
                 kind = "down" if row.kind == "map" else "up"
@@ -145,11 +150,12 @@ def _activities(
             start + seconds,
             row.id,
             device,
-            bytes=sum(buffers.values()) if kind == "kernel" else row.bytes,
+            bytes=sum(region.bytes for region in regions) if kind == "kernel" else row.bytes,
             pageable=row.kind in ("up", "down") and not row.pinned,
             groups=math.ceil(math.prod(row.sizes) / size) if kind == "kernel" else 0,
             group_size=size if kind == "kernel" else 0,
-            buffers=tuple(buffers),
+            buffers=tuple(region.buffer for region in regions),
+            offset=row.offset + regions[0].offset if regions else 0,
         )
     users = {b: activity for activity in reversed(activities.values()) for b in activity.buffers}
     for row in rows:
@@ -201,25 +207,30 @@ def _calls(
     return calls
 
 
-def _invocations(rows: list[_Row]) -> list[Invocation]:
+def _invocations(rows: list[_Row], sources: list[int]) -> list[Invocation]:
     calls: dict[Invocation, list[int]] = defaultdict(list)
     for row in rows:
         if row.kind == "kernel":
-            same = Invocation(row.source, row.name, row.sizes, row.local, row.arguments, ())
+            same = Invocation(
+                sources[row.source], row.name, row.sizes, row.local, row.arguments, ()
+            )
             calls[same].append(row.id)
     return [structs.replace(same, calls=tuple(ids)) for same, ids in calls.items()]
 
 
 def _peak(rows: list[_Row]) -> float | None:
     """The most memory in buffers that are between their first use and their last."""
-    lives: dict[Argument, list[int]] = {}
-    on_device = {a for row in rows if row.kind not in ("map", "unmap") for a in row.arguments}
+    lives: dict[tuple[str, int], list[int]] = {}
+    on_device = {
+        a.buffer for row in rows if row.kind not in ("map", "unmap") for a in row.arguments
+    }
     for index, row in enumerate(rows):
         for argument in row.arguments:
-            if argument.buffer and argument in on_device:
-                lives.setdefault(argument, [index, index])[1] = index
+            if argument.buffer and argument.buffer in on_device:
+                whole = argument.buffer, argument.parent_bytes or argument.bytes
+                lives.setdefault(whole, [index, index])[1] = index
     changes = [0] * (len(rows) + 1)
-    for argument, (first, last) in lives.items():
-        changes[first] += argument.bytes
-        changes[last + 1] -= argument.bytes
+    for (_, size), (first, last) in lives.items():
+        changes[first] += size
+        changes[last + 1] -= size
     return max(accumulate(changes)) or None

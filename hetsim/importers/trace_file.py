@@ -10,11 +10,12 @@ import msgspec
 from msgspec import Raw, Struct, field, structs
 
 from hetsim.core.errors import InputError, located
-from hetsim.core.files import FORMAT
+from hetsim.core.files import FORMAT, decode_text
 from hetsim.core.trace import Trace, of_busiest_gpu
 from hetsim.importers.kineto import Event, Properties, read_kineto
 from hetsim.importers.nsys import read_nsys
 from hetsim.importers.nvprof import HEADER, read_nvprof
+from hetsim.importers.unsupported import SUFFIXES, SUPPORTED, refuse_unsupported
 
 TraceLike = Trace | str | Path
 
@@ -22,18 +23,7 @@ MAX_BYTES = 2 << 30
 _HEAD = 1 << 16
 _GZIP, _SQLITE, _BOM = b"\x1f\x8b", b"SQLite format 3\0", b"\xef\xbb\xbf"
 _JSON = re.compile(rb"\s*(\{|\[\s*\{)")
-_SUFFIXES = {".json", ".gz", ".csv", ".sqlite", ".db", ".nsys-rep", ".qdrep", ".nvvp", ".ncu-rep"}
-_READ = (
-    "hetsim reads PyTorch profiler traces, Nsight Systems SQLite exports, nvprof GPU traces "
-    "and the files of hetsim record"
-)
-_FOREIGN = {
-    "NVIDIA Tegra Profiler": "an Nsight Systems report; run: nsys export --type sqlite REPORT",
-    '"Section Name"': "an Nsight Compute table, which has no timeline",
-    '"Metric Name"': "a table of nvprof's metrics; record with --print-gpu-trace --csv",
-    "Time(%)": "an nvprof summary; record with --print-gpu-trace --csv",
-    "NVPROF is profiling": "nvprof's output, but not that of --print-gpu-trace --csv",
-}
+_SUFFIXES = {".json", ".gz", ".csv", ".sqlite", ".db", *SUFFIXES}
 
 
 class _Document(Struct):
@@ -58,7 +48,7 @@ def is_trace(source: object) -> bool:
             head = file.read(_HEAD).removeprefix(_BOM)
     except (OSError, ValueError):
         return False
-    is_table = path.suffix not in (".py", ".toml") and HEADER.search(head.decode(errors="replace"))
+    is_table = path.suffix not in (".py", ".toml") and HEADER.search(_letters(head))
     return bool(head.startswith((_GZIP, _SQLITE)) or _JSON.match(head) or is_table)
 
 
@@ -68,7 +58,24 @@ def load_trace(source: TraceLike) -> Trace:
         return source
     path = Path(source)
     with located(path):
-        return structs.replace(_parse(_content(path)), name=path.name)
+        content = _content(path)
+        try:
+            return structs.replace(_parse(content), name=path.name)
+        except InputError:
+            if content and not _is_supported(content):
+                refuse_unsupported([_letters(content), path.name.lower()])
+            raise
+
+
+def _is_supported(content: bytes) -> bool:
+    """Whether a file that could not be read is a damaged one of a kind that hetsim reads."""
+    head = content[:_HEAD]
+    return head.startswith(_SQLITE) or bool(HEADER.search(_letters(head)))
+
+
+def _letters(content: bytes) -> str:
+    """The ASCII characters at the start of a file, whatever its encoding."""
+    return content[:_HEAD].replace(b"\0", b"").decode("ascii", errors="ignore")
 
 
 def _content(path: Path) -> bytes:
@@ -94,15 +101,14 @@ def _parse(content: bytes) -> Trace:
         return read_nsys(content)
     if _JSON.match(content):
         return _from_json(content)
-    head = content[:_HEAD].decode(errors="replace")
+    head = _letters(content)
     if HEADER.search(head):
-        return read_nvprof(content.decode(errors="replace"))
-    if not head.strip():
+        return read_nvprof(decode_text(content))
+    if head.lstrip().startswith(("{", "[{")):
+        return _from_json(decode_text(content).encode())
+    if not content.strip():
         raise InputError("the file is empty")
-    if head.startswith("\ufffd\ufffd") and "\0" in head[:8]:
-        raise InputError("not UTF-8 text; save it as UTF-8")
-    what = next((what for mark, what in _FOREIGN.items() if mark in head), "not a trace")
-    raise InputError(f"this is {what}; {_READ}")
+    raise InputError(f"this is not a trace; {SUPPORTED}")
 
 
 def _from_json(content: bytes) -> Trace:
@@ -113,12 +119,12 @@ def _from_json(content: bytes) -> Trace:
         if document.events is not None:
             return read_kineto(document.events, document.devices, bool(document.cupti_version))
         if not len(document.activities):
-            raise InputError(f"this JSON has no 'traceEvents'; {_READ}")
+            raise InputError(f"this JSON has no 'traceEvents'; {SUPPORTED}")
         if document.format != FORMAT:
             raise InputError(f"its format is not {FORMAT}, which this hetsim reads; upgrade hetsim")
         trace = msgspec.json.decode(content, type=Trace)
     except msgspec.ValidationError as error:
-        raise InputError(f"not laid out as a trace: {error}; {_READ}") from None
+        raise InputError(f"not laid out as a trace: {error}; {SUPPORTED}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"the JSON is truncated or damaged: {error}") from None
     return structs.replace(of_busiest_gpu(trace, {}, {}), peak_memory=trace.peak_memory)

@@ -4,28 +4,33 @@ A command keeps its recorded time where nothing that it depends on has changed. 
 is scaled by what the change does to it, and leans slow or fast by as much as that is in doubt.
 """
 
+import math
 from typing import Any
 
 from msgspec import structs
 
-from hetsim.core.plan import Command, Copy, Launch, Map, Nature, Opaque, Recorded, Work
+from hetsim.core.plan import Command, Copy, Fill, Launch, Map, Nature, Opaque, Recorded, Work
 from hetsim.core.system import Enqueue, Latency
+from hetsim.core.trace import MIGRATION, Paging
 from hetsim.model.arithmetic import norm
-from hetsim.model.carrying import Carrier, Move, spread
+from hetsim.model.carrying import Carrier, Move, spread, too_few_work_items
 from hetsim.model.costs import DOWN, OVERHEAD, UNITS, UP, Cost, cost
 from hetsim.model.flows import Demand
 from hetsim.model.intervals import REREAD
 from hetsim.strategies.habits import Delays
+from hetsim.strategies.kernel_work import TracedWork
 
 REREADS: dict[Nature, float] = {"matrix": 16.0, "memory": 2.0, "unknown": 16.0, "collective": 1.0}
 """How many times a kernel may read what it is taken to read once."""
-FLOOR = 2e-6
-"""So much of a kernel's time is its start and its end, which follow the clock."""
 COPY_SPREAD = 0.05
 MEMORY_USE = 0.8
 """The share of the memory's bandwidth that a kernel bound by memory takes."""
 _UNITS = UNITS["gpu"]
-_LIMITS = {"collective": "other GPUs", "unknown": "unclassified kernels", "matrix": _UNITS}
+MIGRATIONS, UNCLASSIFIED, SMALL_LAUNCH = (
+    "page migrations",
+    "unclassified kernels",
+    "too few work-items",
+)
 
 
 class Pricer:
@@ -43,18 +48,25 @@ class Pricer:
         )
         self.driven = structs.replace(move.now, gpu=driven)
         self.demands: dict[Any, Demand] = {}
-        self.transfers: dict[tuple[float, str, bool, bool], tuple[Cost, float]] = {}
+        self.transfers: dict[tuple[float, str, bool, bool], tuple[Cost, Cost]] = {}
 
     def __call__(self, command: Command) -> Demand:
         key: Any
         if type(command) is Launch:
             key = id(command.recorded), id(command.work), command.name
         elif type(command) is Copy:
-            key = id(command.recorded), command.bytes, command.direction, command.pageable
+            key = (
+                id(command.recorded),
+                command.name,
+                command.bytes,
+                command.direction,
+                command.pageable,
+            )
         elif type(command) is Opaque:
             key = command.seconds, command.queue
         else:
-            key = type(command), command.recorded, getattr(command, "mapped", None)
+            sizes = getattr(command, "mapped", None), getattr(command, "bytes", None)
+            key = type(command), command.recorded, sizes
         demand = self.demands.get(key)
         if demand is None:
             demand = self.demands[key] = Demand(self.cost(command), command, self.driven)
@@ -68,29 +80,85 @@ class Pricer:
             return cost(command, self.move.now)
         if isinstance(command, Map):
             return Cost(lead=self.lead, seconds=recorded.seconds, limits={"mapping": 1.0})
+        if isinstance(command, Launch):
+            return self.kernel(recorded, command, self.move.kernel_scale)
+        assert isinstance(command, Copy | Fill)
+        if isinstance(command, Copy) and command.name == MIGRATION:
+            return self.migration(command, recorded)
         if isinstance(command, Copy) and command.direction != "within":
             return self.transfer(command, recorded)
-        return self.kernel(recorded, command if isinstance(command, Launch) else None)
+        # A fill writes its bytes, and a copy within the GPU's memory reads them too.
+        moved = command.bytes * (2 if isinstance(command, Copy) else 1)
+        return self.kernel(
+            recorded, Launch(name="", work=Work(groups=0, group_size=0, bytes=moved))
+        )
 
-    def kernel(self, recorded: Recorded, launch: Launch | None) -> Cost:
-        nature, seconds, work = recorded.nature, recorded.seconds, launch and launch.work
+    def kernel(self, recorded: Recorded, launch: Launch, scale: float = 1.0) -> Cost:
+        nature, seconds, work = recorded.nature, recorded.seconds, launch.work
         if nature == "collective":
-            return Cost(lead=self.lead, seconds=seconds, limits={_LIMITS[nature]: 1.0})
-        on_floor, on_rest = self.carrier.clock, self.carrier.factor(recorded, launch)
-        floor = min(seconds, FLOOR)
-        seconds = floor * on_floor + (seconds - floor) * on_rest
-        seconds *= self.move.kernel_scale if work else 1.0
+            return Cost(lead=self.lead, seconds=seconds, limits={"other GPUs": 1.0})
+        paging, migrating = work.paging if isinstance(work, TracedWork) else None, 0.0
+        if paging:
+            seconds, on_memory, migrating = self.paged(recorded, launch, paging, scale)
+        else:
+            seconds, on_memory = self.carrier.carried(recorded, launch, seconds)
+            seconds *= scale
         needs = {_UNITS: seconds * recorded.share}
         if nature == "memory":
             needs[self.memory] = MEMORY_USE * seconds * recorded.share
-        limits = {_LIMITS.get(nature, self.memory): seconds}
-        if work and (work.mapped_reads or work.mapped_writes):
+        limits = {self.limit(recorded, launch, on_memory): seconds}
+        if migrating:
+            limits[MIGRATIONS], seconds = migrating, seconds + migrating
+        if work.mapped_reads or work.mapped_writes:
             crossing = self.in_place(work, nature)
             link = self.move.now.link
             if link and link.mapped:
                 seconds = norm(seconds, max(crossing.values()), link.mapped.overlap)
                 needs, limits = needs | crossing, limits | crossing
         return Cost(lead=self.lead, engine=_UNITS, seconds=seconds, needs=needs, limits=limits)
+
+    def limit(self, recorded: Recorded, launch: Launch, on_memory: bool) -> str:
+        if launch.timing and too_few_work_items(launch.work, self.carrier.new):
+            return SMALL_LAUNCH
+        if on_memory:
+            return self.memory
+        return UNCLASSIFIED if recorded.nature == "unknown" else _UNITS
+
+    def paged(
+        self, recorded: Recorded, launch: Launch, paging: Paging, scale: float
+    ) -> tuple[float, bool, float]:
+        """A faulting kernel's own time, whether memory limits that, and its migrations' time.
+
+        The interval covers the least and the most that the faults may have taken in the recording.
+        """
+        in_place = launch.work.mapped_reads or launch.work.mapped_writes
+        splits = []
+        for lost in (paging.moving, paging.stalled, paging.most) if self.way else (paging.stalled,):
+            stalled = min(lost, recorded.seconds)
+            own, on_memory = self.carrier.carried(recorded, launch, recorded.seconds - stalled)
+            migrating = self.migrating(stalled, paging.moving, paging.up, paging.down)
+            splits.append((own * scale, on_memory, 0.0 if in_place else migrating))
+        return max(splits, key=lambda split: self.way * (split[0] + split[2]))
+
+    def migrating(self, seconds: float, moving: float, up: float, down: float) -> float:
+        """The new time of migrations of so many bytes, whose pages were `moving` for a part of it.
+
+        That part follows the link, and the handling of faults stays. One memory needs neither.
+        """
+        then, now = self.move.then.link, self.move.now.link
+        if not (now and then):
+            return 0.0 if then else seconds
+        slower = then.bandwidth.up / now.bandwidth.up
+        if down > up:
+            slower = then.bandwidth.down / now.bandwidth.down
+        wire = max(up / now.bandwidth.up, down / now.bandwidth.down) if slower > 1 else 0.0
+        return max(0.0, seconds - moving) + max(min(moving, seconds) * slower, wire)
+
+    def migration(self, copy: Copy, recorded: Recorded) -> Cost:
+        """A prefetch of managed memory, or a burst of the host's page faults."""
+        up, down = (copy.bytes * (copy.direction == way) for way in ("up", "down"))
+        seconds = self.migrating(recorded.seconds, recorded.seconds, up, down)
+        return Cost(seconds=self.lead + seconds, limits={MIGRATIONS: 1.0})
 
     def in_place(self, work: Work, nature: Nature) -> dict[str, float]:
         """How long a kernel that works on host memory holds each direction of the link."""
@@ -113,8 +181,9 @@ class Pricer:
         key = copy.bytes, copy.direction, copy.pageable, recorded.pageable
         if key not in self.transfers:
             before = cost(structs.replace(copy, pageable=recorded.pageable), self.move.then)
-            self.transfers[key] = cost(copy, self.move.now), before.lead + before.seconds
-        modelled, before_seconds = self.transfers[key]
+            self.transfers[key] = cost(copy, self.move.now), before
+        modelled, before = costs = self.transfers[key]
+        before_seconds = before.lead + before.seconds
         seconds, staging = modelled.lead + modelled.seconds, 0.0
         linked = self.move.now.link is not None
         alike = linked == (self.move.then.link is not None)
@@ -123,13 +192,17 @@ class Pricer:
         if alike:
             seconds = recorded.seconds * seconds / max(before_seconds, 1e-12)
             staging = recorded.staging
+        # No copy beats its link. One that beat the old link's figure loses nothing on a new one.
+        wire, wire_before = (each.needs.get(UP) or each.needs.get(DOWN, 0.0) for each in costs)
+        slower = wire / wire_before if wire_before else math.inf
+        least = wire if slower > 1 else min(wire, recorded.seconds * slower)
         if changed:
-            seconds = max(seconds, modelled.needs.get(UP, 0.0), modelled.needs.get(DOWN, 0.0))
+            seconds = max(seconds, least)
             rate = "link.pageable.bandwidth" if copy.pageable else "link.bandwidth"
             figure = f"{rate}.{copy.direction}" if linked else "gpu.copies.bandwidth"
             seconds *= self.carrier.lean(COPY_SPREAD, spread(self.move.now, figure))
-        if recorded.pageable and not copy.pageable and self.move.now.link == self.move.then.link:
-            seconds = min(seconds, recorded.seconds)
+        if recorded.pageable and not copy.pageable and linked and self.move.then.link:
+            seconds = min(seconds, max(recorded.seconds * max(1.0, slower), least))
         share = recorded.share if alike else 1.0
         # An engine goes straight on with its queue, so the pause between copies is the engine's.
         return Cost(

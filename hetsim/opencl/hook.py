@@ -21,7 +21,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from threading import get_ident
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any
 
 FOLDER = "HETSIM_RECORD_FOLDER"
@@ -95,7 +95,7 @@ class Log:
         self.queues: dict[int, dict[str, Any]] = {}
         self.buffers: dict[int, str] = {}
         self.arguments: dict[int, dict[int, dict[str, Any]]] = {}
-        self.sources: dict[int, tuple[str, str]] = {}
+        self.sources: dict[int, tuple[str, str, str, float]] = {}
         self.maps: dict[int, tuple[dict[str, Any], int, int, bool]] = {}
         self.programs: list[Any] = []
         self.unrecorded: set[str] = set()
@@ -161,14 +161,20 @@ class Log:
                 "units": device.max_compute_units,
                 "bytes": device.global_mem_size,
                 "unified": unified,
+                "is_cpu": bool(device.type & self.cl.device_type.CPU),
                 "unordered": bool(queue.properties & unordered),
             }
             self.rows.append((described, None))
         return self.queues[queue.int_ptr]
 
     def buffer(self, memory: Any) -> dict[str, Any]:
-        name = self.buffers.setdefault(memory.int_ptr, f"buffer {next(self.ids)}")
-        return {"buffer": name, "bytes": memory.size}
+        """A sub-buffer is a part of its parent, and has its name."""
+        info, described = self.cl.mem_info, {"bytes": memory.size}
+        if (parent := memory.get_info(info.ASSOCIATED_MEMOBJECT)) is not None:
+            described.update(offset=memory.get_info(info.OFFSET), parent_bytes=parent.size)
+            memory = parent
+        described["buffer"] = self.buffers.setdefault(memory.int_ptr, f"buffer {next(self.ids)}")
+        return described
 
     def add(self, row: dict[str, Any], given: dict[str, Any], event: Any = None) -> None:
         if "queue" in given:
@@ -193,10 +199,12 @@ class Log:
             address, flags = array.__array_interface__["data"][0], self.cl.mem_flags
             pinned = bool(given["buf"].flags & flags.ALLOC_HOST_PTR)
             row["bytes"], row["flags"] = array.nbytes, int(given["flags"])
+            row["offset"] = int(given["offset"])
             self.maps[id(array.base)] = row, address, address + array.nbytes, pinned
         elif "hostbuf" in given:
             host = given["hostbuf"]
             row["bytes"] = memoryview(host).nbytes
+            row["offset"] = int(given.get("dst_offset", given.get("src_offset", 0)))
             address = getattr(host, "__array_interface__", {"data": [0]})["data"][0]
             row["pinned"] = any(a <= address < b and pin for _, a, b, pin in self.maps.values())
         elif memories:
@@ -215,7 +223,7 @@ class Log:
         row["sizes"], row["name"] = sizes, kernel.function_name
         known = self.arguments.get(kernel.int_ptr, {})
         row["arguments"] = [known.get(index, {}) for index in range(kernel.num_args)]
-        row["source"] = self.sources.get(kernel.program.int_ptr, ("", ""))
+        row["source"] = self.sources.get(kernel.program.int_ptr, ("", "", "", 0.0))
 
     def set_arguments(self, row: Any, given: Any, result: Any) -> None:
         flat = given.get("pairs") or given.get("triples") or (given["index"], given["value"])
@@ -239,7 +247,9 @@ class Log:
 
     def unmapped(self, row: Any, given: Any, result: Any) -> None:
         mapping = self.maps.pop(id(given["map"]))[0]
-        row.update({key: mapping[key] for key in ("bytes", "flags", "arguments", "queue")})
+        row.update(
+            {key: mapping[key] for key in ("bytes", "offset", "flags", "arguments", "queue")}
+        )
         row["kind"] = "unmap"
         self.add(row, {key: value for key, value in given.items() if value is not None}, result)
 
@@ -255,12 +265,13 @@ class Log:
         text, options = getattr(program, "_source", None) or "", given.get("options") or ""
         text = text.decode(errors="replace") if isinstance(text, bytes) else text
         options = options if isinstance(options, str) else " ".join(map(str, options))
-        self.sources[program.int_ptr] = text, options
+        options = f"{options} {os.environ.get('PYOPENCL_BUILD_OPTIONS', '')}".strip()
+        self.sources[program.int_ptr] = text, options, str(Path.cwd()), time()
         # Intel's driver will not name a kernel's program once that has been released.
         self.programs.append(program)
 
     def write(self, folder: Path) -> None:
-        sources: dict[tuple[str, str], int] = {}
+        sources: dict[tuple[str, str, str, float], int] = {}
         status = self.cl.command_execution_status
         for row, event in list(self.rows):
             if "source" in row:
@@ -273,7 +284,7 @@ class Log:
                     row["times"] = event.profile.queued, event.profile.start, event.profile.end
         rows = [row for row, _ in self.rows]
         log = {"rows": rows, "sources": list(sources), "unrecorded": sorted(self.unrecorded)}
-        (folder / f"{os.getpid()}.log").write_text(json.dumps(log))
+        (folder / f"{os.getpid()}.log").write_text(json.dumps(log), encoding="utf-8")
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):

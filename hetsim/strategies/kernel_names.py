@@ -12,6 +12,7 @@ _STREAMING = re.compile(
     r"|n[ch]\w+ton[ch]|index|gather|scatter|embedding|multi_tensor|gemv|axpy|\bdot_|nrm2|\bscal"
     r"|dropout|upsample|im2col|col2im|radixsort|scan|triton_(poi|red|per)|vectoradd|vecadd"
     r"|padding|winograd\w*(data|filter|output|delta)|nll_loss|cupy_"
+    r"|mul_mat_vec|paged_attention|decodewith|decode_att|masked_multihead"
 )
 _MATRIX = re.compile(
     r"gemm|cutlass|xmma|nvjet|cijk_|[sh]\d*cudnn|convolve|conv[23]d|[dw]grad|fprop|winograd"
@@ -43,7 +44,9 @@ def classify(name: str, operands: str = "") -> tuple[Nature, Precision]:
         return "collective", "fp32"
     if "gemm" not in own and _STREAMING.search(own) and not re.search(r"cijk_|fmha|cudnn_\d", own):
         return "memory", "fp32"
-    if _MATRIX.search(own) and not _EIGHT_BITS.search(name):
+    if _MATRIX.search(own):
+        if _EIGHT_BITS.search(name):
+            return "unknown", "fp16"
         if re.search(r"convolve\w*_sgemm", own):  # it widens narrow operands
             return "matrix", "fp32"
         named = (precision for precision, pattern in _PRECISIONS if pattern.search(name))
@@ -52,10 +55,15 @@ def classify(name: str, operands: str = "") -> tuple[Nature, Precision]:
     return "unknown", "fp32"
 
 
+def is_eight_bit(name: str) -> bool:
+    """Whether this is a matrix kernel on 8-bit numbers, for which no system has a rate."""
+    return classify(name) == ("unknown", "fp16")
+
+
 @lru_cache(maxsize=1 << 16)
 def load_bytes(name: str) -> int:
     """What a memory-bound kernel's thread loads at a time: a vector if it says so, or a number."""
     name = name.lower()
-    if re.search(r"vectorized|multi_tensor|triton_|float4|_vec", name):
+    if re.search(r"vectorized|multi_tensor|triton_|float4|_vec|gemv|att", name):
         return 16
     return 2 if re.search(r"b?float16|half", name) else 8 if "double" in name else 4

@@ -13,6 +13,7 @@ from hetsim.core.plan import (
     Fill,
     Launch,
     Map,
+    Nature,
     Opaque,
     Plan,
     Recorded,
@@ -22,9 +23,11 @@ from hetsim.core.plan import (
 )
 from hetsim.core.system import Processor
 from hetsim.core.trace import Activity, Trace
+from hetsim.core.workload import Precision
 from hetsim.strategies.dependencies import Dependencies, Step
 from hetsim.strategies.habits import COPIES, Delays, crowds, delays_of, programs_of
 from hetsim.strategies.kernel_names import classify
+from hetsim.strategies.kernel_work import work_of
 from hetsim.strategies.rewrites import Sampled, placeholder, until_last_command, without_overhead
 
 LONG = 30_000
@@ -110,7 +113,7 @@ class _Builder:
         self.grain = 1 << (8 if len(trace.activities) > LONG else 24)
         self.carried = 0.0
         self.records: dict[object, Recorded] = {}
-        self.works: dict[tuple[float, int], Work] = {}
+        self.kernels: dict[object, tuple[Nature, Precision, Work]] = {}
 
     def programs(self) -> tuple[list[list[Command]], dict[int, float]]:
         """The host programs, and the profiler's part of each command's gap, by id."""
@@ -205,8 +208,7 @@ class _Builder:
         name, size, seconds = activity.name, activity.bytes or 0.0, activity.end - activity.start
         share = 1 / self.crowds.get(id(activity), 1)
         if activity.kind == "kernel":
-            nature, precision = classify(name, activity.operands)
-            work, timing = self.work(activity), None
+            (nature, precision, work), timing = self.kernel(activity), None
             if sampled := self.sampled.get(activity.call):
                 nature, work, timing = sampled.nature, sampled.timing.work, sampled.timing
             elif activity.buffers:  # the user's own kernel, whose name says nothing
@@ -246,11 +248,15 @@ class _Builder:
             known = self.records[key] = Recorded(seconds, *rest)
         return known
 
-    def work(self, activity: Activity) -> Work:
-        shape = activity.groups, activity.group_size
-        if shape not in self.works:
-            self.works[shape] = Work(groups=activity.groups, group_size=activity.group_size)
-        return self.works[shape]
+    def kernel(self, activity: Activity) -> tuple[Nature, Precision, Work]:
+        """A kernel's class and work. Equal launches share them."""
+        shape = activity.grid or activity.groups, activity.group_size, activity.bytes
+        key = activity.name, activity.operands, activity.operator, activity.paging, shape
+        if (known := self.kernels.get(key)) is None:
+            nature, precision = classify(activity.name, activity.operands)
+            work = work_of(activity, nature, precision, self.gpu.units)
+            known = self.kernels[key] = nature, precision, work
+        return known
 
     def transfer(
         self, step: Step, after: tuple[str, ...], gap: float, seconds: float, staging: float
@@ -259,7 +265,9 @@ class _Builder:
         assert activity is not None
         size, pageable = activity.bytes or 0.0, bool(activity.pageable)
         share = 0.0 if id(activity) in self.parallel else 1 / self.crowds.get(id(activity), 1)
-        buffer = Region(activity.buffers[0], 0, int(size)) if activity.buffers else None
+        buffer = (
+            Region(activity.buffers[0], activity.offset, int(size)) if activity.buffers else None
+        )
         return Copy(
             name=activity.name,
             queue=step.stream,

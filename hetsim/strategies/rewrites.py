@@ -1,5 +1,6 @@
 """What a programmer would do to a recorded program: pin its memory, or drop its copies."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -19,6 +20,8 @@ from hetsim.core.plan import (
     Work,
     unrolled,
 )
+from hetsim.core.trace import MIGRATION
+from hetsim.strategies.kernel_work import TracedWork
 from hetsim.strategies.passes import rewritten
 
 
@@ -78,6 +81,8 @@ def with_host_memory(plan: Plan, pageable: bool) -> Plan:
     def change(command: Command) -> Command:
         if not (isinstance(command, Copy) and crosses(command)) or command.pageable == pageable:
             return command
+        if command.name == MIGRATION:  # the driver chooses the memory for it
+            return command
         return structs.replace(command, pageable=pageable, blocking=command.blocking or pageable)
 
     return rewritten(plan, change)
@@ -103,7 +108,8 @@ def zero_copy(plan: Plan, sampled: Mapping[int, Sampled]) -> Plan:
                     command.work, mapped_reads=size, mapped_inputs=size, mapped_writes=writes[index]
                 )
                 if counted := features.get(id(command.timing)):
-                    work = _as_counted(work, counted, map(command.allocations.index, names))
+                    places = (i for i, name in enumerate(command.allocations) if name in names)
+                    work = _as_counted(work, counted, places)
                 program.append(structs.replace(command, work=work))
             elif isinstance(command, Copy) and crosses(command):
                 program.append(placeholder(command, command.label))
@@ -134,24 +140,32 @@ def _mapped_bytes(commands: list[Command]) -> tuple[Reads, dict[int, float]]:
     """By each kernel's position: the host's bytes and buffers that it reads, and those written."""
     reads: Reads = defaultdict(lambda: (0.0, []))
     writes: dict[int, float] = defaultdict(float)
-    uploaded: dict[str, float] = defaultdict(float)
-    stale: set[str] = set()
+    uploaded: dict[str, dict[int, float]] = defaultdict(dict)  # bytes, by buffer and offset
+    unused: set[tuple[str, int]] = set()  # the uploads since the last kernel
     last_user: dict[str | None, int] = {}
+    totals: dict[str, float] = defaultdict(float)
     unread = 0.0
     for index, command in enumerate(commands):
         if isinstance(command, Launch):
-            named = [name for name in command.allocations if name in uploaded]
-            if size := unread + sum(uploaded[name] for name in named):
-                reads[index], unread = (size, named), 0.0
-            stale.update(named)
+            work = command.work
+            named = [name for name in dict.fromkeys(command.allocations) if name in uploaded]
+            # A kernel that is given a sub-buffer cannot read the rest of its parent.
+            size = min(sum(totals[name] for name in named), work.footprint or math.inf)
+            if isinstance(work, TracedWork) and work.paging:
+                size += work.paging.up
+            if size + unread:
+                reads[index], unread = (size + unread, named), 0.0
+            unused.clear()
             last_user |= dict.fromkeys((None, command.queue, *command.allocations), index)
         elif isinstance(command, Copy) and command.direction == "up":
             if command.target is None:
                 unread += command.bytes
                 continue
-            name = command.target.allocation
-            uploaded[name] = command.bytes + (0.0 if name in stale else uploaded[name])
-            stale.discard(name)
+            place = name, offset = command.target.allocation, command.target.offset
+            replaced = 0.0 if place in unused else uploaded[name].pop(offset, 0.0)
+            uploaded[name][offset] = uploaded[name].get(offset, 0.0) + command.bytes
+            totals[name] += command.bytes - replaced
+            unused.add(place)
         elif isinstance(command, Copy) and command.direction == "down":
             users = (command.source.allocation,) if command.source else (command.queue, None)
             if known := [user for user in users if user in last_user]:

@@ -18,6 +18,7 @@ from hetsim.studies.results import TRANSFERS, Answer, Result, TraceFacts, judged
 from hetsim.studies.settings import Settings
 from hetsim.studies.target import Target
 from hetsim.studies.trace_notes import flaws_of, notes_of
+from hetsim.studies.trace_warnings import warnings_of
 from hetsim.studies.traced import Recording
 
 HOST_SPREAD = 0.15
@@ -90,6 +91,7 @@ def predict_trace(
         results=results,
         skipped=skipped,
         kernel_times={"gpu": f"recorded on {trace.gpu.name or recording.recorder.system.name}"},
+        warnings=warnings_of(recording, target.system),
         notes=[*notes_of(recording, target, forms), *long],
         trace=TraceFacts(
             tool=trace.tool,

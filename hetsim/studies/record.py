@@ -10,7 +10,8 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError
-from hetsim.core.files import write_record
+from hetsim.core.file_kinds import RECORDING
+from hetsim.core.files import write_record, writes
 from hetsim.core.trace import Trace
 from hetsim.importers.pyopencl_log import read_log
 from hetsim.opencl import hook
@@ -28,6 +29,7 @@ class Outcome(Struct, frozen=True):
     trace: Trace | None
 
 
+@writes(RECORDING)
 def record(command: Sequence[str], output: str | Path) -> Outcome:
     """Run `command` with this process's input and output, and write its trace to `output`.
 
@@ -58,17 +60,12 @@ def record(command: Sequence[str], output: str | Path) -> Outcome:
 
 
 def _check(command: Sequence[str], output: Path) -> None:
-    """Refuse now what would lose the recording, or one of the program's files, at the end."""
+    """Refuse now what would lose the recording at the end."""
     if not command:
         raise InputError("name a command, as in: hetsim record -o app.json -- python app.py")
     folder = next(parent for parent in output.resolve().parents if parent.exists())
     if output.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{output}: cannot be written")
-    if output.is_file() and any(
-        os.path.isfile(word) and output.samefile(word)  # noqa: PTH113 (a word may be very long)
-        for word in command
-    ):
-        raise InputError(f"{output}: is part of the command; choose another file for the trace")
 
 
 def _run(command: Sequence[str], environment: dict[str, str]) -> int:

@@ -1,10 +1,11 @@
 """The system that a trace was recorded on: found by its GPU's name, and fitted to what it shows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 from statistics import median
+from typing import get_args
 
 from msgspec import Struct, structs
 
@@ -19,8 +20,10 @@ from hetsim.core.system_file import (
     read_system,
     system_files,
 )
-from hetsim.core.trace import SMALL_COPY, Activity, Trace
-from hetsim.core.units import Dimension, format_quantity
+from hetsim.core.trace import MIGRATION, SMALL_COPY, Activity, Trace
+from hetsim.core.units import Dimension, format_quantity, format_size
+from hetsim.core.workload import Precision
+from hetsim.model.capacity import gpu_capacity
 from hetsim.strategies.habits import COPIES, crowds
 
 LARGE_COPY = 1 << 20
@@ -33,6 +36,10 @@ UNKNOWN_BANDWIDTH, UNKNOWN_SPREAD = 500e9, 4.0
 UNNAMED = "an unnamed GPU"
 _STAGING = {way: f"link.pageable.bandwidth.{way}" for way in COPIES}
 _FILLER = re.compile(r"nvidia|amd|intel|geforce|tesla|instinct|gpu|pcie|sxm\d*|hbm\w*|\d+gb")
+_GENERIC = {"radeon", "graphics", "device", "unknown"}
+"""A driver that does not know a GPU's model calls it by these words."""
+SAME_CAPACITY = 0.08
+"""A driver reports a GPU's memory to within this share of its nominal size."""
 _VARIANTS = {"ti", "super", "laptop", "mobile", "max", "pro", "xt", "xtx", "mig"}
 
 
@@ -50,7 +57,7 @@ class Recorder(Struct, frozen=True):
 
 
 def recorder_of(trace: Trace, given: SystemLike | None) -> Recorder:
-    found = _as_gpu(load_system(given), trace) if given else _named(trace)
+    found = _as_gpu(load_system(given), trace) if given else _recognised(trace)
     if found is None:
         return _stand_in(trace)
     gpu, seen = found.processor("gpu"), trace.gpu
@@ -59,8 +66,21 @@ def recorder_of(trace: Trace, given: SystemLike | None) -> Recorder:
     other = resized or abs(seen.capacity / figures.get(found, capacity) - 1) > 0.2 < seen.capacity
     values = figures.with_derived(found, {"gpu.units": seen.units} if resized else {})
     values |= {capacity: seen.capacity} if seen.capacity and found.link and not given else {}
+    if seen.capacity and gpu.capacity and not given:  # its owner may have raised the GPU's share
+        values["gpu.capacity"] = max(gpu.capacity, seen.capacity)
     notes = []
-    if not given and seen.name != gpu.name:
+    if not given and _words(seen.name) <= _GENERIC:
+        notes.append(
+            f"assumed: the trace does not name its GPU, but its {seen.units} units and "
+            f"{format_size(seen.capacity)} are those of the {gpu.name} of {found.name}; "
+            "--recorded-on names another system"
+        )
+    elif given and seen.units and seen.units != gpu.units:
+        notes.append(
+            f"the trace's GPU has {seen.units} units, but that of {found.name}, on which it is "
+            f"said to be recorded, has {gpu.units:g}"
+        )
+    elif not given and seen.name != gpu.name:
         notes.append(
             f"assumed: the trace's {seen.name} is like the {gpu.name} of {found.name}; "
             "--recorded-on names another system"
@@ -96,16 +116,44 @@ def _as_gpu(system: System, trace: Trace) -> System:
     return system
 
 
-def _named(trace: Trace) -> System | None:
-    """The system whose GPU is the trace's model: the user's own first, then a measured one."""
-    words, matches = _words(trace.gpu.name), []
-    for name, path in system_files().items() if words else ():
+def _recognised(trace: Trace) -> System | None:
+    """The system whose GPU is the trace's model: the user's own first, then a measured one.
+
+    A GPU without a name is recognised by its units and its memory, if only one model has both.
+    """
+    seen, words = trace.gpu, _words(trace.gpu.name)
+
+    def model(system: System) -> set[str]:
+        return _words(system.processor("gpu").name)
+
+    matches = []
+    if words <= _GENERIC:
+        matches = [
+            system
+            for system in (_systems(trace) if seen.units else ())
+            if system.processor("gpu").units == seen.units
+            if abs(seen.capacity / gpu_capacity(system) - 1) <= SAME_CAPACITY
+        ]
+        if len({frozenset(model(system)) for system in matches}) > 1:
+            return None
+    if words and not matches:
+        matches = [
+            system
+            for system in _systems(trace)
+            if (own := model(system)) and own <= words and not (words - own) & _VARIANTS
+        ]
+    return max(
+        matches, key=lambda s: (s.name == LOCAL, bool(s.machine), len(model(s))), default=None
+    )
+
+
+def _systems(trace: Trace) -> Iterator[System]:
+    """Every system that has a processor on which the trace may have run."""
+    for path in system_files().values():
         with suppress(InputError):
             system = _as_gpu(read_system(path), trace)
-            own = _words(system.processor("gpu").name)
-            if own and own <= words and not (words - own) & _VARIANTS:
-                matches.append(((name == LOCAL, bool(system.machine), len(own)), system))
-    return max(matches, key=lambda match: match[0])[1] if matches else None
+            system.processor("gpu")
+            yield system
 
 
 def _rate(trace: Trace, way: str | None, pageable: bool) -> float | None:
@@ -114,7 +162,7 @@ def _rate(trace: Trace, way: str | None, pageable: bool) -> float | None:
         copy.bytes / (copy.end - copy.start)
         for copy in _copies(trace)
         if copy.bytes and copy.bytes >= LARGE_COPY and copy.end > copy.start
-        if copy.pageable == pageable and way in (None, copy.kind)
+        if copy.name != MIGRATION and copy.pageable == pageable and way in (None, copy.kind)
     ]
     return median(rates) if rates else None
 
@@ -153,6 +201,10 @@ def _stand_in(trace: Trace) -> Recorder:
     values |= {f"link.pageable.bandwidth.{way}": staged or link / PINNED_GAIN for way in COPIES}
     values |= {"gpu.memory.bandwidth": seen.bandwidth or UNKNOWN_BANDWIDTH}
     values |= {"gpu.units": seen.units} if seen.units else {}
+    # It does as much arithmetic for each byte of bandwidth as the GPU that stands in for it.
+    scale = values["gpu.memory.bandwidth"] / base.memory_of("gpu")[1].bandwidth
+    for precision in get_args(Precision):
+        values[f"gpu.{precision}"] = base.processor("gpu").rate(precision) * scale
     system = figures.replaced(
         base,
         figures.with_derived(base, values)

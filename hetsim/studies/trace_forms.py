@@ -56,7 +56,7 @@ def as_traced(source: Any, options: Mapping[str, Any], system: Any = None) -> Tr
     if not is_trace(source):
         return None
     with uncollected():
-        recording = Recording(source, **options, otherwise_on=system)
+        recording = Recording(source, **options)
     return Traced(name=recording.trace.name, buffers={}, steps=(), recording=recording)
 
 

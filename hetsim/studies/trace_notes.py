@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from hetsim.core.plan import Copy
 from hetsim.core.system import System
-from hetsim.core.units import Dimension, format_quantity, format_time
+from hetsim.core.trace import MIGRATION
+from hetsim.core.units import Dimension, format_quantity, format_size, format_time
 from hetsim.model.carrying import unrated, vendor
 from hetsim.studies.recorded_on import UNNAMED
 from hetsim.studies.target import Target
+from hetsim.studies.trace_warnings import unknown_limit_note
 from hetsim.studies.traced import OTHER_HOST, Recording
 
 SAMPLED = 0.02
@@ -25,6 +27,8 @@ _COUNTED = "for zero-copy, kernels fetch over the link what their source reads o
 
 def notes_of(recording: Recording, target: Target, forms: Sequence[str]) -> Iterator[str]:
     """What was assumed of the trace, of its rewrites and of the hardware."""
+    yield from unknown_limit_note(recording, target.system)
+    yield from _migrations(recording, target.system)
     yield from _of_the_trace(recording)
     commands = recording.replay.plan.commands()
     if any(isinstance(command, Copy) and command.direction != "within" for command, _ in commands):
@@ -34,10 +38,29 @@ def notes_of(recording: Recording, target: Target, forms: Sequence[str]) -> Iter
         yield from (f"assumed: {assumed[form]}" for form in linked if form in assumed)
         if recording.recorder.unseen_link and set(forms) - {"recorded", "unprofiled"}:
             yield from _unseen_link(recording, target.system)
-    elif len(forms) > 1:
+    elif len(forms) > 1 and not any(activity.paging for activity in recording.trace.activities):
         yield "the trace has no copies between host and GPU, so the rewrites change nothing"
     yield from _carried(recording, target.system)
     yield from target.system.notes
+
+
+def _migrations(recording: Recording, system: System) -> Iterator[str]:
+    activities = recording.trace.activities
+    paged = [activity.paging for activity in activities if activity.paging]
+    copies = [activity for activity in activities if activity.name == MIGRATION]
+    if not (paged or copies):
+        return
+    size = sum(p.up + p.down for p in paged) + sum(copy.bytes or 0.0 for copy in copies)
+    times = {
+        "inside kernels": sum(paging.stalled for paging in paged),
+        "outside kernels": sum(copy.end - copy.start for copy in copies),
+    }
+    took = " and ".join(f"{format_time(t)} {where}" for where, t in times.items() if t)
+    fate = "their transfers follow the link" if system.link else "on one memory they are gone"
+    yield (
+        f"page migrations of managed memory{f' ({format_size(size)})' if size else ''} took "
+        f"{took or 'no time'}; {fate}, which has not been validated on hardware"
+    )
 
 
 def _unseen_link(recording: Recording, system: System) -> Iterator[str]:
@@ -52,7 +75,8 @@ def _unseen_link(recording: Recording, system: System) -> Iterator[str]:
 def _carried(recording: Recording, system: System) -> Iterator[str]:
     then = recording.recorder.system
     old, new = then.processor("gpu"), system.processor("gpu")
-    if any(vendor(name) != "nvidia" for name in (old.name, new.name) if name != UNNAMED):
+    others = (vendor(name) != "nvidia" for name in (old.name, new.name) if name != UNNAMED)
+    if recording.trace.api in ("HIP", "SYCL") or any(others):
         yield "unvalidated: predictions from traces are never checked on GPUs other than NVIDIA's"
     if recording.other_host(system) == OTHER_HOST:
         hint = "--host-scale changes that"
@@ -67,8 +91,8 @@ def _carried(recording: Recording, system: System) -> Iterator[str]:
         return
     if any(nature for nature, _ in recording.kernel_seconds):
         yield (
-            "assumed: matrix kernels follow their precision's rate, memory-bound ones the "
-            "bandwidth, and unclassified ones half of each, with both ends in the interval"
+            "assumed: matrix kernels follow the slower of their arithmetic and their memory "
+            "traffic, memory-bound kernels the bandwidth, and unclassified ones half of each"
         )
     for nature, precision in recording.kernel_seconds:
         for each in (then, system) if old.name != new.name else ():

@@ -3,23 +3,25 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
-from statistics import median
+from statistics import fmean, median
 
 from msgspec import structs
 
 from hetsim.core.errors import InputError, located
-from hetsim.core.plan import Launch, Nature, Plan
-from hetsim.core.system import Origin, System
+from hetsim.core.plan import Launch, Nature, Plan, Recorded
+from hetsim.core.system import Cores, Origin, System
 from hetsim.core.system_file import SystemLike, load_system
 from hetsim.core.timeline import Timeline
+from hetsim.core.trace import MIGRATION
 from hetsim.core.units import Dimension, format_size, parse_quantity
 from hetsim.core.workload import Precision
 from hetsim.importers.trace_file import TraceLike, load_trace
-from hetsim.model.capacity import DoesNotFitError
-from hetsim.model.carrying import Move
+from hetsim.model.capacity import DoesNotFitError, gpu_capacity
+from hetsim.model.carrying import Carrier, Move
 from hetsim.model.longest_path import LongestPath
 from hetsim.model.recorded import Pricer
 from hetsim.model.simulator import simulate
+from hetsim.model.source import costs_of
 from hetsim.strategies.prefetch import prefetched
 from hetsim.strategies.replay import LONG, replay_of
 from hetsim.strategies.rewrites import with_host_memory, zero_copy
@@ -39,7 +41,7 @@ OTHER_HOST, SCALED_HOST = 1.0, 0.3
 """The spread of the host's work on another machine, without and with a `host_scale`."""
 OLDER_LINK = 1.0
 """The same GPU may sit in a slot of the generation before, at half the rate."""
-EVENT_CALLS = {"CUDA": 4, "HIP": 4, "OpenCL": 0}
+EVENT_CALLS = {"CUDA": 4, "HIP": 4, "SYCL": 4, "OpenCL": 0}
 """A moved copy needs two events recorded and awaited. In OpenCL its own call does all that."""
 SLOWEST_CALL = 4.0
 """With the framework around it, a call takes at most so many times as long as in the driver."""
@@ -61,9 +63,7 @@ class Recording:
         footprint: str | float | None = None,
         host_scale: float | None = None,
         kernel_scale: float | None = None,
-        otherwise_on: SystemLike | None = None,
     ) -> None:
-        """A trace that names no GPU, and has no `recorded_on`, belongs to `otherwise_on`."""
         self.host_scale = _scale("--host-scale", host_scale)
         self.kernel_scale = _scale("--kernel-scale", kernel_scale)
         with located("--footprint"):
@@ -72,12 +72,11 @@ class Recording:
             if footprint is not None and not footprint > 0:
                 raise InputError("must be above zero")
         trace, self.assumed = with_memory_kinds(load_trace(trace))
-        if otherwise_on and not (recorded_on or trace.gpu.name):
-            recorded_on = load_system(otherwise_on)
-            self.assumed.append(
-                f"assumed: the trace names no GPU, so it was recorded on {recorded_on.name}; "
-                "--recorded-on names another system"
-            )
+        # A command's bytes must all be in the GPU's memory at once.
+        sizes = (
+            a.bytes or 0.0 for a in trace.activities if a.name != MIGRATION and a.kind != "map"
+        )
+        self._largest_command = max(sizes, default=0.0)
         with located("--recorded-on"):
             self.recorder = recorder_of(trace, recorded_on)
         self.trace, unsized = with_sizes(trace, self.recorder.system)
@@ -168,22 +167,40 @@ class Recording:
         call = self.replay.delays.call * self.host_scale
         return call + EVENT_CALLS[self.trace.api] * min(median(gaps or [0.0]), SLOWEST_CALL * call)
 
+    def carried_to(self, system: System) -> bool:
+        """Whether kernels run on `system` otherwise than they did in the recording."""
+        return not Carrier(Move(self.recorder.system, system), 0).same
+
+    @property
+    def on_cpu(self) -> bool:
+        """Whether the program was recorded on a CPU's OpenCL driver."""
+        device = self.recorder.system.processor("gpu")
+        return self.trace.gpu.is_cpu or isinstance(costs_of(device), Cores)
+
     def unchanged(self, plan: Plan, system: System) -> bool:
         """Whether this is the recording itself, but for the host's scale."""
         own = structs.replace(self.recorder.system, notes=system.notes)
         return plan is self.replay.plan and system == own and self.kernel_scale == 1
 
+    def require_fit(self, system: System) -> None:
+        """Raises `DoesNotFitError` if the program needs more memory than the GPU may use."""
+        (name, memory), usable = system.memory_of("gpu"), gpu_capacity(system)
+        needed = self.footprint or self._largest_command
+        if needed > usable:
+            limit = f"{system.name} has {format_size(usable)}"
+            if usable < memory.capacity:
+                limit = f"the GPU of {system.name} may use {format_size(usable)} (gpu.capacity)"
+            at_least = "" if self.footprint else "at least "
+            raise DoesNotFitError(
+                f"the program needs {at_least}{format_size(needed)} of {name}, and {limit}"
+            )
+
     def simulate(self, plan: Plan, system: System) -> Timeline:
         """The likely timeline."""
-        memory, available = system.memory_of("gpu")
-        if self.footprint and self.footprint > available.capacity:
-            raise DoesNotFitError(
-                f"the program needs {format_size(self.footprint)} of {memory}, and {system.name} "
-                f"has {format_size(available.capacity)}"
-            )
+        self.require_fit(system)
         if self.host_scale == 1 and self.unchanged(plan, system):
             return self.replayed
-        return self._run(plan, self._pricer(system))
+        return self._run(plan, self.pricer(system))
 
     def bounds(self, form: str, system: System, seconds: float) -> tuple[float, float]:
         """The fast and the slow time of a form that likely takes `seconds`.
@@ -194,23 +211,23 @@ class Recording:
         if self.is_long and len(self.plan(form).threads) == 1:
 
             def length(plan: Plan, way: int) -> float:
-                price = self._pricer(system, way)
+                price = self.pricer(system, way)
                 return self._path(plan, price).seconds(price)
 
-            holds = self._path(self.plan(form), self._pricer(system)).holds
+            holds = self._path(self.plan(form), self.pricer(system)).holds
             likely = seconds if holds else length(self.plan(form), 0)
             fast, slow = (length(*end) * seconds / (likely or 1.0) for end in ends)
             return fast, slow
-        fast, slow = (self._run(plan, self._pricer(system, way)).seconds for plan, way in ends)
+        fast, slow = (self._run(plan, self.pricer(system, way)).seconds for plan, way in ends)
         return fast, slow
 
     @property
     def is_long(self) -> bool:
         return len(self.trace.activities) > LONG
 
-    def _pricer(self, system: System, way: int = 0) -> Pricer:
+    def pricer(self, system: System, way: int = 0) -> Pricer:
         own, doubt = self.recorder.system, self.recorder.doubt
-        move = Move(own, self._doubted(system, way), doubt, self.kernel_scale)
+        move = Move(own, self._doubted(system, way), doubt, self.kernel_scale, self.recorder.known)
         return Pricer(move, self.replay.delays, way)
 
     def _run(self, plan: Plan, price: Pricer) -> Timeline:
@@ -250,14 +267,30 @@ class Recording:
         return self.replayed.seconds / self.replay.seconds - 1 if self.replay.seconds else 0.0
 
     @cached_property
+    def launches(self) -> list[tuple[Launch, int]]:
+        """Each distinct launch, with the mean of its recorded times, and how often it ran."""
+        alike: dict[object, tuple[Launch, Recorded, list[float]]] = {}
+        for thread in self.replay.plan.threads:
+            for command in thread:
+                if type(command) is Launch and (recorded := command.recorded):
+                    key = id(command.work), recorded.nature
+                    if key not in alike:
+                        alike[key] = command, recorded, []
+                    alike[key][2].append(recorded.seconds)
+        return [
+            (structs.replace(launch, recorded=structs.replace(first, seconds=fmean(t))), len(t))
+            for launch, first, t in alike.values()
+        ]
+
+    @cached_property
     def kernel_seconds(self) -> dict[tuple[Nature | None, Precision], float]:
         """By class. Kernels that are priced from their source have none."""
         seconds: dict[tuple[Nature | None, Precision], float] = defaultdict(float)
-        for thread in self.replay.plan.threads:
-            for command in thread:
-                if isinstance(command, Launch) and (recorded := command.recorded):
-                    nature = None if command.timing else recorded.nature
-                    seconds[nature, recorded.precision] += recorded.seconds
+        for launch, count in self.launches:
+            if recorded := launch.recorded:
+                nature = None if launch.timing else recorded.nature
+                precision = recorded.precision if nature == "matrix" else "fp32"
+                seconds[nature, precision] += count * recorded.seconds
         return seconds
 
     def kernel_shares(self) -> dict[str, float]:

@@ -1,14 +1,14 @@
 """The features of a launch that `hetsim record` kept. This runs in a child process."""
 
-import shlex
 from pathlib import Path
 
 import numpy as np
 
+from hetsim.core.build_options import BuildOptions
 from hetsim.core.errors import InputError
 from hetsim.core.features import Features
 from hetsim.core.plan import Allocation, Call
-from hetsim.core.trace import Argument, Invocation, Source
+from hetsim.core.trace import Argument, Invocation
 from hetsim.opencl.features.ir import Value
 from hetsim.opencl.features.sampler import Sampler
 
@@ -17,16 +17,13 @@ EFFORT = 0.25
 
 
 class RecordedSampler(Sampler):
-    """Writes the sources to `folder`."""
-
-    def __init__(self, folder: Path) -> None:
+    def __init__(self) -> None:
         super().__init__({}, 1)
-        self.folder = folder
 
-    def launch(self, source: Source, launch: Invocation, seconds: float) -> Features | None:
+    def launch(
+        self, path: Path, options: BuildOptions, launch: Invocation, seconds: float
+    ) -> Features | None:
         """None if the contents of a buffer, which no recording has, decide a branch or address."""
-        path = self.folder / f"{launch.source}.cl"
-        path.write_text(f"{_definitions(source.options)}{source.text}", encoding="utf-8")
         buffers = {argument.buffer: argument.bytes for argument in launch.arguments}
         self.allocations = {
             name: Allocation(name, name, "device", "gpu", "uint8", (size,))
@@ -35,7 +32,9 @@ class RecordedSampler(Sampler):
         }
 
         def call(args: tuple[str | float, ...]) -> Call:
-            return Call(path, launch.kernel, (), args, launch.global_size, launch.local_size)
+            return Call(
+                path, launch.kernel, (), args, launch.global_size, launch.local_size, options
+            )
 
         untyped = call(tuple(argument.buffer or 0 for argument in launch.arguments))
         if self.steering(untyped):
@@ -43,13 +42,6 @@ class RecordedSampler(Sampler):
         params = self._census(untyped).flow.function.params
         typed = call(tuple(map(_value, launch.arguments, params)))
         return self.sample(typed, {}, "unused", EFFORT, seconds)
-
-
-def _definitions(options: str) -> str:
-    """The macros of a program's build options, as lines of source."""
-    words = " ".join(map(shlex.quote, shlex.split(options))).replace("-D ", "-D")
-    macros = (word[2:].partition("=") for word in shlex.split(words) if word.startswith("-D"))
-    return "".join(f"#define {name} {value if given else 1}\n" for name, given, value in macros)
 
 
 def _value(argument: Argument, param: Value) -> str | float:

@@ -18,6 +18,7 @@ from hetsim.studies.sweep.contenders import Contender
 from hetsim.studies.sweep.solving import solve
 from hetsim.studies.trace_forms import Form, Traced, form_of
 from hetsim.studies.trace_notes import notes_of
+from hetsim.studies.trace_warnings import warnings_of
 
 if TYPE_CHECKING:
     from hetsim.studies.sweep.grid import Sweep
@@ -72,6 +73,7 @@ def _form(contender: Contender) -> Form:
 
 
 def trace_notes(traced: Traced, contender: Contender) -> Iterator[str]:
+    yield from warnings_of(traced.recording, contender.target.system)
     yield from notes_of(traced.recording, contender.target, [_form(contender).form])
     yield "the host and the driver's delays stay as recorded, whatever the system's figures"
 

@@ -1,0 +1,118 @@
+"""Page migrations of managed memory, and whom they held up.
+
+A kernel that touches a page on the host waits while the page is fetched, so that migration is time
+inside the kernel. Any other is a prefetch or a page fault of the host, and becomes a copy.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import attrgetter
+from statistics import median
+
+from msgspec import structs
+
+from hetsim.core.trace import MIGRATION, NO_CALL, Activity, HostCall, Paging, Trace
+
+BURST_GAP = 50e-6
+"""Migrations that follow one another within so many seconds are one burst."""
+_START = attrgetter("start")
+
+
+def with_migrations(trace: Trace, migrations: Sequence[Activity]) -> Trace:
+    """`trace`, which lacks these migrations, with each one in a kernel or among the copies."""
+    if not migrations:
+        return trace
+    outside = []
+    for device in sorted({migration.device for migration in migrations}):
+        kernels = [a for a in trace.activities if a.kind == "kernel" and a.device == device]
+        own = [migration for migration in migrations if migration.device == device]
+        outside += _bursts(_into_kernels(sorted(kernels, key=_START), sorted(own, key=_START)))
+    calls = [*trace.calls, *_calls_for(outside, trace)] if trace.calls else []
+    return structs.replace(trace, activities=[*trace.activities, *outside], calls=calls)
+
+
+def _into_kernels(kernels: list[Activity], migrations: list[Activity]) -> list[Activity]:
+    """Set the kernels' `paging`, and return the migrations during which no kernel ran."""
+    inside: dict[int, list[Activity]] = defaultdict(list)
+    outside, running, waiting = [], list[Activity](), kernels[::-1]
+    for migration in migrations:
+        while waiting and waiting[-1].start <= migration.start:
+            running.append(waiting.pop())
+        running = [kernel for kernel in running if kernel.end >= migration.end]
+        # A prefetch has a call of its own, and runs beside kernels without stopping them.
+        if running and migration.call == NO_CALL:
+            inside[id(running[-1])].append(migration)
+        else:
+            outside.append(migration)
+    undisturbed: dict[tuple[str, float], list[float]] = defaultdict(list)
+    for kernel in kernels:
+        if id(kernel) not in inside:
+            undisturbed[kernel.name, kernel.groups].append(kernel.end - kernel.start)
+    usual = {launch: median(times) for launch, times in undisturbed.items()}
+    for kernel in kernels:
+        if own := inside.get(id(kernel)):
+            kernel.paging = _paging(kernel, own, usual.get((kernel.name, kernel.groups)))
+    return outside
+
+
+def _paging(kernel: Activity, migrations: list[Activity], usual: float | None) -> Paging:
+    """Handling a fault takes longer than moving its pages, and the trace times only the move.
+
+    The whole delay shows if the same launch also ran without faults, in its `usual` time.
+    """
+    moving, until = 0.0, kernel.start
+    for migration in migrations:
+        moving += max(0.0, migration.end - max(until, migration.start))
+        until = max(until, migration.end)
+    if usual is None:
+        stalled = sum(burst.end - burst.start for burst in _bursts(migrations))
+        stalled = min(stalled, most := until - migrations[0].start)
+    else:
+        stalled = most = max(moving, kernel.end - kernel.start - usual)
+    up, down = (sum(m.bytes or 0.0 for m in migrations if m.kind == way) for way in ("up", "down"))
+    return Paging(up, down, moving, stalled, most)
+
+
+def _bursts(migrations: list[Activity]) -> list[Activity]:
+    bursts: list[Activity] = []
+    for each in migrations:
+        last = bursts[-1] if bursts else None
+        alike = last and (last.kind, last.call) == (each.kind, each.call)
+        if last and alike and each.start - last.end <= BURST_GAP:
+            last.end = max(last.end, each.end)
+            last.bytes = last.bytes and each.bytes and last.bytes + each.bytes
+        else:
+            stream = f"{MIGRATION}s" if each.call == NO_CALL else each.stream
+            bursts.append(structs.replace(each, name=MIGRATION, stream=stream, pageable=False))
+    return bursts
+
+
+def _calls_for(bursts: list[Activity], trace: Trace) -> list[HostCall]:
+    """Give a call to each burst that has none.
+
+    If the host made no call meanwhile and no command was pending, the host's own page faults caused
+    the burst, and the host waited for it. Otherwise it is a prefetch, which was issued before the
+    commands and the calls that may have waited for it.
+    """
+    calls = sorted(trace.calls, key=_START)
+    call_starts, called = [call.start for call in calls], {call.id: call.start for call in calls}
+    issued = sorted((a for a in trace.activities if a.call in called), key=_START)
+    starts = [activity.start for activity in issued]
+    first_pending = [*accumulate((called[a.call] for a in reversed(issued)), min)][::-1]
+    number, made = min(NO_CALL - 1, *called), []
+    for burst in bursts:
+        if burst.call in called:
+            continue
+        burst.call = number = number - 1
+        before = calls[max(0, bisect_left(call_starts, burst.start) - 1)]
+        latest = calls[max(0, bisect_left(call_starts, burst.end) - 1)]
+        at = min(burst.start, before.start if before.end > burst.start else burst.start)
+        if (after := bisect_left(starts, burst.start)) < len(starts):
+            at = min(at, first_pending[after])
+        if at == burst.start and not burst.start <= latest.start < burst.end:
+            made.append(HostCall(number, "blocking", before.thread, burst.start, burst.end))
+        else:
+            made.append(HostCall(number, "issue", before.thread, at - 1e-9, at - 1e-9))
+    return made

@@ -1,0 +1,73 @@
+"""Files of profilers that hetsim does not read: what each one is, and what to export instead."""
+
+import re
+from collections.abc import Iterable
+
+from hetsim.core.errors import InputError
+
+SUPPORTED = (
+    "hetsim reads PyTorch profiler traces, Nsight Systems SQLite exports, nvprof GPU traces "
+    "and the files of hetsim record"
+)
+_PYTORCH = "PyTorch's profiler (export_chrome_trace)"
+_NSYS = "nsys profile -t cuda, then nsys export --type sqlite REPORT"
+_PYOPENCL = "a pyopencl program with hetsim record"
+_OTHER_VENDOR = f"record with {_PYTORCH}, or {_PYOPENCL}"
+_NVPROF = "record with nvprof --print-gpu-trace --csv"
+
+_FORMATS = (
+    (
+        "an Nsight Systems report",
+        r"NVIDIA Tegra Profiler|\.(nsys-rep|qdrep|qdstrm)\n",
+        "run: nsys export --type sqlite REPORT",
+    ),
+    (
+        "an Nsight Systems export that is not SQLite",
+        r'Start \(ns\)"?,"?Duration \(ns\)|Total Time \(ns\)|"(CudaEvent|TraceProcessEvent)"',
+        "run: nsys export --type sqlite REPORT",
+    ),
+    (
+        "an Nsight Compute report (it has no timeline)",
+        r'"Section Name"|\.ncu-rep\n',
+        f"record with {_NSYS}",
+    ),
+    ("a table of nvprof's metrics", r'"Metric Name"', _NVPROF),
+    ("an nvprof summary", r"Time\(%\)", _NVPROF),
+    ("nvprof's output, but not its GPU trace as CSV", r"NVPROF is profiling", _NVPROF),
+    (
+        "a database of nvprof or the Visual Profiler",
+        r"CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL|\.(nvvp|nvprof)\n",
+        "run: nvprof -i FILE --print-gpu-trace --csv --log-file trace.csv",
+    ),
+    ("a ROCm profiler database (rocpd)", r"\brocpd_\w|\.(rpd|rocpd)\n", _OTHER_VENDOR),
+    (
+        "the output of rocprofv3",
+        r'rocprofiler-sdk-tool|Start_Timestamp"?,"?End_Timestamp',
+        _OTHER_VENDOR,
+    ),
+    ("the output of rocprof", r"\bBeginNs\b|\bTotalDurationNs\b", _OTHER_VENDOR),
+    (
+        "a profile of JAX or TensorFlow (XPlane)",
+        r"/device:[GT]PU:\d|/host:CPU|\.xplane\.pb\n",
+        f"on an NVIDIA GPU, record with {_NSYS}",
+    ),
+    ("a Perfetto trace", r"\.(pftrace|perfetto-trace)\n", _OTHER_VENDOR),
+    (
+        "a trace of Intel's unitrace or onetrace",
+        r'"cat": ?"gpu_op"|\b(unitrace|onetrace)\b',
+        _OTHER_VENDOR,
+    ),
+)
+"""Each format, a pattern for its content or for the end of its file name, and the advice."""
+SUFFIXES = {
+    ".nsys-rep", ".qdrep", ".qdstrm", ".ncu-rep", ".nvvp", ".nvprof", ".rpd", ".rocpd", ".pb",
+    ".pftrace", ".perfetto-trace",
+}  # fmt: skip
+
+
+def refuse_unsupported(clues: Iterable[str]) -> None:
+    """Raises `InputError` if a file's name, text or table names are another profiler's."""
+    text = "".join(f"{clue}\n" for clue in clues)
+    for what, pattern, advice in _FORMATS:
+        if re.search(pattern, text):
+            raise InputError(f"this is {what}, which hetsim does not read; {advice}")
