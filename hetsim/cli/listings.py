@@ -10,14 +10,14 @@ from hetsim.core.errors import DeviceError
 
 def devices(as_json: o.Json = False, as_csv: o.Csv = False) -> None:
     """List the OpenCL devices, after building and running a kernel on each."""
-    from hetsim.opencl.discovery import NO_DEVICE
+    from hetsim.opencl.discovery import no_device
     from hetsim.report.listings import devices_table
 
     found = hetsim.devices()
     rows = msgspec.to_builtins(found)
     emit(as_json, as_csv, lambda: devices_table(found), lambda: {"devices": rows}, lambda: rows)
     if all(device.problem for device in found):
-        raise DeviceError(NO_DEVICE)
+        raise DeviceError(no_device(found))
 
 
 def workloads(as_json: o.Json = False, as_csv: o.Csv = False) -> None:

@@ -131,19 +131,21 @@ def map(
     from hetsim.report.mapping import placement_records, placement_table
     from hetsim.studies import map as study
 
-    done = study.map(
-        workloads[0],
-        system=system,
-        arch=arch,
-        gpu=gpu,
-        set=o.pairs("--set", set_),
-        params=o.pairs("--param", param),
-        size=size,
-        host_memory=host_memory,
-        gpu_mode=gpu_mode,
-        split=not no_split,
-        vary=vary,
-    )
+    with progress_bar() as progress:
+        done = study.map(
+            workloads[0],
+            system=system,
+            arch=arch,
+            gpu=gpu,
+            set=o.pairs("--set", set_),
+            params=o.pairs("--param", param),
+            size=size,
+            host_memory=host_memory,
+            gpu_mode=gpu_mode,
+            split=not no_split,
+            vary=vary,
+            progress=progress,
+        )
     emit(
         as_json,
         as_csv,

@@ -42,7 +42,8 @@ def workloads_table(workloads: Mapping[str, Workload]) -> Table:
 
 
 HEADLINES = (
-    "gpu.fp32", "gpu.fp64", "gpu.bandwidth", "link.bandwidth.up", "link.bandwidth.down",
+    "gpu.fp32", "gpu.fp64", "gpu.bandwidth", "gpu.capacity", "gpu.copies.bandwidth",
+    "link.bandwidth.up", "link.bandwidth.down",
     "link.pageable.bandwidth.up", "link.mapped.bandwidth.up", "gpu.copies.engines",
     "gpu.enqueue.launch", "cpu.fp32", "cpu.fp64", "cpu.bandwidth", "host.memory.bandwidth",
     "memory.bandwidth",
@@ -53,7 +54,9 @@ def calibration_table(system: System, files: Mapping[str, str]) -> Table:
     whole = system_table(system, f"{system.name}, {system.arch}")
     below = [f"The system is in {files['file']}, and its samples in {files['samples']}."]
     if system.gpu and not system.gpu.zero_copy:
-        below.append("This GPU's driver copies mapped buffers: it has no zero-copy.")
+        below.append(
+            "No way of mapping a buffer avoided a copy on this driver: it has no zero-copy."
+        )
     if not (system.gpu and system.cpu):
         below.append(
             f"There is no OpenCL {'CPU' if system.gpu else 'GPU'} here, so there is no co-run."
