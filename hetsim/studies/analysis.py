@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec import structs
@@ -42,27 +42,28 @@ class Analysis:
     """Analyses the source of `workload` when that is needed, and remembers it for one study.
 
     A built-in workload's shipped features are rescaled by the flops or bytes that it states. Any
-    other workload is analysed at the very parameters asked for, except along the parameters in
-    `swept`, which has the values that a sweep will visit. There a range is analysed at its ends
-    and at two values between them. If interpolation gives those two, it gives the rest of the
-    range; otherwise the range is halved. The result does not depend on the order of the questions.
+    other workload is analysed at the very parameters asked for, except along a `sweep`.
 
     Raises `InputError` if a source file cannot be read.
     """
 
-    def __init__(
-        self,
-        workload: Workload,
-        swept: Mapping[str, Iterable[Number]] | None = None,
-        progress: Progress = silent,
-    ) -> None:
+    def __init__(self, workload: Workload, progress: Progress = silent) -> None:
         self.has_source = any(step.source for step in workload.kernels().values())
         self.launch_key = launch_key(workload) if self.has_source else ""
         shipped = shipped_features(workload) if self.has_source else None
         self.shipped = shipped if shipped and states_its_growth(shipped, workload) else None
         self._params, self._progress = workload.params, progress
-        self._swept = {name: sorted(set(values)) for name, values in (swept or {}).items()}
+        self._swept: dict[str, list[Number]] = {}
         self._known: dict[Hashable, Any] = {}
+
+    def sweep(self, name: str, values: Iterable[Number]) -> None:
+        """Allow interpolation along a parameter, of which a study will visit these `values`.
+
+        A range is analysed at its ends and at two values between them. If interpolation gives
+        those two, it gives the rest of the range too; otherwise the range is halved. So the result
+        depends neither on the order of the questions nor on what is cached.
+        """
+        self._swept[name] = sorted(set(values))
 
     def features(self, workload: Workload) -> WorkloadFeatures | None:
         """None if no kernel has source. Raises `HetsimError` if the analysis fails."""

@@ -77,12 +77,12 @@ def store_features(workload: Workload, found: WorkloadFeatures) -> None:
 
 
 def _cache_file(workload: Workload, key: str) -> Path:
-    case = digest(_analyser_key(), workload.name, sorted(workload.params.items()))
+    case = digest(analyser_key(), workload.name, sorted(workload.params.items()))
     return user_folder() / "features" / f"{key}-{case}.json"
 
 
 @cache
-def _analyser_key() -> str:
+def analyser_key() -> str:
     """Covers the analyser's own code, so that no upgrade leaves old counts in use."""
     folder = Path(str(resources.files("hetsim.opencl.features")))
     files = [*sorted(folder.glob("*.py")), *sorted(folder.glob("*.cl"))]

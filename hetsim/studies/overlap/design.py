@@ -32,8 +32,10 @@ class Design(Struct, frozen=True):
 
     def analysis(self, workload: Workload) -> Analysis:
         """The analysis of a workload whose dial will be turned."""
-        dial, values = self.dial_of(workload), [1 << n for n in range(MOST_DIAL.bit_length())]
-        return Analysis(workload, {dial: values} if dial else {})
+        analysis = Analysis(workload)
+        if dial := self.dial_of(workload):
+            analysis.sweep(dial, [1 << n for n in range(MOST_DIAL.bit_length())])
+        return analysis
 
     def turned(self, workload: Workload, model: Callable[[Workload], Predictor]) -> list[Workload]:
         """The workload at the whole values of its dial that come nearest to the intensities."""

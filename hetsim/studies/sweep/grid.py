@@ -220,9 +220,10 @@ def with_analyses(sweep: Sweep, progress: Progress) -> Sweep:
     """The sweep with an analysis of each workload that knows which values its parameters take."""
     analyses = {}
     for workload in sweep.workloads:
-        axes = [axis for axis in sweep.axes if axis.kind == "param" and axis.key in workload.params]
-        swept = {a.key: [_param(a, float(v), workload)[1] for v in a.values] for a in axes}
-        analyses[workload.name] = Analysis(workload, swept, progress)
+        analysis = analyses[workload.name] = Analysis(workload, progress)
+        for axis in sweep.axes:
+            if axis.kind == "param" and axis.key in workload.params:
+                analysis.sweep(axis.key, (_param(axis, float(v), workload)[1] for v in axis.values))
     return structs.replace(sweep, analyses=analyses)
 
 
