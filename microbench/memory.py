@@ -31,6 +31,9 @@ SOURCE = Path(__file__).with_suffix(".cl")
 READS = 16
 """Vectors of four words that a work-item of `read_words` reads."""
 
+QUICK_SECONDS = 0.012
+"""The longest that a plain copy kernel should take in a quick calibration."""
+
 WRITERS = 64
 """One of so many of its work-groups writes."""
 
@@ -178,9 +181,25 @@ def _one_pass(device: DeviceKind, size: int) -> Recipe:
     return recipe(read, device=device, place="device", size=size, traffic=size)
 
 
+def copying(device: DeviceKind, size: int) -> Recipe:
+    return recipe(copy, device=device, place="device", size=size, words=4)
+
+
+def streamed(bench: Bench, device: DeviceKind, wanted: int) -> int:
+    """The bytes for a kernel to stream: `wanted`, or fewer in a quick calibration of a slow GPU.
+
+    That keeps the calibration as short as on a fast GPU. The data still overflows the cache.
+    """
+    size, facts = bench.size(device, wanted), bench.devices[device]
+    if not (bench.quick and facts.kind == "gpu"):
+        return size
+    past_cache = min(size, 1 << (4 * facts.cache).bit_length())
+    return max(past_cache, bench.affordable(partial(copying, device), size, QUICK_SECONDS))
+
+
 def recipes(bench: Bench) -> Iterator[Recipe]:
     for device, facts in bench.devices.items():
-        big = bench.size(device, (512 if facts.kind == "gpu" else 256) * MIB)
+        big = streamed(bench, device, (512 if facts.kind == "gpu" else 256) * MIB)
         big = bench.affordable(partial(_one_pass, device), big, 0.05)
         # Several passes make a fast memory's launch long beside its start and end.
         passes = max(1, min(8, int(2e-3 / bench.time(_one_pass(device, big)))))
@@ -204,13 +223,15 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         yield recipe(host_read, device=lead, place="pageable", size=size)
     yield recipe(host_read, device=lead, place="pageable", size=4 * KIB, count=32)
     if bench.zero_copy:
+        shared = bench.devices["gpu"].unified
         yield recipe(host_read, device=lead, place="mapped", size=16 * MIB)
-        big = bench.size("gpu", 64 * MIB)
-        for size in (64 * KIB, 256 * KIB, MIB, 16 * MIB, big):
+        big = streamed(bench, "gpu", 64 * MIB) if shared else bench.size("gpu", 64 * MIB)
+        for size in (64 * KIB, 256 * KIB, MIB, min(big, 16 * MIB), big):
             yield recipe(read, device="gpu", place="mapped", size=size, traffic=big)
         for size in (4 * MIB, big):
             yield recipe(write, device="gpu", place="mapped", size=size)
             yield recipe(copy, device="gpu", place="mapped", size=size, words=4)
         yield recipe(copy, device="gpu", place="mapped", size=big, words=1)
-        for up, cols in product((True, False), (4000, 3001, 2502)):
+        # Tiles show what a misaligned run costs on a link.
+        for up, cols in product((True, False), (4000, 3001, 2502) * (not shared)):
             yield recipe(tiles, up=up, rows=2048, cols=cols)

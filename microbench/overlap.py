@@ -145,13 +145,13 @@ def together(size: int, steps: int, script: str, other: int) -> Probe:
     rig = Rig()
     for queue, letter in enumerate(script):
         if letter == "k":
-            memory.add_copy(rig, "gpu", "device", other, 4, _copying("gpu", other))
+            memory.add_copy(rig, "gpu", "device", other, 4, memory.copying("gpu", other))
         else:
             rig.copy(letter == "u", other, queue)
     if steps:
         add_churn(rig, "cpu", size, steps)
     else:
-        memory.add_copy(rig, "cpu", "device", size, 4, _copying("cpu", size))
+        memory.add_copy(rig, "cpu", "device", size, 4, memory.copying("cpu", size))
     return rig.probe()
 
 
@@ -195,10 +195,6 @@ def both(size: int, gpu_steps: int, cpu_steps: int) -> Probe:
     return rig.probe()
 
 
-def _copying(device: DeviceKind, size: int) -> Recipe:
-    return recipe(memory.copy, device=device, place="device", size=size, words=4)
-
-
 BUILDERS = (alone, narrow, kernels, in_place, beside_copy, staged, together, co_run, both)
 
 
@@ -216,16 +212,16 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         if device == "gpu":
             for size in (max(1, facts.units // 4) * GROUP_BYTES, wave, 16 * wave):
                 yield recipe(kernels, size=size, steps=steps, count=2)
-        size = bench.size(device, (128 if facts.kind == "gpu" else 32) * MIB)
+        size = memory.streamed(bench, device, (128 if facts.kind == "gpu" else 32) * MIB)
         knee = bench.steps(partial(_alone, device, size), 2 * bench.time(_alone(device, size, 0)))
         for steps in (0, knee // 4, knee // 2, knee, 2 * knee):
             yield _alone(device, size, steps)
     if "gpu" in bench.devices:
         yield from _pipelines(bench)
     if len(bench.devices) == 2:
-        size, other = bench.size("cpu", 128 * MIB), bench.size("gpu", 128 * MIB)
+        size, other = bench.size("cpu", 128 * MIB), memory.streamed(bench, "gpu", 128 * MIB)
         yield recipe(together, size=size, steps=0, script="k", other=other)
-        other = bench.affordable(_plain, other, 0.02)
+        other = bench.affordable(_plain, bench.size("gpu", 128 * MIB), 0.02)
         for script in ("u", "d", "ud"):
             yield recipe(together, size=size, steps=0, script=script, other=other)
         small = 16 * MIB

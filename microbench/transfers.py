@@ -122,7 +122,10 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         yield recipe(duplex, up=MIB, down=MIB, pageable=pageable, count=16)
         yield recipe(duplex, up=largest // 4, down=largest // 4, pageable=pageable, count=1)
     if bench.devices["gpu"].unified:
-        beyond = bench.affordable(_upload, bench.size("gpu", 512 * MIB), 0.15)
+        hurried = bench.quick and bench.devices["gpu"].kind == "gpu"
+        beyond = bench.affordable(
+            _upload, largest if hurried else bench.size("gpu", 512 * MIB), 0.15
+        )
         if beyond > largest:
             yield _upload(beyond)
         yield from _around_the_step(bench, max(beyond, largest))

@@ -6,6 +6,7 @@ from hetsim.calibrate.probe import KIB, MIB, past_first_caches
 from hetsim.calibrate.solver import RATE, SHARE, Observation, Solver
 from hetsim.core import figures
 from hetsim.core.features import SECTOR
+from hetsim.core.system import Origin
 from hetsim.core.workload import DeviceKind
 from hetsim.opencl.discovery import Device
 
@@ -43,6 +44,12 @@ def fit_cache(solver: Solver, device: DeviceKind, facts: Device) -> None:
         fastest = max(seen.work.bytes / seen.seconds for seen in sweep)
         solver.choose([{capacity: s.work.footprint, bandwidth: fastest} for s in sweep], sweep)
         solver.fit({capacity: (64 * KIB, 4096 * MIB), bandwidth: RATE}, sweep)
+        processor = solver.system.processor(device)
+        if processor.cache.bandwidth < processor.bandwidth:
+            # The driver compiled the reads badly, so they showed its code and not the cache.
+            guess = {capacity: max(facts.cache, 4 * MIB), bandwidth: processor.bandwidth}
+            unknown = dict.fromkeys(guess, Origin("assumed", 2.0))
+            solver.set({**guess, "origins": {**solver.system.origins, **unknown}})
 
 
 def fit_kernels(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
