@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -37,6 +38,19 @@ def test_files_are_read_in_any_usual_encoding(tmp_path, encoding):
 @pytest.mark.parametrize("text", ["n,€\nü,1", "# coding: cp1252\n°", "\x1b[31m日本", "ÀÉÎ→§¶", ""])
 def test_valid_utf8_is_never_taken_for_anything_else(text):
     assert decode_text(text.encode()) == text
+
+
+@pytest.mark.parametrize("heading", ["TIME (MS)", "time \uff08ms\uff09", "Time [Msec]"])
+def test_a_unit_is_read_in_capitals_and_in_full_width_brackets(tmp_path, heading):
+    (table := tmp_path / "t.csv").write_text(f"kernel,{heading}\na\0,1.5\nb,2\n", "utf-8")
+    assert list(read_table(table).numbers(1)) == pytest.approx([1.5e-3, 2e-3])
+
+
+def test_every_text_file_is_opened_with_an_encoding():
+    """Or the locale would choose it. Ruff sees only the calls whose type it can tell."""
+    unnamed = re.compile(r"\.read_text\(\)|\.open\((\"[rwa]t?\")?\)|text=True")
+    files = Path(hetsim.__file__).parent.rglob("*.py")
+    assert [file.name for file in files if unnamed.search(file.read_text("utf-8"))] == []
 
 
 def test_bytes_that_are_no_text_are_refused():

@@ -36,6 +36,8 @@ MAX_NESTING = 32
 
 _NAME = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_NAME}\.[ \t]*+){{{MAX_NESTING}}}", re.MULTILINE)
+_WIDE_START = re.compile(rb"\xff\xfe|\xfe\xff|.?\x00", re.DOTALL)
+"""A byte-order mark, or the zero byte that UTF-16 and UTF-32 give to a Latin letter."""
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -162,7 +164,7 @@ def decode_text(content: bytes) -> str:
     """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with any kind of line end."""
     # Left to choose among all code pages, the library reads the µ of a unit as another letter.
     wide = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-    encodings = wide if b"\0" in content else ["utf_8", "cp1252"]
+    encodings = wide if _WIDE_START.match(content) else ["utf_8", "cp1252"]
     found = from_bytes(
         content, threshold=math.inf, cp_isolation=encodings, preemptive_behaviour=False
     )
@@ -239,6 +241,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    if not text.strip():
+        raise InputError(f"is empty; it should start with the line: format = {FORMAT}")
     too_deep = InputError(f"tables and arrays nest deeper than the limit of {MAX_NESTING}")
     if _DEEP_KEY.search(text):
         raise too_deep

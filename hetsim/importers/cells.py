@@ -12,6 +12,7 @@ _NUMBER = re.compile(
 )
 _LEVEL = re.compile(r"(?:idle|low|mid|high|max)\s*\((\d+)\)", re.IGNORECASE)
 _PREFIXED = re.compile(r"([nuµμmkKMGTP]?)(i?)(.+)")
+_SECONDS = re.compile(r"[nuµμm]?(s|sec|seconds?)")
 _POWERS = dict(zip("numKMGTP", (-3, -2, -1, 1, 2, 3, 4, 5), strict=True))
 _POWERS |= {"": 0, "k": 1, "µ": -2, "μ": -2}
 _BASES = {
@@ -65,6 +66,8 @@ def unit_scale(unit: str, kilo: float = 1000.0) -> tuple[float, str]:
     if per:
         (above, of), (below, by) = unit_scale(top, kilo), unit_scale(bottom, kilo)
         return above / below, f"{of}/{by}".replace("cycle/s", "Hz")
+    if _SECONDS.fullmatch(top.lower()):  # a heading in capitals means milliseconds by MS
+        top = top.lower()
     if top in _BASES:
         return 1.0, _BASES[top]
     parts = _PREFIXED.fullmatch(top)

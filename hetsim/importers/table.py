@@ -7,6 +7,7 @@ What could be read in two ways is refused, with its line.
 import csv
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -32,6 +33,7 @@ from hetsim.importers.header import SAMPLED, Row, split_header
 MAX_CHARACTERS, MAX_LINES, MAX_CELLS = 1 << 27, 1_000_000, 20_000_000
 SEPARATORS = "\t;,|"
 
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods; .xls
 _SUMMARY = re.compile(
     r"(grand )?totals?:?|sum|average|avg|median|(geo|g|geometric |arithmetic )?mean", re.IGNORECASE
 )
@@ -40,7 +42,7 @@ _SUMMARIES: dict[str, Callable[[Any], Any]] = {"sum": np.sum, "mean": np.mean, "
 
 def key(name: str) -> str:
     """What is left of a column's name when letter case and spacing do not count."""
-    return "_".join(name.casefold().replace("_", " ").split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 class Sheet:
@@ -120,8 +122,10 @@ class Sheet:
         """`numbers`, in these `rows`, and their one base unit. A kB has `kilo` bytes."""
         rows = range(len(self.rows)) if rows is None else list(rows)
         cells = [self.rows[row][column] for row in rows]
-        stated = self.units[column].strip("[]()")
-        if not stated and (named := re.search(r"[(\[]([^(\[]+)[)\]]$", self.columns[column])):
+        # NFKC turns the full-width brackets of Chinese and Japanese keyboards into plain ones.
+        heading = unicodedata.normalize("NFKC", self.columns[column])
+        stated = unicodedata.normalize("NFKC", self.units[column]).strip("[]()")
+        if not stated and (named := re.search(r"[(\[]([^(\[]+)[)\]]$", heading)):
             stated = named[1] * is_unit(named[1])
         if (plain := _plain_numbers(cells, self._mark)) is not None:
             scale, base = unit_scale(stated, kilo)
@@ -214,7 +218,10 @@ def read_table(path: Path, landmarks: Sequence[str] = ()) -> Sheet:
 
 
 def _lines(path: Path) -> list[str]:
-    text = decode_text(read_bytes(path))
+    content = read_bytes(path)
+    if content.startswith(_WORKBOOKS):
+        raise InputError("is a spreadsheet or an archive, not a table of text; save it as CSV")
+    text = decode_text(content)
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"longer than the limit of {MAX_CHARACTERS:,} characters")
     if text.count("\n") > MAX_LINES:
