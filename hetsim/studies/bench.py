@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec import structs
 
 from hetsim.core import figures
 from hetsim.core.collector import uncollected
-from hetsim.core.errors import InputError, NotApplicableError, located, unknown
+from hetsim.core.errors import HetsimError, InputError, NotApplicableError, located, unknown
 from hetsim.core.expressions import Expression
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
@@ -18,6 +19,7 @@ from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload, suite
 from hetsim.model.energy import energy
 from hetsim.model.intervals import interval
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.bench_results import Bench, Score, Scores, Way, dollars_of, score_of, with_means
 from hetsim.studies.bench_search import with_shares
 from hetsim.studies.parallel import side_by_side
@@ -69,11 +71,15 @@ def bench(
         if device or halves or rounds is not None:
             raise InputError("--device, --halves and --rounds have a meaning only with --measure")
         chosen = choose_contenders(systems, several(arch), several(gpu), [Settings()], set or {})
-        pairs = list(zip(sized, declared, strict=True))
+        analyses = [Analysis(workload, progress) for workload in sized]
+        for analysis, workload in zip(analyses, sized, strict=True):
+            with suppress(HetsimError):  # Workers inherit the result, and report a failure.
+                analysis.features(workload)
+        cases = list(zip(sized, declared, analyses, strict=True))
         targets = [(c.name, target) for c in chosen for target in _with_twin(c.target)]
         alone = len(systems) < 2
-        calls = [partial(_predicted, t, *pair, alone) for _, t in targets for pair in pairs]
-        outcomes = iter(side_by_side(calls))
+        calls = [partial(_predicted, t, *case, alone) for _, t in targets for case in cases]
+        outcomes = iter(side_by_side(calls, partial(progress, "predicting")))
         found = [_scores(*each, {w.name: next(outcomes) for w in sized}) for each in targets]
     if not any(each.scores for each in found):
         raise NotApplicableError("; ".join(f"{w}: {why}" for w, why in found[0].unusable.items()))
@@ -102,9 +108,11 @@ def _with_twin(target: Target) -> list[Target]:
     return [target, structs.replace(target, system=slow, title=f"{target.title}, slow memory")]
 
 
-def _predicted(target: Target, workload: Workload, declared: Workload, alone: bool) -> Score | str:
+def _predicted(
+    target: Target, workload: Workload, declared: Workload, analysis: Analysis, alone: bool
+) -> Score | str:
     """The workload's score, or why it cannot run."""
-    system, timings = target.system, timings_for(workload, declared, target, alone)
+    system, timings = target.system, timings_for(workload, declared, target, alone, analysis)
     dollars = dollars_of(system.price, system.link is not None)[0]
     try:
         with uncollected():
@@ -116,7 +124,7 @@ def _predicted(target: Target, workload: Workload, declared: Workload, alone: bo
 def _scores(name: str, target: Target, outcomes: Mapping[str, Score | str]) -> Scores:
     system = target.system
     dollars, price_notes = dollars_of(system.price, system.link is not None)
-    notes = [*system.notes, *price_notes, *_power_notes(system), *stale_costs(target)]
+    notes = [*stale_costs(target), *price_notes, *_power_notes(system), *system.notes]
     return Scores(
         system=name,
         title=target.title,
@@ -153,7 +161,9 @@ def _score(predictor: Predictor, dollars: float | None) -> Score:
         share = min(1.0, timeline.busy(*TRANSFERS) / timeline.seconds)
     score = score_of(predictor.workload, times, describe, share, dollars, skipped)
     used = [way.strategy for way in score.ways.values()]
-    return structs.replace(score, kernel_times=predictor.kernel_times(used))
+    return structs.replace(
+        score, kernel_times=predictor.kernel_times(used), warnings=predictor.timings.notes
+    )
 
 
 def _power_notes(system: System) -> list[str]:

@@ -79,6 +79,7 @@ class Score(Struct, frozen=True, kw_only=True):
     close: Sequence[str]
     skipped: Mapping[str, str]
     kernel_times: Mapping[str, str] = {}
+    warnings: Sequence[str] = ()  # the assumptions that decide this workload's times
 
 
 class Scores(Struct, frozen=True, kw_only=True):

@@ -12,16 +12,14 @@ from hetsim.core.expressions import Expression, Number
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import SystemLike
-from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload
-from hetsim.studies.features import counted_timings
 from hetsim.studies.mapping.choice import DEVICES, PLACES, Contest, Place, Verdict
 from hetsim.studies.mapping.flips import Flip, flips, ladder, size_parameter
+from hetsim.studies.mapping.ladder_costs import LadderCosts
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import Answer
 from hetsim.studies.settings import Settings
 from hetsim.studies.target import choose_target
-from hetsim.studies.timings import timings_for
 
 
 class Point(Struct, frozen=True):
@@ -92,16 +90,13 @@ def map(
     if vary is not None and loaded.params[vary] <= 0:
         raise InputError(f"--vary goes by factors, so {vary} must be above zero")
     name = vary or size_parameter(loaded)
-    _, uncounted = counted_timings(loaded, lambda: timings_for(loaded, declared, target), progress)
-
-    def contest(sized: Workload, among: Iterable[Strategy] = ()) -> Contest:
-        predictor = Predictor(sized, target.system, timings_for(sized, declared, target))
-        return Contest(predictor, settings, split, among)
+    costs = LadderCosts(loaded, declared, target, name, progress)
 
     def contest_at(value: Number, among: Iterable[Strategy]) -> Contest:
-        return contest(load_workload(loaded, {str(name): value}), among)
+        sized = load_workload(loaded, {str(name): value})
+        return Contest(Predictor(sized, target.system, costs.at(sized)), settings, split, among)
 
-    here = contest(loaded)
+    here = Contest(Predictor(loaded, target.system, costs.here), settings, split)
     rungs = ladder(loaded.params[name], here, contest_at, progress) if name else {}
     crossovers = flips(rungs, DEVICES, contest_at)
     results = [here.result(place) for place in here.ranked(PLACES)]
@@ -124,7 +119,8 @@ def map(
             results=results,
             skipped={str(place): why for place, why in here.skipped.items()},
             kernel_times=sources,
-            notes=[*target.system.notes, *uncounted],
+            warnings=costs.here.notes,
+            notes=target.system.notes,
         ),
     )
 

@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from msgspec import structs
 
 from hetsim.core.collector import uncollected
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.expressions import Expression
+from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import SystemLike
 from hetsim.core.trace import Trace
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload, suite
 from hetsim.model.simulator import simulate
-from hetsim.studies.features import counted_timings
+from hetsim.studies.analysis import Analysis
+from hetsim.studies.comparison import Comparison, compare
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import Answer, Result, judged
 from hetsim.studies.settings import Settings
@@ -28,10 +30,24 @@ if TYPE_CHECKING:
 DEFAULT_WORKLOAD = "pipeline"
 
 
+@overload
+def predict(
+    workload: "WorkloadLike | TraceLike | None" = None,
+    *,
+    system: list[SystemLike] | tuple[SystemLike, ...],
+    **options: Any,
+) -> Comparison: ...
+@overload
 def predict(
     workload: "WorkloadLike | TraceLike | None" = None,
     *,
     system: SystemLike | None = None,
+    **options: Any,
+) -> Answer: ...
+def predict(
+    workload: "WorkloadLike | TraceLike | None" = None,
+    *,
+    system: SystemLike | list[SystemLike] | tuple[SystemLike, ...] | None = None,
     arch: str | None = None,
     gpu: SystemLike | None = None,
     set: Mapping[str, object] | None = None,
@@ -41,36 +57,52 @@ def predict(
     footprint: str | float | None = None,
     host_scale: float | None = None,
     kernel_scale: float | None = None,
+    progress: Progress = silent,
     **settings: Any,
-) -> Answer:
+) -> Answer | Comparison:
     """Every mode side by side, or the one that `mode` names. Needs no OpenCL driver.
 
+    With a list of systems, the result is a `Comparison` that has an answer for each.
+
     `settings` are the fields of `Settings`: `mode`, `host_memory`, `streams`, `chunks`, `order`,
-    `cpu_share` and `gpu_mode`. Those left out get sensible values.
+    `cpu_share` and `gpu_mode`. hetsim searches for the best value of those that are left out.
 
     `workload` may be a trace. That was recorded on the system `recorded_on` and needs `footprint`
     of GPU memory; its host gaps and its kernels take `host_scale` and `kernel_scale` times as long.
     """
     scales = {"host_scale": host_scale, "kernel_scale": kernel_scale}
     options = {"recorded_on": recorded_on, "footprint": footprint, **scales}
+    several = isinstance(system, list | tuple) and len(system) > 1
     with uncollected():
+        answer_on = None
         if _may_be_trace(workload) or any(value is not None for value in options.values()):
             # These take as long to load as a workload takes to predict.
             from hetsim.studies.predict_trace import forms_for, predict_trace
             from hetsim.studies.trace_forms import as_traced, refuse
 
-            if traced := as_traced(workload, options, system):
+            if traced := as_traced(workload, options):
                 refuse("a trace", {"param": params or None, "size": size})
-                target = traced.recording.target(system, arch, gpu, set)
                 forms = forms_for(**{"mode": None, **settings})
-                answer = predict_trace(traced.recording, target, forms)
-                del traced  # before the collector is back, and goes over it
-                return structs.replace(answer, notes=[*answer.notes, *_slow_memory_note(target)])
-            refuse("a workload", options)
-        assert not isinstance(workload, Trace)
-        fixed, target = Settings(**settings), choose_target(system, arch, gpu, set)
-        declared = load_workload(workload or DEFAULT_WORKLOAD)
-        return predict_on(target, load_workload(declared, params, size), declared, fixed)
+
+                def answer_on(one: SystemLike | None) -> Answer:
+                    target = traced.recording.target(one, arch, gpu, set)
+                    answer = predict_trace(traced.recording, target, forms)
+                    notes = [*answer.notes, *_slow_memory_note(target)]
+                    return structs.replace(answer, notes=notes)
+            else:
+                refuse("a workload", options)
+        if answer_on is None:
+            assert not isinstance(workload, Trace)
+            fixed, declared = Settings(**settings), load_workload(workload or DEFAULT_WORKLOAD)
+            loaded = load_workload(declared, params, size)
+            analysis = Analysis(loaded, progress=progress)
+
+            def answer_on(one: SystemLike | None) -> Answer:
+                target = choose_target(one, arch, gpu, set)
+                timings = timings_for(loaded, declared, target, not several, analysis)
+                return _answer(target, Predictor(loaded, target.system, timings), fixed)
+
+        return compare(system, answer_on) if isinstance(system, list | tuple) else answer_on(system)
 
 
 def _may_be_trace(source: object) -> bool:
@@ -78,15 +110,8 @@ def _may_be_trace(source: object) -> bool:
     return not (source is None or built_in or isinstance(source, Workload))
 
 
-def predict_on(
-    target: Target, workload: Workload, declared: Workload, settings: Settings, alone: bool = True
-) -> Answer:
-    """`predict`, for a workload that is `declared` with other parameters."""
-    system = target.system
-    timings, uncounted = counted_timings(
-        workload, lambda: timings_for(workload, declared, target, alone)
-    )
-    predictor = Predictor(workload, system, timings)
+def _answer(target: Target, predictor: Predictor, settings: Settings) -> Answer:
+    system, workload = target.system, predictor.workload
     strategies, skipped = predictor.strategies(settings)
     results = [predictor.result(strategy) for strategy in strategies]
     if slow := target.slow_memory:
@@ -106,7 +131,7 @@ def predict_on(
         results=judged(results, copies),
         skipped=skipped,
         kernel_times=predictor.kernel_times(strategies),
-        warnings=[*timings.notes, *uncounted],
+        warnings=predictor.timings.notes,
         notes=[*_no_split_note(results, settings), *_slow_memory_note(target), *system.notes],
     )
 

@@ -64,8 +64,7 @@ class Predictor:
             )
         if timing is None:
             stated = "flops and bytes" if launch.work.flops else "bytes alone"
-            better = " (run `hetsim features` once to predict from source)" * bool(launch.call)
-            return f"roofline from {stated}, never timed{better}"
+            return f"roofline from {stated}, never timed"
         same = timing.processor.name == self.system.processor(launch.device).name
         return (
             timing.source

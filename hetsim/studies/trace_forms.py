@@ -51,7 +51,7 @@ class Traced(Workload, frozen=True, kw_only=True):
     recording: Recording
 
 
-def as_traced(source: Any, options: Mapping[str, Any], system: Any = None) -> Traced | None:
+def as_traced(source: Any, options: Mapping[str, Any]) -> Traced | None:
     """None if `source` is no trace. `options` has those of `OPTIONS` that were given."""
     if not is_trace(source):
         return None

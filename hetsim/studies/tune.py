@@ -18,13 +18,15 @@ from hetsim.core.system_file import SystemLike
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload
 from hetsim.model.energy import energy
+from hetsim.studies.analysis import Analysis
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import Answer, Result, judged
 from hetsim.studies.search import FULL, Objective, Search, objective_of, one_copy_lane
 from hetsim.studies.settings import Settings, ranked, without_cpu_share
+from hetsim.studies.stored_profiles import store_profile
 from hetsim.studies.sweep.contenders import stale_costs
 from hetsim.studies.target import choose_target
-from hetsim.studies.timings import from_profile, store, timings_for
+from hetsim.studies.timings import from_profile, timings_for
 from hetsim.studies.trace_forms import OPTIONS, as_traced, refuse, tuned
 
 BUDGET = 60_000
@@ -91,7 +93,7 @@ def tune(
     `workload` may be a trace, with the options that `predict` takes for one.
     """
     options = {name: settings.pop(name, None) for name in OPTIONS}
-    if traced := as_traced(workload, options, system):
+    if traced := as_traced(workload, options):
         live = {"verify": verify, "device": device, "halves": halves, "rounds": rounds}
         live |= {"param": params, "size": size}
         refuse("a trace", {name: value or None for name, value in live.items()})
@@ -123,7 +125,8 @@ def tune(
     if device or halves or rounds is not None:
         raise InputError("--device, --halves and --rounds have a meaning only with --verify")
     target = choose_target(system, arch, gpu, set)
-    predictor = Predictor(loaded, target.system, timings_for(loaded, declared, target))
+    timings = timings_for(loaded, declared, target, analysis=Analysis(loaded, progress=progress))
+    predictor = Predictor(loaded, target.system, timings)
     tuner = Tuner(predictor, fixed, goal)
     return tuner.tuning(target.title, tuner.ranked[0], {}, stale_costs(target))
 
@@ -271,7 +274,7 @@ def _verified(
         with suppress(NotApplicableError):
             trial.add_solo(kind)
     time_together([trial], Rule(5, 5, seconds=3.0))
-    store(profile := trial.profile())
+    store_profile(profile := trial.profile(), workload, lab.system)
     for kind in lab.machine.devices:
         trial.drop_solo(kind)
     predictor = Predictor(workload, own, from_profile(workload, profile, own))

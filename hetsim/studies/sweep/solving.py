@@ -1,6 +1,6 @@
 """Working out a block: the best plan at each of its points, simulated or by closed forms."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -19,7 +19,7 @@ from hetsim.model.intervals import interval
 from hetsim.model.lanes import Shape, shape_of
 from hetsim.model.simulator import simulate
 from hetsim.strategies.planner import build_plan
-from hetsim.studies.search import DEFAULT, GRID, Search, one_copy_lane
+from hetsim.studies.search import DEFAULT, GRID, Effort, Search, one_copy_lane
 from hetsim.studies.settings import rank, ranked
 from hetsim.studies.sweep.blocks import Block, Box, Solved, boxes, digest
 from hetsim.studies.sweep.lattice import Lattice
@@ -106,7 +106,12 @@ class _Solver:
 
         if block.fixed:
             return {block.fixed: score(block.fixed)}
-        return Search(block.settings, score, self.strict, GRID if block.thrifty else DEFAULT).scores
+        return self.search(score, GRID if block.thrifty else DEFAULT)
+
+    def search(self, score: Callable[[Strategy], Any], effort: Effort) -> dict[Strategy, Any]:
+        search = Search(self.block.settings, score, self.strict, effort)
+        self.solved.skipped |= search.skipped
+        return search.scores
 
     def best_simulated(
         self, system: System, estimates: Mapping[Strategy, float]
@@ -132,7 +137,7 @@ class _Solver:
             confirmed = dict.fromkeys([*near[:CONFIRMED], *of_each_mode, ranked(estimates)[0]])
             scores = {strategy: score(strategy) for strategy in confirmed}
         else:
-            scores = Search(self.block.settings, score, self.strict).scores
+            scores = self.search(score, DEFAULT)
         best = ranked(scores)[0]
         return best, *runs[best]
 
