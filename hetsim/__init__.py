@@ -5,11 +5,16 @@ waits for SciPy or for an OpenCL driver.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
-from hetsim.core.errors import DeviceError, HetsimError, InputError, NotApplicableError
-
+# Not even `typing` is imported: until `cli.main` runs, Ctrl-C ends in a traceback.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
+    from hetsim.core.errors import DeviceError as DeviceError
+    from hetsim.core.errors import HetsimError as HetsimError
+    from hetsim.core.errors import InputError as InputError
+    from hetsim.core.errors import NotApplicableError as NotApplicableError
     from hetsim.core.system_file import load_system as load_system
     from hetsim.core.workload import Buffer as Buffer
     from hetsim.core.workload import HostStep as HostStep
@@ -40,6 +45,9 @@ if TYPE_CHECKING:
 
 _HOMES = {
     **dict.fromkeys(
+        ("DeviceError", "HetsimError", "InputError", "NotApplicableError"), "core.errors"
+    ),
+    **dict.fromkeys(
         ("Buffer", "HostStep", "Kernel", "Merge", "Phase", "Workload"), "core.workload"
     ),
     "bench": "studies.bench",
@@ -65,8 +73,7 @@ _HOMES = {
     "workloads": "studies.listings",
 }
 
-__all__ = ["DeviceError", "HetsimError", "InputError", "NotApplicableError"]
-__all__ += list(_HOMES)
+__all__ = list(_HOMES)
 
 # Loading a subpackage binds its name here. That happens once, so doing it now and unbinding the
 # name leaves `hetsim.calibrate` to the function.
@@ -74,7 +81,7 @@ import_module("hetsim.calibrate")
 del globals()["calibrate"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'hetsim' has no attribute '{name}'")
     return getattr(import_module(f"hetsim.{_HOMES[name]}"), name)

@@ -55,7 +55,7 @@ def test_workers_end_with_their_command(send, number):
     assert (process.returncode, err) == ((-9, "") if killed else (130, "hetsim: interrupted\n"))
 
 
-@pytest.mark.parametrize("module", ["msgspec", "typer", "simpy"])
+@pytest.mark.parametrize("module", ["difflib", "msgspec", "typer", "simpy"])
 def test_an_interrupt_during_any_import_is_one_line(module):
     with started("predict", before=INTERRUPTED_IMPORT.format(module=module)) as process:
         assert ended(process) == (130, "", "hetsim: interrupted")

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
-from typing import NoReturn
 
 STATUS = 130
 """The exit status after an interrupt."""
@@ -75,7 +74,7 @@ def _end_children() -> None:
             child.terminate()
 
 
-def _exit() -> NoReturn:
+def _exit() -> None:
     with suppress(OSError):
         os.write(2, b"hetsim: interrupted\n")
     os._exit(STATUS)

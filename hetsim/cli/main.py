@@ -8,7 +8,6 @@ import gc
 import os
 import sys
 from importlib import import_module
-from typing import Any
 
 from hetsim.cli import interrupts
 
@@ -55,7 +54,7 @@ def _reopen_closed_streams() -> None:
             setattr(sys, name, os.fdopen(number, mode, encoding="utf-8"))
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     """`app` and `dispatch`, for callers that run a command in their own process."""
     if name not in ("app", "dispatch"):
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
