@@ -95,9 +95,3 @@ def require_real_halves(machine: Machine) -> None:
             f"the halves of this CPU do not run side by side ({both / one:.1f} times as long as "
             "one); quieten the machine, or choose PoCL's device with --device"
         )
-
-
-def zero_copy_is_real(machine: Machine) -> bool:
-    from hetsim.calibrate.sharing import share_memory
-
-    return share_memory(machine)

@@ -1,14 +1,13 @@
-"""`hetsim calibrate` and `hetsim validate`."""
+"""`hetsim calibrate`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import structs
-from typer import Argument, Option
+from typer import Option
 
 import hetsim
 from hetsim.cli import options as o
-from hetsim.cli.html import Html, write_page
 from hetsim.cli.output import emit, progress_bar, warn
 
 
@@ -57,67 +56,4 @@ def calibrate(
     )
 
 
-def validate(
-    workloads: Annotated[
-        list[str] | None, Argument(help="Names or files.", show_default="the suite")
-    ] = None,
-    quick: Annotated[bool, Option("--quick", help="Eight sizes and seven rounds.")] = False,
-    seed: o.Seed = None,
-    sizes: Annotated[
-        int | None, Option(metavar="N", help="Sizes to draw; each runs in every mode.")
-    ] = None,
-    rounds: o.Rounds = None,
-    mode: Annotated[
-        list[str] | None, Option("--mode", metavar="MODE", help="Only these modes.")
-    ] = None,
-    system: o.System = None,
-    device: o.Devices = None,
-    halves: o.Halves = False,
-    output: o.Output = None,
-    record: Annotated[
-        Path | None,
-        Option("--from", metavar="RECORD", help="Score a stored record; needs no device."),
-    ] = None,
-    as_json: o.Json = False,
-    as_csv: o.Csv = False,
-    plot: o.Plot = None,
-    html: Html = None,
-    timeline: o.Timeline = None,
-) -> None:
-    """Compare predictions with real runs, on cases that calibration never saw."""
-    from hetsim.report.validation import validation_table, worst_timelines
-
-    with progress_bar() as progress:
-        done = hetsim.validate(
-            *workloads or (),
-            quick=quick,
-            seed=seed,
-            sizes=sizes,
-            rounds=rounds,
-            modes=mode or (),
-            system=system,
-            device=device or (),
-            halves=halves,
-            output=output,
-            record=record,
-            progress=progress,
-        )
-    emit(
-        as_json,
-        as_csv,
-        lambda: validation_table(done),
-        done.to_dict,
-        lambda: done.to_dict()["cases"],
-    )
-    if timeline:
-        from hetsim.report.perfetto import write_timelines
-
-        write_timelines(timeline, worst_timelines(done))
-    if plot:
-        from hetsim.report.plots import save, validation_figure
-
-        save(validation_figure(done), plot)
-    write_page(html, done)
-
-
-COMMANDS = (calibrate, validate)
+COMMANDS = (calibrate,)

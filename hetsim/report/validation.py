@@ -44,7 +44,11 @@ def validation_table(validation: Validation) -> Table:
         columns=["mode", *numbers],
         rows=rows,
         right=numbers,
-        below=[*below, *(f"Note: {note}." for note in validation.notes)],
+        below=[
+            *below,
+            *(f"Left out: {line}." for line in validation.skipped),
+            *(f"Note: {note}." for note in validation.notes if note not in validation.skipped),
+        ],
     )
 
 

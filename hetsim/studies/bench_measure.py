@@ -1,31 +1,33 @@
 """`bench --measure`: the same figures from real runs, with joules where a meter can be read."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import partial
 
 from msgspec import structs
 
 from hetsim.calibrate.meters import open_meters
 from hetsim.calibrate.power import Gauge
-from hetsim.calibrate.stopping import Rule, exactly, uncertainty
+from hetsim.calibrate.stopping import Rule, budget, exactly, uncertainty
 from hetsim.core import figures
 from hetsim.core.errors import InputError, NotApplicableError, located
+from hetsim.core.profile import Profile
 from hetsim.core.progress import Progress
 from hetsim.core.strategy import Strategy
-from hetsim.core.system import Price
-from hetsim.core.system_file import SystemLike
+from hetsim.core.system import Price, System
+from hetsim.core.system_file import SystemLike, load_system
 from hetsim.core.workload import DeviceKind, Workload
+from hetsim.studies.attempts import EVERY_WORKLOAD, Attempt, Attempts
 from hetsim.studies.bench_results import Score, Scores, Way, dollars_of, score_of
 from hetsim.studies.bench_search import roles, with_shares
 from hetsim.studies.measuring import Lab, Trial, time_together
 from hetsim.studies.results import TRANSFERS
 from hetsim.studies.search import MEASURED, Search
 from hetsim.studies.settings import Settings
-from hetsim.studies.timings import store
+from hetsim.studies.stored_profiles import store_profile
 
-RULE = Rule(least=7, most=21, steady=0.02, seconds=5.0)
+RULE = budget(seconds=5.0, least=7)
 
 
 def measured(
@@ -36,28 +38,53 @@ def measured(
     halves: bool,
     rounds: int | None,
     progress: Progress,
+    time_limit: float | None = None,
 ) -> Scores:
-    """Raises `DeviceError` if an output is wrong. Solo times are kept, as `run` keeps them."""
+    """Solo times are kept, as `run` keeps them.
+
+    A workload that crashes or hangs the driver, or whose output is wrong, is named in `unusable`.
+    Raises `DeviceError` if that leaves none.
+    """
     rule = RULE if rounds is None else exactly(rounds)
-    lab = Lab(system, devices, halves)
+    named = {workload.name: workload for workload in workloads}
+    attempts = Attempts(named, time_limit, progress)
+    given = None if system is None else load_system(system)
+    scores, unusable = dict[str, Score](), dict[str, str]()
+    task = partial(_measure, given, changes, tuple(devices), halves, rule)
+    for found, profile, calibration in attempts.run(task):
+        if profile:
+            store_profile(profile, named[profile.workload], calibration)
+        scores |= {score.workload: score for score in found.scores}
+        unusable |= found.unusable
+        attempts.finished.update(scores, unusable)
+    unusable |= {name: attempts.reason(name, cause) for name, cause in attempts.lost.items()}
+    if not scores:
+        raise attempts.nothing_measured("; ".join(f"{w}: {why}" for w, why in unusable.items()))
+    ordered = [scores[name] for name in named if name in scores]
+    return structs.replace(found, scores=ordered, unusable=unusable)
+
+
+def _measure(
+    system: System | None,
+    changes: Mapping[str, object],
+    devices: Sequence[str],
+    halves: bool,
+    rule: Rule,
+    attempt: Attempt,
+    progress: Progress,
+) -> Iterator[tuple[Scores, Profile | None, System | None]]:
+    """In the measuring process: each workload's answer and solo times, and the calibration."""
+    lab = Lab(system, devices, halves, None, progress, attempt.without_cpu.get(EVERY_WORKLOAD, ""))
     price, gpu = _price(lab, changes), lab.machine.devices.get("gpu")
     dollars, price_notes = dollars_of(price, has_card=bool(gpu and not gpu.unified))
     meters, lacking = open_meters(lab.machine)
-    scores, unusable = [], {}
-    for done, workload in enumerate(workloads):
-        progress(f"running {workload.name}", done / len(workloads))
-        try:
-            gauge = Gauge(meters) if meters else None
-            scores.append(_score(Trial(lab, workload), rule, gauge, dollars))
-        except NotApplicableError as error:
-            unusable[workload.name] = str(error)
-    return Scores(
+    empty = Scores(
         system=lab.system.name if lab.system else "this machine",
         title=f"this machine, {lab.name}",
         dollars=dollars,
         price_date=price.date if dollars else None,
-        scores=scores,
-        unusable=unusable,
+        scores=[],
+        unusable={},
         notes=[
             *(lab.system.notes if lab.system else ()),
             "medians of shuffled rounds; every strategy's output was checked",
@@ -65,6 +92,23 @@ def measured(
             *(f"the {kind.upper()}'s joules are unknown: {why}" for kind, why in lacking.items()),
         ],
     )
+    for done, (name, workload) in enumerate(attempt.workloads.items()):
+        if name not in attempt.wanted:
+            continue
+        lab.progress = partial(_numbered, progress, f"{done + 1} of {len(attempt.workloads)}")
+        try:
+            trial = Trial(lab, workload, without_cpu=attempt.without_cpu.get(name, ""))
+            score = _score(trial, rule, Gauge(meters) if meters else None, dollars)
+            profile = trial.profile()
+            del trial  # frees its buffers before the next workload allocates its own
+        except NotApplicableError as error:
+            yield structs.replace(empty, unusable={name: str(error)}), None, None
+        else:
+            yield structs.replace(empty, scores=[score]), profile, lab.system
+
+
+def _numbered(progress: Progress, place: str, doing: str, done: float) -> None:
+    progress(f"workload {place}: {doing}", done)
 
 
 def _price(lab: Lab, changes: Mapping[str, object]) -> Price:
@@ -85,20 +129,15 @@ def _price(lab: Lab, changes: Mapping[str, object]) -> Price:
 
 
 def _score(trial: Trial, rule: Rule, gauge: Gauge | None, dollars: float | None) -> Score:
-    @cache
-    def pilot(strategy: Strategy) -> float:
-        return min(trial.job(strategy).run() for _ in range(3))
-
     for device in trial.lab.machine.devices:
         with suppress(NotApplicableError):
             trial.add_solo(device)
-    search = Search(Settings(), pilot, effort=MEASURED)
+    search = Search(Settings(), trial.pilot, effort=MEASURED)
     skipped = search.skipped
     for strategy in with_shares(search):
         trial.add(strategy)
     trial.checked()
-    time_together([trial], rule)
-    store(trial.profile())
+    time_together([trial], rule, progress=trial.lab.progress)
     times = {strategy: statistics.median(taken) for strategy, taken in trial.times.items()}
     copy, share = Strategy("copy"), None
     if copy in times:
@@ -107,6 +146,7 @@ def _score(trial: Trial, rule: Rule, gauge: Gauge | None, dollars: float | None)
     if gauge:
         rest, chosen = gauge.rest(), roles(times)
         for strategy in {chosen[role] for role in ("copy", "fastest") if role in chosen}:
+            trial.uses(strategy.devices)
             joules[strategy] = gauge.window(trial.job(strategy).run).joules_a_run(rest)
 
     def describe(strategy: Strategy) -> Way:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from importlib import metadata
 
 from hetsim.core.errors import InputError
+from hetsim.core.progress import Progress, silent
 from hetsim.core.system import System
 from hetsim.core.system_file import SystemLike, system_text
 from hetsim.studies.measuring import Lab, Trial
@@ -12,10 +13,14 @@ from hetsim.studies.validation.record import Case, Instance, Record
 
 
 def calibrated_lab(
-    system: SystemLike | None, device: Sequence[str], halves: bool
+    system: SystemLike | None,
+    device: Sequence[str],
+    halves: bool,
+    progress: Progress = silent,
+    without_cpu: str = "",
 ) -> tuple[Lab, System]:
     """This machine and its calibration. Raises `InputError` if it has none."""
-    lab = Lab(system, device, halves)
+    lab = Lab(system, device, halves, progress=progress, without_cpu=without_cpu)
     if lab.system is None:
         raise InputError(
             f"this machine has no calibration; run hetsim calibrate{' --halves' * halves}"

@@ -4,10 +4,9 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
-from hetsim.calibrate.stopping import Rule, exactly, uncertainty
+from hetsim.calibrate.stopping import Rule, budget, exactly, uncertainty
 from hetsim.core.errors import HetsimError, InputError, NotApplicableError
 from hetsim.core.expressions import Expression
 from hetsim.core.progress import Progress, silent
@@ -18,7 +17,7 @@ from hetsim.core.units import format_time
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload
 from hetsim.model.costs import DOWN, HOST_THREAD, UNITS, UP
-from hetsim.studies.measuring import Lab, Trial, time_together
+from hetsim.studies.measuring import Lab, Trial, rounds_note, time_together
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import TRANSFERS, Answer, Result, judged
 from hetsim.studies.search import MEASURED, choose_strategies
@@ -27,8 +26,7 @@ from hetsim.studies.stored_profiles import store_profile
 from hetsim.studies.target import choose_target
 from hetsim.studies.timings import timings_for
 
-RULE = Rule(least=11, most=21, steady=0.02, seconds=10.0)
-PILOT = Rule(least=3, most=3)
+RULE = budget(seconds=5.0)
 
 
 def run(
@@ -51,7 +49,9 @@ def run(
     fixed, declared = Settings(**settings), load_workload(workload)
     loaded = load_workload(declared, params, size)
     rule = RULE if rounds is None else exactly(rounds)
-    return run_in(Lab(system, device, halves), loaded, fixed, rule, progress, declared)
+    return run_in(
+        Lab(system, device, halves, progress=progress), loaded, fixed, rule, progress, declared
+    )
 
 
 def run_in(
@@ -64,7 +64,6 @@ def run_in(
 ) -> Answer:
     """`run`, on a machine that is already open. `workload` is `declared` with other parameters."""
     started = time.perf_counter()
-    progress("compiling and checking", 0)
     trial = Trial(lab, workload)
     for device in lab.machine.devices:
         if settings.mode in (None, "co-run") or (device == "cpu") == (settings.mode == "cpu"):
@@ -96,7 +95,6 @@ def run_in(
     against = (
         "the reference" if workload.reference else "one another" if results[1:] else "no reference"
     )
-    count = len(trial.times[strategies[0]])
     return Answer(
         system=lab.system.name if lab.system else "this machine",
         title=f"this machine, {lab.name}",
@@ -108,7 +106,7 @@ def run_in(
         warnings=warnings,
         notes=[
             *(lab.system.notes if lab.system else ()),
-            f"medians of {count} shuffled rounds; outputs checked against {against}",
+            f"{rounds_note(trial.times)}; outputs checked against {against}",
             f"compiling, allocating and checking took {format_time(setup)}, which is not counted",
             *unsaved,
         ],
@@ -135,13 +133,7 @@ def _choose(
     """The model chooses the settings where it can predict, and otherwise short trial runs do."""
     if predictor and not predictor.timings.unpriced:
         return predictor.strategies(settings)
-
-    @cache
-    def tried(strategy: Strategy) -> float:
-        job = trial.job(strategy)
-        return min(job.run(), job.run())
-
-    return choose_strategies(settings, tried, effort=MEASURED)
+    return choose_strategies(settings, trial.pilot, effort=MEASURED)
 
 
 def _result(trial: Trial, strategy: Strategy, predictor: Predictor | None) -> Result:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hetsim.calibrate.stopping import Rule
+from hetsim.calibrate.stopping import Rule, exactly
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Expression
 from hetsim.core.file_kinds import MEASUREMENTS
@@ -29,7 +29,9 @@ from hetsim.studies.validation.record import Record
 WORKLOADS = ("weighted", "matrices")
 STREAM_COUNTS = (1, 2, 3, 4, 8, 16, 32)
 INTENSITIES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
-ARRAYS, ROUNDS = 32, 11
+ARRAYS = 32
+RULE = Rule(least=11, most=11, seconds=15.0)
+"""The rounds of each workload, unless the user chose their number."""
 MOST_POINTS = 5_000
 
 
@@ -51,7 +53,7 @@ def streams(
     measure: bool = False,
     device: Sequence[str] = (),
     halves: bool = False,
-    rounds: int = ROUNDS,
+    rounds: int | None = None,
     output: str | Path | None = None,
     record: str | Path | None = None,
     progress: Progress = silent,
@@ -69,7 +71,7 @@ def streams(
         raise InputError(f"{chunks} arrays cannot fill {numbers[-1]} streams; raise --chunks")
     if not (intensities and all(0 < wanted < math.inf for wanted in intensities)):
         raise InputError("intensities must be above zero")
-    if not 1 <= rounds <= 1000:
+    if rounds is not None and not 1 <= rounds <= 1000:
         raise InputError(f"rounds is {rounds:,}, but must be from 1 to the limit of 1,000")
     if not measure and (output or device or halves):
         raise InputError("-o, --device and --halves go with --measure")
@@ -93,7 +95,8 @@ def streams(
         # Imported here, so that predicting loads no OpenCL library.
         from hetsim.studies.overlap.measuring import measured
 
-        ran = measured(loaded, design, device, halves, Rule(rounds, rounds), output, progress)
+        rule = RULE if rounds is None else exactly(rounds)
+        ran = measured(loaded, design, device, halves, rule, output, progress)
         return Curves(design, targets, ran).answer(declared, loaded, progress)
     if record:
         ran = read_record(Path(record), Record)

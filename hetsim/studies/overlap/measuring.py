@@ -31,21 +31,24 @@ def measured(
     progress: Progress,
 ) -> Record:
     """A short solo run says where to turn each dial. `output` is saved after each workload."""
-    lab, system = calibrated_lab(None, device, halves)
+    lab, system = calibrated_lab(None, device, halves, progress)
     system.processor("gpu")
     instances: list[Instance] = []
     for name, workload in workloads.items():
-        progress(f"compiling and checking {workload.name}", 0)
         pilot = Trial(lab, workload)
         pilot.add_solo("gpu")
-        time_together([pilot], Rule(3, 3))
+        time_together([pilot], Rule(3, 3, seconds=1.0, per_case=True))
         model = partial(_model, pilot.profile(), system, design.analysis(workload))
         trials = [_prepared(turned, pilot, design) for turned in design.turned(workload, model)]
-        time_together(trials, rule, progress=progress)
+        time_together(trials, rule, progress=partial(_timing, progress, workload.name))
         instances += [instance_of(name, trial) for trial in trials]
         if output:
             write_record(Path(output), record_of(system, instances))
     return record_of(system, instances)
+
+
+def _timing(progress: Progress, name: str, doing: str, done: float) -> None:
+    progress(f"{doing} {name}", done)
 
 
 def _prepared(workload: Workload, pilot: Trial, design: Design) -> Trial:
@@ -56,8 +59,7 @@ def _prepared(workload: Workload, pilot: Trial, design: Design) -> Trial:
         trial.arena = pilot.arena
     trial.add_solo("gpu")
     for strategy in design.strategies[:-1]:
-        trial.job(strategy).run()
-        trial.times[strategy] = []
+        trial.add_unchecked(strategy)
     trial.add(design.strategies[-1])
     trial.checked()
     return trial

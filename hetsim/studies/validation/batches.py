@@ -1,19 +1,24 @@
-"""Measuring drawn cases, a batch at a time."""
+"""Measuring drawn cases, a batch at a time. All of this runs in the measuring process."""
 
+import math
 import random
-from collections.abc import Collection, Iterable, Iterator
-from typing import get_args
+import time
+from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from hetsim.calibrate.stopping import exactly
+from hetsim.calibrate.stopping import Rule
 from hetsim.core.errors import NotApplicableError
-from hetsim.core.strategy import Mode, Strategy
+from hetsim.core.progress import Progress
+from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
 from hetsim.core.workload import Workload
+from hetsim.studies.attempts import EVERY_WORKLOAD, Attempt
 from hetsim.studies.measuring import Lab, Trial, time_together
+from hetsim.studies.recording import calibrated_lab, instance_of
 from hetsim.studies.validation import cases
-from hetsim.studies.validation.record import Case, Instance
+from hetsim.studies.validation.omissions import Omission
+from hetsim.studies.validation.record import Instance
 from hetsim.studies.validation.scoring import score_instance
 
 BATCH, MEMORY = 128, 0.35
@@ -24,84 +29,147 @@ TRACED = 32
 """The worst case in so many keeps a measured timeline."""
 
 
-class Batches:
-    """`skipped` gathers the cases that were drawn but that this machine cannot run."""
+class Request(Struct, frozen=True, kw_only=True):
+    """What to measure, and on which devices."""
 
-    def __init__(
-        self, lab: Lab, system: System, rounds: int, seed: int, modes: Collection[str]
-    ) -> None:
-        self.lab, self.system, self.rounds, self.seed = lab, system, rounds, seed
-        self.modes = modes or get_args(Mode)
-        self.skipped: list[str] = []
+    system: System | None  # the calibration; by default, the one that matches the devices
+    devices: Sequence[str]  # as `--device` names them
+    halves: bool  # whether half of the CPU plays the GPU
+    seed: int
+    sizes: int  # instances to draw, over all the workloads
+    rounds: int
+    seconds: float  # the time budget for the rounds, for each instance of a batch
+    modes: Sequence[str]
 
-    def measure(self, drawn: Iterable[tuple[str, Workload]]) -> Iterator[tuple[Instance, ...]]:
-        """All the named instances so far, every few rounds."""
-        done: tuple[Instance, ...] = ()
-        for batch in self._batches(drawn):
-            timed = [(name, trial) for name, trial in batch if trial.times]
-            for first in range(0, self.rounds, STINT):
-                rule = exactly(min(STINT, self.rounds - first))
-                time_together([trial for _, trial in timed], rule, self.seed + first)
-                yield (*done, *_instances(timed))
-            done += self._traced(timed)
-            yield done
-            timed.clear()
 
-    def _batches(self, drawn: Iterable[tuple[str, Workload]]) -> Iterator[list[tuple[str, Trial]]]:
-        """As many as memory allows: the longer a round, the less a slow spell of the host tells."""
-        batch: list[tuple[str, Trial]] = []
-        for index, (name, workload) in enumerate(drawn):
-            batch.append((name, self._prepared(workload, random.Random(f"{self.seed} {index}"))))
-            taken = zip(*(trial.arena.taken().values() for _, trial in batch), strict=True)
-            if len(batch) == BATCH or max(map(sum, taken)) > MEMORY:
-                yield batch
-                batch.clear()
-        if batch:
-            yield batch
+class Update(Struct, frozen=True):
+    """The state of one batch."""
 
-    def _prepared(self, workload: Workload, rng: random.Random) -> Trial:
-        trial, system, even_share = Trial(self.lab, workload, self.seed), self.system, None
+    system: System  # the calibration in use
+    instances: Mapping[int, Instance]  # by their place in the draw
+    omissions: Sequence[Omission]
+    final: bool  # whether the batch has had all its rounds
+
+
+def measure(
+    request: Request, finished: set[int], attempt: Attempt, progress: Progress
+) -> Iterator[Update]:
+    """Measure the wanted workloads' instances, except those whose places are `finished`."""
+    without_cpu = attempt.without_cpu.get(EVERY_WORKLOAD, "")
+    lab, system = calibrated_lab(
+        request.system, request.devices, request.halves, progress, without_cpu
+    )
+    names = list(attempt.workloads)
+    drawn = cases.draw_sizes(list(attempt.workloads.values()), system, request.sizes, request.seed)
+    batch = _Batch(lab, system, request)
+    for place, workload in enumerate(drawn):
+        name = names[place % len(names)]
+        if name in attempt.wanted and place not in finished:
+            batch.add(place, name, workload, attempt.without_cpu.get(name, ""))
+        if batch.is_full() or place == request.sizes - 1:
+            yield from batch.timed()
+            batch = _Batch(lab, system, request)
+
+
+class _Batch:
+    """Instances that are timed together: the longer a round, the less a burst of noise matters."""
+
+    def __init__(self, lab: Lab, system: System, request: Request) -> None:
+        self._lab, self._system, self._request = lab, system, request
+        self._trials: dict[int, Trial] = {}
+        self._omissions: list[Omission] = []
+
+    def is_full(self) -> bool:
+        taken = zip(*(trial.arena.taken().values() for trial in self._trials.values()), strict=True)
+        return len(self._trials) == BATCH or max(map(sum, taken), default=0) > MEMORY
+
+    def add(self, place: int, name: str, workload: Workload, without_cpu: str) -> None:
+        """Draw the instance's strategies, and check the output of each."""
         try:
-            trial.add_solo("gpu" if system.gpu else "cpu")
-            wanted = {"co-run", "cpu"}.intersection(self.modes)
-            if system.gpu and system.cpu and wanted and cases.cpu_may_take_part(workload, system):
-                on_cpu = trial.add_solo("cpu")
-                if on_cpu > cases.LONGEST_ON_CPU:
-                    trial.drop_solo("cpu")
-                else:
-                    job = trial.job(Strategy("copy" if system.link else "zero-copy"))
-                    on_gpu = min(job.run(), job.run())
-                    even_share = on_gpu / (on_gpu + on_cpu)
+            trial = self._quick_enough(name, workload, without_cpu)
         except NotApplicableError as error:
-            self.skipped.append(f"{workload.name}: {error}")
-            return trial
-        for strategy in cases.draw_strategies(rng, workload, system, even_share):
-            try:
-                if strategy.mode in self.modes:
+            self._omissions.append(Omission(name, "", _reason(error, workload)))
+            return
+        rng, workload = random.Random(f"{self._request.seed} {place}"), trial.workload
+        strategies = cases.draw_strategies(rng, workload, self._system, self._even_share(trial))
+        for mode in self._request.modes:
+            for strategy in (each for each in strategies if each.mode == mode):
+                try:
                     trial.add(strategy, use_reference=False)
-            except NotApplicableError as error:
-                self.skipped.append(f"{workload.name} in {strategy.mode}: {error}")
+                except NotApplicableError as error:
+                    self._omissions.append(Omission(name, mode, _reason(error, workload)))
+            if all(strategy.mode != mode for strategy in strategies):
+                failure = trial.without_cpu if mode in ("co-run", "cpu") else ""
+                why = failure or cases.why_not_drawn(mode, workload, self._system)
+                self._omissions.append(Omission(name, mode, why, routine=not failure))
         trial.checked()
-        return trial
+        if trial.times:
+            self._trials[place] = trial
 
-    def _traced(self, trials: list[tuple[str, Trial]]) -> tuple[Instance, ...]:
-        instances = _instances(trials)
-        errors = [
-            (abs(scored.error), i, j)
-            for i, instance in enumerate(instances)
-            for j, (scored, _) in enumerate(
-                score_instance(instance, trials[i][1].workload, self.system)
-            )
-        ]
-        for _, i, j in sorted(errors, reverse=True)[: -(-len(errors) // TRACED)]:
-            kept = list(instances[i].cases)
-            kept[j] = structs.replace(kept[j], timeline=trials[i][1].trace(kept[j].strategy))
-            instances[i] = structs.replace(instances[i], cases=tuple(kept))
-        return tuple(instances)
+    def _quick_enough(self, name: str, workload: Workload, without_cpu: str) -> Trial:
+        """The instance with its solo run entered, at a smaller size if that run is slow."""
+        while True:
+            trial = Trial(self._lab, workload, self._request.seed, name, without_cpu)
+            seconds = trial.add_solo("gpu" if self._system.gpu else "cpu")
+            smaller = cases.shortened(workload, seconds)
+            if smaller.params == workload.params:
+                return trial
+            workload = smaller
+
+    def _even_share(self, trial: Trial) -> float | None:
+        """The CPU share at which both sides of a co-run would end together, if the CPU helps."""
+        system, wanted = self._system, {"co-run", "cpu"}.intersection(self._request.modes)
+        if not (system.gpu and system.cpu and wanted):
+            return None
+        if not cases.cpu_may_take_part(trial.workload, system):
+            return None
+        try:
+            on_cpu = trial.add_solo("cpu")
+            if on_cpu > cases.LONGEST_ON_CPU:
+                trial.drop_solo("cpu")
+                return None
+            in_place = self._lab.zero_copy and not system.link
+            on_gpu = trial.pilot(Strategy("zero-copy" if in_place else "copy"))
+        except NotApplicableError as error:
+            trial.drop_solo("cpu")
+            trial.without_cpu = _reason(error, trial.workload)
+            return None
+        return on_gpu / (on_gpu + on_cpu)
+
+    def timed(self) -> Iterator[Update]:
+        """Time the instances in shuffled rounds, with an update every few rounds."""
+        request, trials = self._request, list(self._trials.values())
+        budget, started = request.seconds * len(trials), time.monotonic()
+        for first in range(0, request.rounds if trials else 0, STINT):
+            spent, count = time.monotonic() - started, min(STINT, request.rounds - first)
+            if first and spent >= budget:
+                break
+
+            def progress(doing: str, done: float, first: int = first, count: int = count) -> None:
+                by_time = (time.monotonic() - started) / budget
+                self._lab.progress(doing, max(by_time, (first + done * count) / request.rounds))
+
+            rule = Rule(count, count, seconds=budget - spent)
+            time_together(trials, rule, request.seed + first, progress)
+            yield Update(self._system, self._instances(), self._omissions, final=False)
+        yield Update(self._system, self._with_timelines(), self._omissions, final=True)
+
+    def _instances(self) -> dict[int, Instance]:
+        return {place: instance_of(trial.name, trial) for place, trial in self._trials.items()}
+
+    def _with_timelines(self) -> dict[int, Instance]:
+        instances, errors = self._instances(), list[tuple[float, int, int]]()
+        for done, (place, trial) in enumerate(self._trials.items()):
+            self._lab.progress("looking for the worst cases", done / len(self._trials))
+            trial.uses(())
+            scored = score_instance(instances[place], trial.workload, self._system)
+            errors += [(abs(case.error), place, i) for i, (case, _) in enumerate(scored)]
+        for _, place, i in sorted(errors, reverse=True)[: math.ceil(len(errors) / TRACED)]:
+            kept = list(instances[place].cases)
+            kept[i] = structs.replace(kept[i], timeline=self._trials[place].trace(kept[i].strategy))
+            instances[place] = structs.replace(instances[place], cases=tuple(kept))
+        return instances
 
 
-def _instances(trials: list[tuple[str, Trial]]) -> list[Instance]:
-    return [
-        Instance(name, trial.profile(), tuple(Case(s, tuple(t)) for s, t in trial.times.items()))
-        for name, trial in trials
-    ]
+def _reason(error: NotApplicableError, workload: Workload) -> str:
+    return str(error).removeprefix(f"{workload.where}: ")

@@ -21,6 +21,8 @@ SHARE_OF_EVEN = (0.5, 1.5)
 """A co-run's CPU share, as a multiple of the share at which both sides would finish together."""
 LONGEST = 0.04
 """A size is halved until the plain run's roofline time is under this many seconds."""
+SLOWEST_MEASURED = 0.15
+"""A size whose kernels turn out to take more seconds than this is made smaller again."""
 SHORT_PASS, SHORT, SHORT_CHUNKS = 3, (0.2e-3, 0.8e-3), 16
 """In every third pass over the workloads, a size is halved further if that brings it under a limit
 drawn from this range. Such a size has at most so many chunks: more would take longer to issue."""
@@ -45,7 +47,7 @@ def draw_sizes(
     rng = random.Random(seed)
     for index in range(count):
         workload = workloads[index % len(workloads)]
-        ranges, scaled = dict(workload.ranges), workload.divide or next(iter(workload.ranges), None)
+        ranges, scaled = dict(workload.ranges), _scaled(workload)
         if scaled and not ranges:
             ranges[scaled] = max(1, workload.params[scaled] / 2), 2 * workload.params[scaled]
         params = {name: _log_uniform(rng, *bounds) for name, bounds in ranges.items()}
@@ -59,9 +61,35 @@ def draw_sizes(
             limit, least = _log_uniform(rng, *SHORT), drawn.params[scaled] / 16
             short = _halved(drawn, scaled, system, limit, max(least, 4 * CHUNKS[1]))
             drawn = short if _roofline(short, system) <= SHORT[1] else drawn
-        if scaled and math.log2(drawn.params[scaled]) % 1 == 0:
-            drawn = load_workload(drawn, {scaled: drawn.params[scaled] + 1})
-        yield drawn
+        yield _off_power_of_two(drawn)
+
+
+def _scaled(workload: Workload) -> str | None:
+    """The parameter that sets the workload's size."""
+    return workload.divide or next(iter(workload.ranges), None)
+
+
+def _off_power_of_two(workload: Workload) -> Workload:
+    name = _scaled(workload)
+    if name and math.log2(workload.params[name]) % 1 == 0:
+        return load_workload(workload, {name: workload.params[name] + 1})
+    return workload
+
+
+def shortened(workload: Workload, seconds: float) -> Workload:
+    """A size that should take about `LONGEST`, if this one was measured at far more `seconds`.
+
+    The roofline can be far too hopeful for a slow GPU. The size is halved first, and then the
+    other drawn parameters, as far as the low ends of their ranges.
+    """
+    scaled, params = _scaled(workload), dict(workload.params)
+    if seconds <= SLOWEST_MEASURED or scaled is None:
+        return workload
+    others = {name: low for name, (low, _) in workload.ranges.items() if name != scaled}
+    for name, least in {scaled: 2 * CHUNKS[1], **others}.items():
+        while seconds > LONGEST and params[name] // 2 >= max(least, 1):
+            params[name], seconds = params[name] // 2, seconds / 2
+    return _off_power_of_two(load_workload(workload, params))
 
 
 def _halved(workload: Workload, name: str, system: System, limit: float, least: float) -> Workload:
@@ -90,6 +118,17 @@ def _may_share(alone: Strategy, system: System) -> bool:
     return alone.host_memory == "pinned" and (alone.mode == "copy" or system.link is not None)
 
 
+def why_not_drawn(mode: str, workload: Workload, system: System) -> str:
+    """The reason why `draw_strategies` gave no strategy of this mode."""
+    if not system.gpu:
+        return "the calibration has no GPU"
+    if mode in ("co-run", "cpu") and not system.cpu:
+        return "the calibration has no CPU device"
+    if mode != "cpu" and (not workload.divide or workload.params[workload.divide] < 2):
+        return "the workload has no parameter to 'divide'"
+    return "at the sizes drawn, the CPU is too slow beside the GPU to be worth timing"
+
+
 def draw_strategies(
     rng: random.Random, workload: Workload, system: System, even_share: float | None
 ) -> list[Strategy]:
@@ -97,7 +136,7 @@ def draw_strategies(
     if not system.gpu:
         return [Strategy("cpu")]
     units = int(workload.params[workload.divide]) if workload.divide else 1
-    memories: list[HostMemory] = ["pinned", "pageable"] if system.link else ["pinned"]
+    memories: list[HostMemory] = ["pinned", "pageable"]
     strategies = [Strategy("copy", memory) for memory in memories]
     most = SHORT_CHUNKS if _roofline(workload, system) <= SHORT[1] else CHUNKS[1]
     for memory in memories if units > 1 else ():

@@ -11,11 +11,12 @@ from hetsim.calibrate.stopping import repeat_noise
 from hetsim.core.display import Shown
 from hetsim.core.expressions import Number
 from hetsim.core.profile import fingerprint
+from hetsim.core.progress import Progress, silent
 from hetsim.core.system import System
 from hetsim.core.system_file import parse_system
 from hetsim.core.timeline import Timeline
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import load_workload
+from hetsim.core.workload_file import listed_workload, load_workload
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.timings import from_profile
 from hetsim.studies.validation.baselines import Baseline, baselines
@@ -68,7 +69,10 @@ class Score(Struct, frozen=True, kw_only=True):
 
 
 class Validation(Shown, frozen=True, kw_only=True):
-    """Profiled errors. The model picked the fastest mode in `picked` of the `contests` with one."""
+    """Profiled errors. The model picked the fastest mode in `picked` of the `contests` with one.
+
+    `skipped` names each workload or mode that could not be measured, with the reason.
+    """
 
     system: str
     seed: int
@@ -79,6 +83,7 @@ class Validation(Shown, frozen=True, kw_only=True):
     notes: Sequence[str]
     cases: Sequence[ScoredCase]
     record: Record
+    skipped: Sequence[str] = ()
 
     def __getitem__(self, group: str) -> Score:
         return {score.group: score for score in self.scores}[group]
@@ -94,9 +99,12 @@ class Validation(Shown, frozen=True, kw_only=True):
 
 
 def score_instance(
-    instance: Instance, workload: Workload, system: System
+    instance: Instance, workload: Workload, system: System, notes: list[str] | None = None
 ) -> list[tuple[ScoredCase, dict[str, Baseline]]]:
+    """Each case with its baselines. What the kernels' costs rest on is added to `notes`."""
     predictor = Predictor(workload, system, from_profile(workload, instance.profile, system))
+    if notes is not None:
+        notes += [f"{workload.name}: {note}" for note in predictor.timings.notes]
     scored = []
     for case in instance.cases:
         strategy = case.strategy
@@ -118,18 +126,22 @@ def score_instance(
     return scored
 
 
-def score(record: Record, workloads: Mapping[str, Workload] | None = None) -> Validation:
+def score(
+    record: Record, workloads: Mapping[str, Workload] | None = None, progress: Progress = silent
+) -> Validation:
     """Predict every case of `record`. Workloads that are not given are loaded by their names."""
     system, notes = parse_system(record.system), list(record.skipped)
     declared = dict(workloads or {})
+    named = list(declared.values())
     scored, picked, contests = [], 0, 0
-    for instance in record.instances:
+    for done, instance in enumerate(record.instances):
+        progress("scoring", done / len(record.instances))
         if instance.workload not in declared:
-            declared[instance.workload] = load_workload(instance.workload)
+            declared[instance.workload] = listed_workload(instance.workload, named)
         workload = load_workload(declared[instance.workload], instance.profile.params)
         if fingerprint(workload) != instance.profile.fingerprint:
             notes.append(f"{workload.name} has changed since it was measured")
-        entries = score_instance(instance, workload, system)
+        entries = score_instance(instance, workload, system, notes)
         scored += entries
         ranked = sorted((case for case, _ in entries), key=lambda case: case.measured)
         rivals = [case for case in ranked if case.mode != ranked[0].mode]
@@ -161,6 +173,7 @@ def score(record: Record, workloads: Mapping[str, Workload] | None = None) -> Va
         notes=[*system.notes, *dict.fromkeys(notes)],
         cases=cases,
         record=record,
+        skipped=record.skipped,
     )
 
 
