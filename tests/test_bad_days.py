@@ -28,7 +28,7 @@ from hetsim.opencl.machine import Machine
 from hetsim.opencl.runtime import Runtime
 from hetsim.report.perfetto import write_timelines
 from hetsim.studies.measuring import Lab
-from hetsim.studies.run import PILOT, run_in
+from hetsim.studies.run import run_in
 from hetsim.studies.settings import Settings
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and limits")
@@ -242,7 +242,9 @@ def test_a_mode_that_does_not_fit_the_device_is_skipped(machine, blur, facts, wo
     lab = Lab(machine=machine)
     small = Runtime(structs.replace(machine["gpu"].device, **facts), machine["gpu"].handle)
     lab.machine, lab.system = Machine({**machine.runtimes, "gpu": small}), None
-    answer = run_in(lab, hetsim.load_workload(blur()[1], {"rows": 64}), Settings(), PILOT)
+    answer = run_in(
+        lab, hetsim.load_workload(blur()[1], {"rows": 64}), Settings(), sampling.Rule(3, 3)
+    )
     assert words in answer.skipped["copy"]
     assert Strategy("cpu") in [result.strategy for result in answer.results]
 
