@@ -42,10 +42,11 @@ def test_calibrate_run_predict_and_validate(cli, real_machine, tmp_path, monkeyp
     assert cli("calibrate", "--quick")[0] == 0
     assert socket.gethostname() not in (tmp_path / "local.toml").read_text().split()
     small = [BLUR, "--param", "rows=300", "--json"]
+    before = json.loads(cli("predict", *small, "--system", "local")[1])
     measured = json.loads(cli("run", *small, "--rounds", 3)[1])["results"][-1]
     predicted = json.loads(cli("predict", *small, "--system", "local")[1])
     assert set(predicted["kernel_times"].values()) == {"profiled"}
-    assert predicted["results"][-1]["seconds"] == pytest.approx(measured["predicted_seconds"])
+    assert before["results"][-1]["seconds"] == pytest.approx(measured["predicted_seconds"])
     record, plot = tmp_path / "record.json.gz", tmp_path / "plot.png"
     status, out, _ = cli(
         "validate",
