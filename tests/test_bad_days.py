@@ -260,7 +260,7 @@ def limited(*given):
     return trial(*given)
 run.Trial = limited
 """
-    with started(*blur(), "--param", "rows=4096", before=tight) as process:
+    with started(*blur()[:2], "--param", "rows=4096", before=tight) as process:
         status, _, message = ended(process)
     assert (status, "memory" in message, "smaller size" in message) == (1, True, True)
 

@@ -97,7 +97,6 @@ def test_control_characters_in_a_name_are_spelt_out(cli, tmp_path, command):
     [
         "predict --arch integrated",
         "predict --system t4 --system m4-max",
-        "predict --system nowhere-near-any-name-that-hetsim-knows-of",
         "tune knn",
         "bench knn fft --system t4 --system m4-max",
         "whatif --vary link.bandwidth=1..64GB/s:3 --jobs 1",
@@ -112,8 +111,19 @@ def test_control_characters_in_a_name_are_spelt_out(cli, tmp_path, command):
 )
 def test_every_line_fits_80_columns(cli, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "80")
-    lines = "".join(cli(*command.split())[1:]).splitlines()
+    lines = cli(*command.split())[1].splitlines()
     assert len(lines) > 1 and max(map(width_of, lines)) <= 80
+
+
+def test_a_message_fits_a_terminal_and_its_command_stays_whole(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "24")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    output.warn("the samples so far can be fitted: hetsim calibrate --from a.json.gz")
+    assert capsys.readouterr().err.splitlines() == [
+        "hetsim: the samples so",
+        "  far can be fitted:",
+        "  hetsim calibrate --from a.json.gz",
+    ]
 
 
 def test_columns_that_do_not_fit_follow_below_and_no_number_is_cut(monkeypatch):

@@ -90,33 +90,31 @@ def predict(
     timeline: o.Timeline = None,
 ) -> None:
     """Predict a workload's or a trace's time in every mode, with an interval and its limit."""
-    given: dict[str, Any] = {
-        "arch": arch,
-        "gpu": gpu,
-        "set": o.pairs("--set", set_),
-        "params": o.pairs("--param", param),
-        "size": size,
-        "recorded_on": recorded_on,
-        "footprint": footprint,
-        "host_scale": host_scale,
-        "kernel_scale": kernel_scale,
-        "mode": mode,
-        "host_memory": host_memory,
-        "streams": streams,
-        "chunks": chunks,
-        "order": order,
-        "cpu_share": cpu_share,
-        "gpu_mode": gpu_mode,
-    }
-    if system and len(system) > 1:
-        from hetsim.studies.comparison import compare
-
-        comparison = compare(system, lambda one: hetsim.predict(workload, system=one, **given))
-        _show_comparison(comparison, as_json, as_csv, plot, timeline)
-        write_page(html, comparison)
-        return
-    answer = hetsim.predict(workload, system=system[0] if system else None, **given)
-    _show(answer, as_json, as_csv, plot, timeline)
+    with progress_bar() as progress:
+        systems: Any = system[0] if system and len(system) == 1 else system or None
+        answer = hetsim.predict(
+            workload,
+            system=systems,
+            arch=arch,
+            gpu=gpu,
+            set=o.pairs("--set", set_),
+            params=o.pairs("--param", param),
+            size=size,
+            recorded_on=recorded_on,
+            footprint=footprint,
+            host_scale=host_scale,
+            kernel_scale=kernel_scale,
+            progress=progress,
+            mode=mode,
+            host_memory=host_memory,
+            streams=streams,
+            chunks=chunks,
+            order=order,
+            cpu_share=cpu_share,
+            gpu_mode=gpu_mode,
+        )
+    show = _show_comparison if isinstance(systems, list) else _show
+    show(answer, as_json, as_csv, plot, timeline)
     write_page(html, answer)
 
 

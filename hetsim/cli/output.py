@@ -116,7 +116,8 @@ def emit(
 def warn(message: str) -> None:
     """Print a message. A command at its end is never wrapped, so that it can be copied."""
     waiting.stop()
-    room, lines = columns_of(sys.stderr), []
+    room = columns_of(sys.stderr) if sys.stderr.isatty() else sys.maxsize  # a log keeps one line
+    lines = []
     for line in f"hetsim: {message}".split("\n"):
         shown = as_shown(line, sys.stderr)
         prose, *command = re.split(r"(?<=\w:)(?<!^hetsim:) (?=hetsim |pip )", shown, maxsplit=1)

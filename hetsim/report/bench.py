@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from hetsim.core.units import Dimension, format_quantity, format_time
+from hetsim.report.answers import warning_lines
 from hetsim.report.tables import Table, percent, times
 from hetsim.studies.bench_results import Bench, Curves, Figures, Score, Scores
 
@@ -55,6 +56,15 @@ def _fastest(score: Score) -> str:
     return strategy.mode + ", pageable" * (strategy.host_memory == "pageable")
 
 
+def _warnings(system: Scores) -> Iterator[str]:
+    """Each warning once, after the workloads that it is about."""
+    about: dict[str, list[str]] = {}
+    for score in system.scores:
+        for warning in score.warnings:
+            about.setdefault(warning, []).append(score.workload)
+    return (f"{', '.join(names)}: {warning}" for warning, names in about.items())
+
+
 def bench_tables(bench: Bench) -> Iterator[Table]:
     """For each system its gains and its costs; with several, their means side by side."""
     mean = f"weighted {MEAN}" if bench.weights else MEAN
@@ -62,11 +72,11 @@ def bench_tables(bench: Bench) -> Iterator[Table]:
     columns = ["pinned copy", "transfers", "streams", "zero-copy", "co-run", "CPU", "both", "CPU"]
     for each in bench.systems:
         means = len(each.scores) > 1
-        heading = [f"System: {each.title}"]
+        heading = [f"System: {each.title}", *warning_lines(_warnings(each))]
         if any("copy" in score.ways for score in each.scores):
             yield Table(
                 above=[
-                    heading.pop(),
+                    *heading,
                     f"Gains over the pinned copy, {how}. "
                     "'both' is a co-run with zero-copy, and 'CPU' its best share.",
                 ],
@@ -75,6 +85,7 @@ def bench_tables(bench: Bench) -> Iterator[Table]:
                 + [[mean, *_gains(each.means)]] * means,
                 right=columns,
             ).without_empty_columns()
+            heading = []
         yield Table(
             above=[*heading, f"The fastest way of all and what it costs, {how}."],
             columns=["workload", "fastest", *_COSTS],
