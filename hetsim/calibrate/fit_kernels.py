@@ -63,7 +63,7 @@ def fit_kernels(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
     knee = [seen for seen in large if seen.size == max(sizes, key=sizes.count)]
     solver.fit(efficiency | {f"{device}.kernels.overlap": (1.0, 16.0)}, knee, rounds=20)
     scan = [seen for seen in alone if seen not in large]
-    if is_gpu:
+    if is_gpu and scan:
         # Only groups of under 256 work-items can show that so few fill a unit.
         narrow = solver.probes("overlap.narrow")
         counts = [8, 16, 32, 64, 96, 128, 192] if narrow else []

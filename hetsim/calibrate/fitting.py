@@ -75,7 +75,10 @@ def fit(samples: Samples, name: str) -> System:
             _typical_efficiency(solver, device)
     notes = [HALVES_NOTE] * samples.halves
     if failed := sum(bool(series.problem) for series in samples.series):
-        notes.append(f"{failed} probes failed; the samples file says why")
+        peaks = (f"{device}.{rate}" for device in samples.devices for rate in ("fp32", "bandwidth"))
+        guessed = [key for key in peaks if solver.system.origins[key].source == "assumed"]
+        effect = f", which leaves {', '.join(guessed)} assumed" if guessed else ""
+        notes.append(f"{failed} probes failed{effect}; the samples file says why")
     timed = [series.times for series in samples.series if len(series.times) >= LEAST_ROUNDS]
     if median(map(uncertainty, timed)) >= BUSY:
         notes.append("the machine was busy during this calibration; repeat it when all is quiet")
@@ -163,13 +166,17 @@ def _contention(solver: Solver) -> None:
     """The shared memory's bandwidth. If its users never hinder each other, all that they drew."""
     system = solver.system
     key = "memory.bandwidth" if system.memory else "host.memory.bandwidth"
-    users = [p.bandwidth for p in (system.cpu, None if system.link else system.gpu) if p]
+    present = {"cpu": system.cpu, "gpu": None if system.link else system.gpu}
+    sharers = {kind: processor for kind, processor in present.items() if processor}
+    users = [processor.bandwidth for processor in sharers.values()]
     users += [system.link.bandwidth.up, system.link.bandwidth.down] if system.link else []
     if system.chip:
         solver.set({"chip.together": 1.6})
         solver.fit({"chip.together": (1.0, 2.0)}, solver.probes("overlap.both"))
     seen = solver.probes("overlap.together", steps=0)
-    if seen:
+    if any(system.origins[f"{kind}.bandwidth"].source == "assumed" for kind in sharers):
+        solver.set({key: sum(users)})  # and it stays marked as assumed
+    elif seen:
         solver.set({key: 1.05 * max(users)})
         solver.fit({key: (max(users), sum(users))}, seen)
     elif system.gpu:
@@ -178,5 +185,4 @@ def _contention(solver: Solver) -> None:
         total = sum(users) + 3 * system.host.bandwidth * bool(system.link)
         solver.set({key: total, "origins": {**solver.system.origins, key: least}})
     else:
-        origins = {**solver.system.origins, key: system.origins["cpu.bandwidth"]}
-        solver.set({key: max(users), "origins": origins})
+        solver.set({key: max(users)}, system.origins["cpu.bandwidth"].spread)

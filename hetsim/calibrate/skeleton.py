@@ -128,7 +128,7 @@ def skeleton(samples: Samples, name: str) -> System:
             "link.unaligned": "1 assumed",
             "gpu.memory.capacity": f"{gpu.memory} B imported",
         }
-        entries |= _guessed("gpu.memory", {"bandwidth": "1 PB/s"}) | _guessed("link", _LINK)
+        entries |= _guessed("gpu.memory", {"bandwidth": "100 GB/s"}) | _guessed("link", _LINK)
         entries |= _guessed("link.mapped", _MAPPED) if samples.zero_copy else {}
     elif gpu:
         entries |= _guessed("gpu.copies.pageable", _PAGEABLE)

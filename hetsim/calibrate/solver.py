@@ -60,6 +60,7 @@ class Solver:
 
     def __init__(self, samples: Samples, system: System) -> None:
         self.system = system
+        self._lost_probes = not samples.complete or any(s.problem for s in samples.series)
         self._observed = {
             str(s.recipe): Observation(
                 s.recipe,
@@ -145,6 +146,12 @@ class Solver:
         found = {
             key: round(value, 9 if key in times else 4) for key, value in values(result.x).items()
         }
+        if self._lost_probes:  # a figure with no effect on the probes that are left is not measured
+            found = {
+                key: found[key]
+                for key, slope in zip(bounds, result.jac.T, strict=True)
+                if slope.any()
+            }
         self.set(found, math.hypot(float(np.quantile(errors, 0.9)), noise))
 
     def choose(

@@ -85,9 +85,6 @@ def no_device(devices: Sequence[Device] = ()) -> str:
     return f"no OpenCL device works here. {cpu_advice()}{for_gpu} Predicting needs no device."
 
 
-NO_DEVICE = no_device()
-
-
 def _cache_problem() -> str:
     """Why compiled kernels cannot be cached, if so. pyopencl and PoCL both fail without that."""
     folder = platformdirs.user_cache_path()

@@ -16,6 +16,7 @@ from hetsim.core.plan import Call, Command, Host, Plan, Wait, kind_of, unrolled
 from hetsim.core.timeline import Span, Timeline
 from hetsim.core.workload import DeviceKind
 from hetsim.opencl.enqueues import bind
+from hetsim.opencl.finishing import finisher
 from hetsim.opencl.memory import Arena
 from hetsim.opencl.runtime import driver_errors
 from hetsim.opencl.waking import waker
@@ -73,7 +74,7 @@ class Job:
         bound = self._bind(profiling=True)
         if 0 in scales.values():
             bound = [
-                (*actions, self._arena.machine[c.device].queue(c.queue, True).finish)
+                (*actions, self._finish(c.queue, profiling=True))
                 if c.queue and scales.get(c.device) == 0
                 else actions
                 for c, actions in zip(self._commands, bound, strict=True)
@@ -145,27 +146,28 @@ class Job:
         """The calls that carry out each command of the run."""
         if profiling not in self._bound:
             written = [command for command, _ in self.plan.commands()]
-            machine = self._arena.machine
-            queues = {
-                c.queue: machine[c.device].queue(c.queue, profiling) for c in written if c.queue
-            }
             awaited = {label for command in written for label in command.after}
             latest: dict[str, cl.Event] = {}
             with driver_errors("preparing kernels"):
-                actions = {id(c): self._carry_out(c, queues, awaited, latest) for c in written}
+                actions = {id(c): self._carry_out(c, profiling, awaited, latest) for c in written}
             self._bound[profiling] = [actions[id(command)] for command in self._commands]
         return self._bound[profiling]
+
+    def _finish(self, queue: str, profiling: bool) -> Action:
+        device = next(device for device, names in self._queues.items() if queue in names)
+        runtime = self._arena.machine[device]
+        return finisher(runtime, runtime.queue(queue, profiling))
 
     def _carry_out(
         self,
         command: Command,
-        queues: dict[str, cl.CommandQueue],
+        profiling: bool,
         awaited: set[str],
         latest: dict[str, cl.Event],
     ) -> tuple[Action, ...]:
         if isinstance(command, Wait):
             waits: list[Action] = [partial(_wait, latest, label) for label in command.after]
-            return (*waits, *(queues[name].finish for name in command.queues))
+            return (*waits, *(self._finish(name, profiling) for name in command.queues))
         if isinstance(command, Host) and command.function:
             function, blocks = (
                 command.function,
@@ -176,9 +178,9 @@ class Job:
             raise InputError(
                 f"'{command.name}' has no function, so it can be predicted but not run"
             )
-        queue = queues[command.queue]
         after: list[cl.Event] = []
         runtime = self._arena.machine[command.device]
+        queue = runtime.queue(command.queue, profiling)
         enqueue = bind(
             command, runtime, queue, self._blocks, after if command.after else None, self._kernels
         )

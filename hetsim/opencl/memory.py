@@ -1,6 +1,10 @@
 """Real memory for a plan's allocations: pageable, pinned, mapped and on the device."""
 
+import ctypes
+import sys
+import weakref
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,8 +59,15 @@ class Block:
     def unmap(self, queue: cl.CommandQueue, wait_for: list[cl.Event] | None = None) -> cl.Event:
         array: Any = self.array
         self.array = None
-        event: cl.Event = array.base.release(queue, wait_for)
-        return event
+        return _release(array.base, queue, wait_for)
+
+    def __del__(self) -> None:
+        """Take the last unmap away from pyopencl, whose own ends the process if it fails."""
+        if self.array is not None and self.allocation.place != "pageable":
+            if sys.is_finalizing():
+                _keep_for_ever(self.array)
+            else:  # views of the array may outlive this block
+                weakref.finalize(self.array, _release_quietly, self.array.base)
 
     def hand_to(self, host: bool) -> None:
         """Give a mapped allocation to the host or the device, outside any timing."""
@@ -100,6 +111,27 @@ class Block:
             ).wait()
         else:
             cl.enqueue_copy(queue, self.buffer, np.ascontiguousarray(data))
+
+
+def _keep_for_ever(mapping: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(mapping))
+
+
+def _release(
+    mapping: Any, queue: cl.CommandQueue | None = None, wait_for: list[cl.Event] | None = None
+) -> cl.Event:
+    """Unmap. If that fails, pyopencl would try again in a destructor, and abort the process."""
+    try:
+        event: cl.Event = mapping.release(queue, wait_for)
+    except cl.Error:
+        _keep_for_ever(mapping)
+        raise
+    return event
+
+
+def _release_quietly(mapping: Any) -> None:
+    with suppress(cl.Error):
+        _release(mapping)
 
 
 class Arena:

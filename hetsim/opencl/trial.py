@@ -16,6 +16,9 @@ import pyopencl as cl
 
 from hetsim.opencl.platforms import listed
 
+_MAPPINGS: list[object] = []
+"""Kept until all verdicts are out: dropping a mapping whose unmap failed aborts the process."""
+
 
 def _problem(handle: cl.Device, is_cpu: bool) -> str:
     values, doing = np.zeros(256, np.int32), "run a kernel"
@@ -30,6 +33,7 @@ def _problem(handle: cl.Device, is_cpu: bool) -> str:
             doing = "map a buffer"
             read: Any = cl.map_flags.READ
             mapped: Any = cl.enqueue_map_buffer(queue, buffer, read, 0, values.shape, values.dtype)
+            _MAPPINGS.append(mapped)
             mapped[0].base.release(queue).wait()
     except cl.Error as error:
         return f"it cannot {doing} ({str(error).splitlines()[0]}); update its driver"

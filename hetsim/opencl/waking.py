@@ -14,6 +14,7 @@ import pyopencl as cl
 
 from hetsim.core.plan import Allocation, Call
 from hetsim.opencl.enqueues import largest_group
+from hetsim.opencl.finishing import finisher
 from hetsim.opencl.memory import Block
 from hetsim.opencl.runtime import Runtime
 
@@ -24,6 +25,7 @@ MOST_QUEUES = 8
 
 class Waker:
     def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._items = (GROUP * GROUPS_A_UNIT * runtime.device.units,)
         self._host = Block(Allocation("wake", "", "pinned", None, "int32", (GROUP,)), runtime)
         self._there = Block(Allocation("wake", "", "device", None, "int32", self._items), runtime)
@@ -38,7 +40,7 @@ class Waker:
             events = [cl.enqueue_copy(queue, buffer, array, is_blocking=False)]
             events += [cl.enqueue_nd_range_kernel(queue, self._kernel, self._items, self._group)]
             events += [cl.enqueue_copy(queue, array, buffer, is_blocking=False)]
-            queue.finish()
+            finisher(self._runtime, queue)()
 
 
 @cache
