@@ -98,6 +98,7 @@ class Work(Struct, frozen=True, kw_only=True):
     sparse_writes: float = 0.0
     mapped_loads: float = 1.0
     padding: float = 1.0
+    rounding: float = 1.0  # the undivided work-groups, over the fraction that the size needs
     code: Code | None = None
     share: float = 1.0
     parts: int = 1
@@ -128,7 +129,7 @@ class Counted(Struct, frozen=True):
 
     features: Features
     work: Work
-    code: Code
+    code: Code | None  # None if the counts rest on invented loop counts
     straddling: frozenset[str] = frozenset()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import pyopencl as cl
 
 from hetsim.opencl.discovery import Device
+from hetsim.opencl.intel import by_subslices
 
 _NVIDIA_UNITS = {
     (3, 0): (2048, 48, 16), (3, 5): (2048, 48, 16), (5, 0): (2048, 64, 32), (5, 2): (2048, 96, 32),
@@ -26,7 +27,7 @@ def listed() -> dict[str, tuple[Device, cl.Device]]:
             names: Counter[str] = Counter()
             with suppress(cl.Error):
                 for handle in platform.get_devices():
-                    device = _described(handle, names[handle.name])
+                    device = by_subslices(_described(handle, names[handle.name]), handle)
                     names[handle.name] += 1
                     found.setdefault(device.identity, (device, handle))
     return found

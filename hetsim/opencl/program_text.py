@@ -7,6 +7,7 @@ text holds a digest of every header.
 """
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from hetsim.core.kernel_source import Include, KernelSource, read_source
 
 
 class ProgramText(Struct, frozen=True):
-    text: bytes
+    text: str
     folders: tuple[Path, ...]  # for -I; empty unless a macro names a header
 
 
@@ -42,8 +43,14 @@ def program_text(path: Path, options: BuildOptions) -> Iterator[ProgramText]:
             lines += [] if value is None else [f"#define {name} {value}"]
         lines += [f'#include "{places[header].as_posix()}"' for header in source.forced]
         head = os.fsencode("".join(f"{line}\n" for line in lines))
-        text = head + _rewritten(source, source.path, places)
+        text = _as_text(head + _rewritten(source, source.path, places))
         yield ProgramText(text, (source.path.parent, *source.folders) if by_macro else ())
+
+
+def _as_text(source: bytes) -> str:
+    """A byte that is not UTF-8 becomes an octal escape, which in a literal is the same byte."""
+    text = source.decode(errors="surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\\{ord(byte[0]) & 0xFF:o}", text)
 
 
 def _rewritten(source: KernelSource, path: Path, places: Mapping[Path, Path]) -> bytes:

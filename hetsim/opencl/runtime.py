@@ -113,18 +113,23 @@ class Runtime:
             warnings.catch_warnings(action="ignore", category=cl.CompilerWarning),
         ):
             flags += [f'-I "{f}"' if " " in str(f) else f"-I {f}" for f in given.folders]
-            program = cl.Program(self.context, given.text + more.encode())
+            program = cl.Program(self.context, given.text + more)
             try:
                 # pyopencl's cache of binaries would lose the argument types.
                 program.build(flags, cache_dir=False)  # type: ignore[arg-type]
             except cl.Error as error:
-                log = "\n".join(line for line in str(error).splitlines()[1:] if line.strip())
+                log = "\n".join(filter(_is_message, str(error).splitlines()[1:]))
                 raise InputError(f"{source} does not compile:\n{log}") from None
         return program
 
     def _takes(self, flag: str) -> bool:
         needed = [name for prefix, name in _VENDOR_FLAGS.items() if flag.startswith(prefix)]
         return all(name in self.handle.extensions for name in needed)
+
+
+def _is_message(line: str) -> bool:
+    """False for the lines that pyopencl puts around the compiler's log."""
+    return bool(line.strip()) and not line.startswith(("Build on <", "(options: ", "(source saved"))
 
 
 def registers_in(log: str) -> dict[str, int]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Mapping
 from msgspec import Struct, structs
 
 from hetsim.core.build_options import macro_value
+from hetsim.core.errors import InputError
 from hetsim.core.expressions import Scope, evaluate, evaluate_count, names_in
 from hetsim.core.features import LINE, ONCE, SECTOR, WARP, Traffic
 from hetsim.core.plan import Allocation, Call, Counted, Launch, Timing, Work
@@ -128,6 +129,7 @@ def _work(
             for name, size in writes.items()
         ),
         padding=_padding(workload, step, scope, groups),
+        rounding=_rounding(workload, step, scope),
     )
     if use.counted is None:
         return work
@@ -195,6 +197,25 @@ def _padding(workload: Workload, step: Kernel, scope: Scope, groups: int) -> flo
         return 1.0
     whole, doubled = (_groups(*_grid(step, {**scope, name: n}))[0] for n in (total, 2 * total))
     return max(1.0, groups / whole * total / scope[name]) if doubled > 1.5 * whole else 1.0
+
+
+def _rounding(workload: Workload, step: Kernel, scope: Scope) -> float:
+    """How much the undivided grid grows by being rounded up to whole work-groups.
+
+    It is 1 for a step that states neither flops nor bytes, whose work is taken from that grid.
+    """
+    name = workload.divide
+    if name is None or (step.flops is None and step.bytes is None):
+        return 1.0
+    total = scope[f"total({name})"]
+    try:
+        whole, many, twice = (
+            _groups(*_grid(step, {**scope, name: total * times}))[0] for times in (1, 64, 128)
+        )
+    except InputError:  # the grid's expression does not hold at such sizes
+        return 1.0
+    power = round(math.log2(twice / many))
+    return max(1.0, whole * 64.0**power / many) if power > 0 and whole > 1 else 1.0
 
 
 def _halo_rereads(workload: Workload, step: Kernel, buffer: str, scope: Scope) -> float:

@@ -85,7 +85,7 @@ class Analysis:
                 counted[key] = (
                     Counted(features, work, code, straddling)
                     if counts_are_known(workload, features)
-                    else Counted(structs.replace(features, buffers={}), work, None)  # type: ignore[arg-type]
+                    else Counted(structs.replace(features, buffers={}), work, None)
                 )
                 warm.update(features.buffers)
         return counted

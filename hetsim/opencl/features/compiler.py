@@ -75,10 +75,10 @@ def _optimised(source: Path, module: str) -> str:
     A first pass, for size, simplifies each function, so that the second unrolls the plain loops.
     """
     module = re.sub(r"^(attributes #\d+ = \{)", r"\1 minsize optsize", module, flags=re.M)
-    module = _clang(source, _SIMPLIFIER, module.encode())
+    module = _clang(source, _SIMPLIFIER, module)
     module = re.sub(r"^attributes .*", _for_speed, module, flags=re.M)
     module = re.sub(r"^(define .*?) (#\d+)", r"\1 alwaysinline \2", module, flags=re.M)
-    return _clang(source, _OPTIMISER, module.encode())
+    return _clang(source, _OPTIMISER, module)
 
 
 def _for_speed(attributes: re.Match[str]) -> str:
@@ -88,14 +88,14 @@ def _for_speed(attributes: re.Match[str]) -> str:
     return re.sub(rf" ({unwanted})\b", "", attributes[0])
 
 
-def _clang(source: Path, arguments: Sequence[str], text: bytes) -> str:
+def _clang(source: Path, arguments: Sequence[str], text: str) -> str:
     zig = resources.files("ziglang") / "zig"
     command = [str(zig), "clang", "-cc1", "-triple", "spir64", "-emit-llvm", "-o", "-"]
     try:
         # Clang looks in the working directory for the headers of text that comes from a pipe.
         with tempfile.TemporaryDirectory(prefix="hetsim-") as empty:
             done = subprocess.run(
-                [*command, *arguments, "-"], input=text, capture_output=True, cwd=empty
+                [*command, *arguments, "-"], input=text.encode(), capture_output=True, cwd=empty
             )
     except OSError as error:
         raise HetsimError(f"{zig} cannot be run ({error.strerror}); reinstall ziglang") from None

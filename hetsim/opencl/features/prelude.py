@@ -15,9 +15,9 @@ _CONSTANTS = {
 }  # fmt: skip
 
 
-def prelude() -> bytes:
+def prelude() -> str:
     definitions = "".join(f"#define {macro}\n" for macro in _macros())
-    return Path(__file__).with_suffix(".cl").read_bytes() + definitions.encode()
+    return Path(__file__).with_suffix(".cl").read_text(encoding="utf-8") + definitions
 
 
 def _macros() -> Iterator[str]:
