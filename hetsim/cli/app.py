@@ -17,14 +17,16 @@ from typer.core import TyperCommand
 from hetsim import cli
 from hetsim.cli import interrupts
 from hetsim.cli.options import Explain
-from hetsim.cli.output import explaining, one_form, warn
+from hetsim.cli.output import explaining, one_form, waiting, warn
 from hetsim.cli.terminal import spell_missing_characters
 from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.file_kinds import PAGE, PLOT, TIMELINE
-from hetsim.core.files import protecting_inputs
+from hetsim.core.files import is_file, paths_among, protecting_inputs
 
 _OUTPUTS = {"plot": PLOT, "html": PAGE, "timeline": TIMELINE, "output": None, "export": None}
 """Options that name a file to write. Where its kind depends on the command, the study checks it."""
+_SLOW_BYTES = 20 << 20
+"""No other thread runs while JSON is decoded, so a larger input cannot wait for the timer."""
 
 
 class _Command(TyperCommand):
@@ -46,6 +48,8 @@ class _Command(TyperCommand):
         one_form(ctx.params.get("as_json"), ctx.params.get("as_csv"))
         outputs = [(ctx.params.get(name), kind) for name, kind in _OUTPUTS.items()]
         inputs = [value for name, value in ctx.params.items() if name not in _OUTPUTS]
+        if any(path.stat().st_size > _SLOW_BYTES for path in paths_among(inputs) if is_file(path)):
+            waiting.show()
         try:
             with protecting_inputs(outputs, inputs):
                 return super().invoke(ctx)

@@ -39,13 +39,17 @@ class _Waiting:
     def __init__(self) -> None:
         self._timer: threading.Timer | None = None
         self._eraser = ""
+        self._unshown = threading.Lock()
 
     def start(self) -> None:
-        self._timer = threading.Timer(SILENT_SECONDS, self._show)
+        self._timer = threading.Timer(SILENT_SECONDS, self.show)
         self._timer.daemon = True
         self._timer.start()
 
-    def _show(self) -> None:
+    def show(self) -> None:
+        """Show the line now, unless it has been shown or is not wanted."""
+        if not (self._timer and self._unshown.acquire(blocking=False)):
+            return
         if sys.stderr.isatty():
             self._eraser = f"\r{' ' * len(self.LINE)}\r"
         _to_stderr(self.LINE if self._eraser else f"{self.LINE}\n")

@@ -67,7 +67,7 @@ def protecting_inputs(outputs: Iterable[Output], arguments: Iterable[object]) ->
     `read_text` refuses it too. That covers inputs that other files name, as `extends` does.
     """
     given = [(Path(path), kind) for path, kind in outputs if path and not _is_stream(Path(path))]
-    inputs = list(_paths_among(arguments)) if given else []
+    inputs = list(paths_among(arguments)) if given else []
     for index, (path, kind) in enumerate(given):
         if any(same_file(path, other) for other, _ in given[:index]):
             raise InputError(f"{path} is named for two outputs; give each a file of its own")
@@ -145,12 +145,13 @@ def _is_stream(path: Path) -> bool:
     return os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
 
 
-def _paths_among(arguments: Iterable[object]) -> Iterator[Path]:
+def paths_among(arguments: Iterable[object]) -> Iterator[Path]:
+    """Every argument, or item of a list, that could name a file."""
     for argument in arguments:
         if isinstance(argument, str | Path):
             yield Path(argument)
         elif isinstance(argument, list | tuple):
-            yield from _paths_among(argument)
+            yield from paths_among(argument)
 
 
 def _input_and_output(path: Path) -> InputError:
