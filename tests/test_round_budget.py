@@ -65,6 +65,8 @@ def test_a_size_that_measures_slow_is_made_smaller():
     assert shortened(matmul, 0.1).params == matmul.params
     assert shortened(matmul, 0.16).params == {"rows": 250, "cols": 1000, "depth": 700}
     assert shortened(matmul, 9.0).params == {"rows": 250, "cols": 500, "depth": 350}
+    pipeline = hetsim.load_workload("pipeline", {"n": 5_000_000, "intensity": 8000})
+    assert shortened(pipeline, 160.0).params == {"n": 78_125, "intensity": 125}
 
 
 def test_pageable_copies_are_drawn_without_a_link():

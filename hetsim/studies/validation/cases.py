@@ -21,6 +21,8 @@ SHARE_OF_EVEN = (0.5, 1.5)
 """A co-run's CPU share, as a multiple of the share at which both sides would finish together."""
 LONGEST = 0.04
 """A size is halved until the plain run's roofline time is under this many seconds."""
+BELOW_RANGE = 64
+"""Once a size is this many times below its range, the other parameters are halved instead."""
 SLOWEST_MEASURED = 0.15
 """A size whose kernels turn out to take more seconds than this is made smaller again."""
 SHORT_PASS, SHORT, SHORT_CHUNKS = 3, (0.2e-3, 0.8e-3), 16
@@ -55,8 +57,8 @@ def draw_sizes(
             k: round(v) if isinstance(workload.params[k], int) else v for k, v in params.items()
         }
         drawn = load_workload(workload, params)
-        if scaled:
-            drawn = _halved(drawn, scaled, system, LONGEST, 4 * CHUNKS[1])
+        for name, least in _floors(drawn):
+            drawn = _halved(drawn, name, system, LONGEST, 2 * least)
         if scaled and (index // len(workloads) + 1) % SHORT_PASS == 0:
             limit, least = _log_uniform(rng, *SHORT), drawn.params[scaled] / 16
             short = _halved(drawn, scaled, system, limit, max(least, 4 * CHUNKS[1]))
@@ -69,6 +71,20 @@ def _scaled(workload: Workload) -> str | None:
     return workload.divide or next(iter(workload.ranges), None)
 
 
+def _floors(workload: Workload) -> list[tuple[str, float]]:
+    """The parameters to halve for a slow processor, in order, and how far each may fall.
+
+    The size goes first, but only so far: a few work-items with a long loop are no GPU workload.
+    Then the other drawn parameters fall to the low ends of their ranges, and then the size again.
+    """
+    if (scaled := _scaled(workload)) is None:
+        return []
+    lows, smallest = {name: low for name, (low, _) in workload.ranges.items()}, 2 * CHUNKS[1]
+    first = max(smallest, lows.pop(scaled, 0) / BELOW_RANGE)
+    whole = [(k, max(low, 1)) for k, low in lows.items() if isinstance(workload.params[k], int)]
+    return [(scaled, first), *whole, (scaled, smallest)]
+
+
 def _off_power_of_two(workload: Workload) -> Workload:
     name = _scaled(workload)
     if name and math.log2(workload.params[name]) % 1 == 0:
@@ -79,15 +95,13 @@ def _off_power_of_two(workload: Workload) -> Workload:
 def shortened(workload: Workload, seconds: float) -> Workload:
     """A size that should take about `LONGEST`, if this one was measured at far more `seconds`.
 
-    The roofline can be far too hopeful for a slow GPU. The size is halved first, and then the
-    other drawn parameters, as far as the low ends of their ranges.
+    The roofline can be far too hopeful for a slow GPU.
     """
-    scaled, params = _scaled(workload), dict(workload.params)
-    if seconds <= SLOWEST_MEASURED or scaled is None:
+    if seconds <= SLOWEST_MEASURED:
         return workload
-    others = {name: low for name, (low, _) in workload.ranges.items() if name != scaled}
-    for name, least in {scaled: 2 * CHUNKS[1], **others}.items():
-        while seconds > LONGEST and params[name] // 2 >= max(least, 1):
+    params = dict(workload.params)
+    for name, least in _floors(workload):
+        while seconds > LONGEST and params[name] >= 2 * least:
             params[name], seconds = params[name] // 2, seconds / 2
     return _off_power_of_two(load_workload(workload, params))
 
