@@ -20,12 +20,11 @@ from hetsim.studies.features import TIME_LIMIT, extract
 from hetsim.studies.resized_features import (
     agrees,
     interpolated,
-    rescaled,
     same_shape,
-    states_its_growth,
 )
+from hetsim.studies.shipped_counts import ShippedCounts
 from hetsim.studies.solo import distance, solo_work
-from hetsim.studies.stored_features import shipped_features, stored_features
+from hetsim.studies.stored_features import stored_features
 from hetsim.studies.workload_keys import data_key, launch_key
 
 RESIZED = 0.15
@@ -41,8 +40,8 @@ T = TypeVar("T")
 class Analysis:
     """Analyses the source of `workload` when that is needed, and remembers it for one study.
 
-    A built-in workload's shipped features are rescaled by the flops or bytes that it states. Any
-    other workload is analysed at the very parameters asked for, except along a `sweep`.
+    A built-in workload has `shipped` features, and is never analysed. Any other is analysed at the
+    very parameters asked for, except along a `sweep`.
 
     Raises `InputError` if a source file cannot be read.
     """
@@ -50,8 +49,7 @@ class Analysis:
     def __init__(self, workload: Workload, progress: Progress = silent) -> None:
         self.has_source = any(step.source for step in workload.kernels().values())
         self.launch_key = launch_key(workload) if self.has_source else ""
-        shipped = shipped_features(workload) if self.has_source else None
-        self.shipped = shipped if shipped and states_its_growth(shipped, workload) else None
+        self.shipped = ShippedCounts.of(workload) if self.has_source else None
         self._params, self._progress = workload.params, progress
         self._swept: dict[str, list[Number]] = {}
         self._known: dict[Hashable, Any] = {}
@@ -68,14 +66,18 @@ class Analysis:
     def features(self, workload: Workload) -> WorkloadFeatures | None:
         """None if no kernel has source. Raises `HetsimError` if the analysis fails."""
         if self.shipped:
-            return rescaled(self.shipped, workload)
+            return self.shipped.at(workload)
         return self._along(tuple(self._swept), workload) if self.has_source else None
 
     def counted(self, workload: Workload) -> dict[str, Counted]:
         """What plans need of the `features`, by step key."""
         if (record := self.features(workload)) is None:
             return {}
-        params = self.shipped.params if self.shipped else workload.params
+        return self.for_plans(record, workload)
+
+    def for_plans(self, record: WorkloadFeatures, workload: Workload) -> dict[str, Counted]:
+        """What plans need of `record`, which has features at the workload's parameters."""
+        params = self.shipped.default.params if self.shipped else workload.params
         resized = RESIZED * math.sqrt(distance(params, workload))
         straddling, counted, warm = _straddling(workload.with_params(params)), {}, set[str]()
         for key, work in solo_work(workload).items():

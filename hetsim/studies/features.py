@@ -1,6 +1,6 @@
 """What a workload's kernels do, from their source."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import structs
@@ -10,7 +10,6 @@ from hetsim.core.expressions import Expression
 from hetsim.core.features import WorkloadFeatures
 from hetsim.core.file_kinds import FEATURES
 from hetsim.core.files import write_record, writes
-from hetsim.core.plan import Timings
 from hetsim.core.progress import Progress, silent
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload
@@ -64,11 +63,3 @@ def extract(workload: Workload, time_limit: float, progress: Progress) -> Worklo
     found = structs.replace(found, fingerprint=full_key(workload, depends_on_data(found)))
     store_features(workload, found)
     return found
-
-
-def counted_timings(
-    workload: Workload, known: Callable[[], Timings], progress: Progress = silent
-) -> tuple[Timings, list[str]]:
-    """The `known` timings and their notes."""
-    timings = known()
-    return timings, []

@@ -118,8 +118,8 @@ def _predicted(
         better_order=predicting.better_order(results),
         pairs=[predicting.predicted(roster, order) for order in predicting.recommended(cells)],
         matrix=predicting.matrix_of(cells, len(given)) if many else None,
+        warnings=[note for tenant in roster.tenants for note in tenant.notes],
         notes=[
-            *(note for tenant in roster.tenants for note in tenant.notes),
             SEPARATE if separate else ONE_CONTEXT,
             *_assumptions(roster, target.system),
             *notes,

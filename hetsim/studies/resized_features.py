@@ -66,12 +66,13 @@ def interpolated(
     the size of the grid, the trip count of a loop, or both.
     """
     share = (workload.params[name] - low.params[name]) / (high.params[name] - low.params[name])
-    low, high = (rescaled(end, workload, _by_groups) for end in (low, high))
+    low, high = (rescaled(end, workload, by_groups) for end in (low, high))
     steps = {key: _mixed(low.steps[key], high.steps[key], share) for key in low.steps}
     return structs.replace(low, steps=steps)
 
 
-def _by_groups(_: Kernel, was: Work, work: Work) -> float:
+def by_groups(_: Kernel, was: Work, work: Work) -> float:
+    """For `rescaled`: every work-group does the same work as before."""
     return work.groups / was.groups
 
 

@@ -12,21 +12,20 @@ from msgspec import structs
 
 from hetsim.core.errors import HetsimError, InputError, NotApplicableError, located
 from hetsim.core.expressions import Number
-from hetsim.core.files import write_record
 from hetsim.core.plan import Counted, Timing, Timings
 from hetsim.core.profile import Profile, Solo
 from hetsim.core.system import Processor, System
-from hetsim.core.system_file import FALLBACK, find_system, read_system, user_folder
+from hetsim.core.system_file import FALLBACK, find_system, read_system
 from hetsim.core.units import Dimension, parse_quantity
 from hetsim.core.workload import DeviceKind, Workload
 from hetsim.model.arithmetic import norm
+from hetsim.model.occupancy import Times
 from hetsim.model.source import from_source
 from hetsim.studies.analysis import MADE_UP, Analysis
 from hetsim.studies.assumptions import counts_are_known, data_notes, require_data, split_notes
 from hetsim.studies.solo import distance, solo_work
 from hetsim.studies.stored_profiles import Measured, change_since, host_times_apply, measurements
 from hetsim.studies.target import Target
-from hetsim.studies.workload_keys import digest
 
 GIVEN_SPREAD = 0.03
 """How well a time that the user gives is taken to repeat."""
@@ -147,8 +146,10 @@ class _Costs:
             resized = RESIZED_SPREAD[device] * math.sqrt(distance(params, workload))
             spread = math.hypot(timing.spread, resized)
             timing = structs.replace(timing, spread=spread, resized=True)
-        # The model rescales any other time by the flops that the step states, or else by its grid.
-        if changed and kernel.source and not self.analysis.shipped:
+        # The model rescales a time by the flops that the step states, or else by its grid.
+        if changed and self.analysis.shipped:
+            timing = self._beyond_stated_work(step, timing, workload.with_params(params))
+        elif changed and kernel.source:
             then = self._counted(workload.with_params(params))[0].get(step)
             if then and then.code and step in self.counted:
                 try:
@@ -158,6 +159,18 @@ class _Costs:
             elif kernel.flops is None and changed != {workload.divide}:
                 return
         self.kernels[step, device] = timing
+
+    def _beyond_stated_work(self, step: str, timing: Timing, then: Workload) -> Timing:
+        """A built-in kernel's time, corrected where its stated flops do not tell its work."""
+        shipped, processor, factor = self.analysis.shipped, timing.processor, 1.0
+        for workload, power in ((self.workload, 1), (then, -1)):
+            if shipped and shipped.unusual(workload) and step in self.counted:
+                true, stated = (
+                    _modelled(self.analysis.for_plans(record, workload)[step], processor).seconds
+                    for record in (shipped.at(workload), shipped.as_stated(workload))
+                )
+                factor *= (true / stated) ** power
+        return structs.replace(timing, seconds=timing.seconds + _body(timing) * (factor - 1))
 
     def timings(self, system: System) -> Timings:
         notes = data_notes(self.workload, self.features) + [
@@ -226,6 +239,15 @@ def _processor(timed_on: System, system: System, device: DeviceKind) -> Processo
     return system.processor(device) if then and then == getattr(system, device) else then
 
 
+def _modelled(counted: Counted, processor: Processor) -> Times:
+    work = structs.replace(counted.work, code=counted.code)
+    return from_source(work, processor, processor.bandwidth)
+
+
+def _body(timing: Timing) -> float:
+    return max(timing.seconds - timing.processor.kernels.floor, 0.05 * timing.seconds)
+
+
 def _moved(timing: Timing, then: Counted, now: Counted) -> Timing:
     """The time that the same processor would take for the work `now`, by the model from source.
 
@@ -233,12 +255,8 @@ def _moved(timing: Timing, then: Counted, now: Counted) -> Timing:
     proportion to their shares of the timed launch. So a kernel that was timed while it was limited
     by memory keeps the modelled cost of any arithmetic that a parameter adds.
     """
-    processor, floor = timing.processor, timing.processor.kernels.floor
-    was, new = (
-        from_source(structs.replace(each.work, code=each.code), processor, processor.bandwidth)
-        for each in (then, now)
-    )
-    body = max(timing.seconds - floor, 0.05 * timing.seconds)
+    was, new = (_modelled(each, timing.processor) for each in (then, now))
+    body = _body(timing)
     if not was.seconds:
         return timing
     ratio, share = body / was.seconds, was.compute / (was.compute + was.memory)
@@ -248,9 +266,3 @@ def _moved(timing: Timing, then: Counted, now: Counted) -> Timing:
     )
     seconds = timing.seconds + body * (after / before - 1)
     return structs.replace(timing, seconds=seconds, work=now.work)
-
-
-def store(profile: Profile) -> None:
-    """Keep a profile without its conditions."""
-    case = digest(profile.machine, sorted(profile.params.items()), sorted(profile.kernels))
-    write_record(user_folder() / "profiles" / f"{profile.fingerprint}-{case}.json", profile)

@@ -13,7 +13,7 @@ from hetsim.core.errors import InputError, NotApplicableError, located, unknown
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload_file import WorkloadLike
-from hetsim.studies.sweep.assumptions import assumptions, decisive_notes
+from hetsim.studies.sweep.assumptions import assumptions, left_out, warnings
 from hetsim.studies.sweep.findings import Finding, findings
 from hetsim.studies.sweep.grid import Grid, Sweep, run_sweep, run_sweeps, with_analyses
 from hetsim.studies.sweep.pareto import Choice, choices, parse_costs, prices
@@ -36,6 +36,7 @@ class WhatIf(Shown, frozen=True, kw_only=True):
     sensitivity: Sequence[Lever]
     front: Sequence[Choice]
     notes: Sequence[str]
+    warnings: Sequence[str] = ()  # the assumptions that decide the answer
 
     @property
     def seconds(self) -> Any:
@@ -53,9 +54,8 @@ class WhatIf(Shown, frozen=True, kw_only=True):
             }
             for a in sweep.axes
         ]
-        parts = {
-            name: getattr(self, name) for name in ("findings", "sensitivity", "front", "notes")
-        }
+        names = "findings", "sensitivity", "front", "warnings", "notes"
+        parts = {name: getattr(self, name) for name in names}
         return {
             "title": self.title,
             "workloads": [workload.name for workload in sweep.workloads],
@@ -113,6 +113,7 @@ def _answer(study: Study, workers: Workers) -> WhatIf:
     free = [a.key for a in sweep.axes if a.kind == "figure" and a.key not in study.cost]
     if study.pareto and (free := [key for key in free if not key.startswith("price.")]):
         unknowns.append(f"the front takes any {' or '.join(free)} as free; --cost prices it")
+    warned = warnings(grid)
     nothing_else = not sweep.axes and len(sweep.contenders) == 1
     return WhatIf(
         title=study.title,
@@ -121,7 +122,8 @@ def _answer(study: Study, workers: Workers) -> WhatIf:
         findings=found,
         sensitivity=levers(sweep) if study.sensitivity or nothing_else else [],
         front=front,
-        notes=[*decisive_notes(grid), *unknowns, *assumptions(grid)],
+        notes=[*left_out(grid), *unknowns, *(n for n in assumptions(grid) if n not in warned)],
+        warnings=warned,
     )
 
 

@@ -74,7 +74,8 @@ class Interference(Shown, frozen=True, kw_only=True):
     """The first of the `results` has all the kernels in the order given; a second has another.
 
     `better_order` is empty if the order makes no difference. With three or more kernels there is
-    a `matrix`, and `pairs` that gain, in which no kernel stands twice.
+    a `matrix`, and `pairs` that gain, in which no kernel stands twice. `warnings` are the
+    assumptions that decide the answer.
     """
 
     system: str
@@ -85,6 +86,7 @@ class Interference(Shown, frozen=True, kw_only=True):
     better_order: Sequence[str] = ()
     pairs: Sequence[Outcome] = ()
     matrix: Matrix | None = None
+    warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
 
     def to_dict(self) -> dict[str, Any]:

@@ -74,6 +74,7 @@ class Streams(Shown, frozen=True, kw_only=True):
     curves: Sequence[Curve]
     relative: Sequence[Relative]
     notes: Sequence[str]
+    warnings: Sequence[str] = ()  # the assumptions that decide the answer
 
     def to_dict(self) -> dict[str, Any]:
         data: dict[str, Any] = msgspec.to_builtins(self)
@@ -130,8 +131,8 @@ class Curves:
         wanted = [(*case, size) for case in cases for size in {*own[case], *common[case[0]]}]
         found = side_by_side([partial(run, *w) for w in wanted], partial(progress, "predicting"))
         runs = dict(zip(wanted, found, strict=True))
-        curves, relative = [], []
-        notes = [
+        curves, relative, notes = [], [], []
+        warnings = [
             f"{loaded[key].name}: {note}"
             for key, name in cases
             for size in own[key, name]
@@ -163,6 +164,7 @@ class Curves:
             curves=curves,
             relative=relative,
             notes=list(dict.fromkeys(notes)),
+            warnings=list(dict.fromkeys(warnings)),
         )
 
     def instances(self, key: str) -> list[Instance]:

@@ -11,18 +11,38 @@ from hetsim.core.units import Dimension, format_quantity
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.sweep.contenders import stale_costs
 from hetsim.studies.sweep.grid import Grid, touches
-from hetsim.studies.sweep.traces import trace_notes
+from hetsim.studies.sweep.traces import trace_notes, traces_in
 from hetsim.studies.trace_forms import Traced
+from hetsim.studies.trace_warnings import warnings_of
 
 
-def decisive_notes(grid: Grid) -> list[str]:
-    """What was left out of a ranking or a mean, and what was assumed of the kernels' costs."""
-    contenders, notes = grid.sweep.contenders, []
-    found = ((index, note) for (index, _), note in grid.notes.items())
-    for note, names in _holders(grid, found).items():
-        everywhere = len(names) == len(contenders)
-        notes.append(note if everywhere else f"{note} (on {'; '.join(names)})")
-    return notes
+def warnings(grid: Grid) -> list[str]:
+    """The assumptions that decide the answer: about the kernels' costs, or about a trace."""
+    sweep = grid.sweep
+    of_traces = (
+        (index, warning)
+        for index, contender in enumerate(sweep.contenders)
+        for traced in traces_in(sweep.workloads)
+        for warning in warnings_of(traced.recording, contender.target.system)
+    )
+    return _prefixed(grid, [*of_traces, *grid.warnings])
+
+
+def left_out(grid: Grid) -> list[str]:
+    """The modes that could not run somewhere, so that the best plan there is one of the others."""
+    found = ((index, note) for (index, _), note in grid.left_out.items())
+    return [
+        note if len(names) == len(grid.sweep.contenders) else f"{note} (on {'; '.join(names)})"
+        for note, names in _holders(grid, found).items()
+    ]
+
+
+def _prefixed(grid: Grid, notes: Iterable[tuple[int, str]]) -> list[str]:
+    """Each note once, after the names of the contenders that it holds for unless that is all."""
+    return [
+        note if len(names) == len(grid.sweep.contenders) else f"{'; '.join(names)}: {note}"
+        for note, names in _holders(grid, notes).items()
+    ]
 
 
 def _holders(grid: Grid, notes: Iterable[tuple[int, str]]) -> dict[str, list[str]]:
@@ -34,17 +54,14 @@ def _holders(grid: Grid, notes: Iterable[tuple[int, str]]) -> dict[str, list[str
 
 
 def assumptions(grid: Grid) -> list[str]:
-    """Each note once, after the names of the contenders that it holds for unless that is all."""
+    """Where the kernels' times and the hardware's figures come from."""
     sweep = grid.sweep
     found = (
         (index, note)
         for index in range(len(sweep.contenders))
         for note in (*_kernel_times(grid, index), *_hardware(grid, index))
     )
-    notes = [
-        note if len(names) == len(sweep.contenders) else f"{'; '.join(names)}: {note}"
-        for note, names in _holders(grid, found).items()
-    ]
+    notes = _prefixed(grid, found)
     changed = any(axis.kind == "figure" and "power" not in axis.key for axis in sweep.axes)
     if "joules" in grid.columns and changed:
         notes.append("power figures stay as they are while the hardware is varied")

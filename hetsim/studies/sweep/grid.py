@@ -88,7 +88,8 @@ class Grid(Struct, frozen=True):
     `columns` has `seconds` and `plan` (an index in `plans`, or -1) and, where they were worked
     out, `joules`, `low`, `high` and `limit` (an index in `limits`). `errors` are the closed
     form's against the simulator at sampled points. `skipped` says why anything cannot run.
-    `notes` says, by a contender's index and a subject, what was left out or had to be assumed.
+    With a contender's index, `left_out` says why some modes were not among those that a workload's
+    best plan was chosen from, and `warnings` what was assumed of its kernels' costs.
     """
 
     sweep: Sweep
@@ -97,7 +98,8 @@ class Grid(Struct, frozen=True):
     limits: list[str] = []
     errors: list[float] = []
     skipped: dict[str, str] = {}
-    notes: dict[tuple[int, str], str] = {}
+    left_out: dict[tuple[int, str], str] = {}
+    warnings: list[tuple[int, str]] = []
 
     @property
     def seconds(self) -> Any:
@@ -109,10 +111,9 @@ class Grid(Struct, frozen=True):
         for reason in dict.fromkeys(skipped.values()):
             modes = ", ".join(mode for mode in skipped if skipped[mode] == reason)
             subject = f"left out for {name}: {modes}"
-            self.notes.setdefault((contender, subject), f"{subject}, because {reason}")
-        for note in block.timings.notes:
-            note = f"{name}: {note}" if self.sweep.workloads[1:] else note
-            self.notes.setdefault((contender, note), note)
+            self.left_out.setdefault((contender, subject), f"{subject}, because {reason}")
+        whose = f"{name}: " if self.sweep.workloads[1:] else ""
+        self.warnings.extend((contender, whose + note) for note in block.timings.notes)
 
     def add(self, where: tuple[Any, ...], shape: tuple[int, ...], solved: Solved) -> None:
         self.errors.extend(solved.errors)
