@@ -156,7 +156,7 @@ def paths_among(arguments: Iterable[object]) -> Iterator[Path]:
 
 def _input_and_output(path: Path) -> InputError:
     return InputError(
-        f"{path} is an input of this command, and would be overwritten; "
+        f"{path}: is an input of this command, and would be overwritten; "
         "choose another file for the output"
     )
 
