@@ -69,7 +69,7 @@ def test_a_program_that_leaves_no_trace(tmp_path):
 
 def test_the_program_is_not_overwritten(tmp_path):
     (tmp_path / "app.py").write_text("pass")
-    with pytest.raises(InputError, match=r"app\.py: .*input"):
+    with pytest.raises(InputError, match="is an input"):
         record([sys.executable, str(tmp_path / "app.py")], tmp_path / "app.py")
 
 
