@@ -90,7 +90,7 @@ def test_a_gpu_and_a_cpu_make_one_chip(imported):
     system = imported(device(maps=free) + device("Some APU with Graphics", 100, free))
     assert system.arch == "integrated"
     assert (system.memory.bandwidth, system.cpu.bandwidth) == (200e9, 100e9)
-    assert system.cpu.kernels.efficiency == 0.25
+    assert system.cpu.kernels.efficiency == hetsim.load_system("m1-pro").cpu.kernels.efficiency
 
 
 def test_repeats_give_their_median_and_different_gpus_a_choice(imported):

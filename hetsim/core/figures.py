@@ -1,8 +1,8 @@
 """A system's figures by dotted key: listing them, reading them from text, and changing them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
 from typing import Any, TypeVar, get_args
 
 import msgspec.inspect
@@ -36,6 +36,17 @@ DERIVED: dict[str, tuple[str, ...]] = {
     )
 }
 """The ceilings that scale when a figure is set."""
+
+IMPLIED: dict[str, tuple[str, str | None]] = {
+    "gpu.rated_units": ("gpu.units", None),
+    "cpu.rated_units": ("cpu.units", None),
+    "gpu.cache.left_over": ("gpu.cache.capacity", None),
+    "gpu.warps.slots.product": ("gpu.fp32", "gpu.int32"),
+}
+"""Figures that a system may leave out, each with the figure, or the ratio of two, that it equals.
+
+They describe how a processor behaves, and stay as they are when those others are set.
+"""
 
 _FIGURE = re.compile(
     rf"(?P<value>.*?)(?:\s*(?:±|\+-|\+/-)\s*(?P<spread>\S+?)\s*%)?"
@@ -115,16 +126,53 @@ def follows(key: str, cause: str, ratio: Any, old: Callable[[str], Any]) -> Any:
     return (1 - of_units + of_units / ratio**2) ** -0.5
 
 
+def followers(cause: str, given: Collection[str]) -> list[str]:
+    """The ceilings that scale with `cause`, where the `given` keys are all set at once.
+
+    If a memory's bandwidth is given, the processor's ceiling on it follows that alone.
+    """
+    keys = [key for key in DERIVED.get(cause, ()) if key not in given]
+    if not cause.endswith(".units"):
+        return keys
+    memories = [key for key in given if key.endswith("memory.bandwidth")]
+    return [key for key in keys if not any(key in DERIVED[memory] for memory in memories)]
+
+
 def with_derived(system: System, values: Mapping[str, Any]) -> dict[str, Any]:
-    """`values`, and the ceilings that scale with them unless they are among `values` too."""
-    scaled: dict[str, Any] = {}
-    old = partial(get, system)
-    for key, value in values.items():
-        for other in DERIVED.get(key, ()):
+    """`values`, and the ceilings that scale with them unless they are among `values` too.
+
+    Figures that were `given` earlier count as set at the same time, so the order does not matter.
+    """
+
+    def old(key: str) -> Any:
+        return system.before.get(key, get(system, key))
+
+    values = {key: get(system, key) for key in system.given} | dict(values)
+    scaled: dict[str, Any] = dict(system.before)
+    for key in sorted(values):
+        for other in followers(key, values):
             if old(other) is not None and old(key):
-                factor = follows(other, key, value / old(key), old)
+                factor = follows(other, key, values[key] / old(key), old)
                 scaled[other] = scaled.get(other, old(other)) * factor
-    return scaled | dict(values)
+    return scaled | values
+
+
+def implied(values: Mapping[str, Any]) -> dict[str, float]:
+    """The `IMPLIED` figures that `values` lack, of the parts that they have."""
+    parts = {key.rpartition(".")[0] for key in values}
+    return {
+        key: values[over] / (values[under] if under else 1)
+        for key, (over, under) in IMPLIED.items()
+        if key not in values and key.rpartition(".")[0] in parts
+        if over in values and (under is None or under in values)
+    }
+
+
+def completed(system: System) -> System:
+    """`system` with the `IMPLIED` figures that it lacks."""
+    values = implied(figures(system))
+    origins = {**system.origins, **dict.fromkeys(values, Origin("assumed"))}
+    return replaced(system, {**values, "origins": origins})
 
 
 def expand(key: str) -> list[str]:
@@ -174,11 +222,14 @@ def format_figure(key: str, value: float, origin: Origin, implied: Source | None
     return " ".join(words + ([f"({origin.note})"] if origin.note else []))
 
 
-def assign(system: System, settings: Mapping[str, object], source: Source = "assumed") -> System:
+def assign(
+    system: System, settings: Mapping[str, object], source: Source = "assumed", hold: bool = False
+) -> System:
     """`system` with figures set from text, and the ceilings that derive from them scaled.
 
     A figure keeps its old spread unless the text gives one. Prices and power may be given to a
-    system that has none.
+    system that has none. With `hold`, the values stay as given when other figures change later,
+    as they do in a sweep.
     """
     system = _with_room(system, settings)
     values: dict[str, Any] = {}
@@ -195,9 +246,14 @@ def assign(system: System, settings: Mapping[str, object], source: Source = "ass
             before = origins.get(key, origin)
             origins[key] = structs.replace(origin, spread=origin.spread or before.spread)
     scaled = with_derived(system, values)
-    for key in scaled.keys() - values.keys():
+    for key in scaled.keys() - values.keys() - set(system.given):
         spread = origins[key].spread if key in origins else 0.0
         origins[key] = Origin("assumed", spread, "scaled")
+    if hold:
+        was = {key: get(system, key) for key in sorted(scaled) if key in kinds()}
+        known = {key: value for key, value in was.items() if value is not None}
+        held = tuple(sorted({*system.given, *values} & kinds().keys()))
+        scaled |= {"given": held, "before": {**known, **system.before}}
     return checked(replaced(system, scaled | {"origins": origins}))
 
 

@@ -55,13 +55,21 @@ def changed(base: Layer, entries: Mapping[str, object], source: Source) -> Layer
     return stacked((base, _scaled(base, own), own))
 
 
+def completed(layer: Layer) -> Layer:
+    """`layer` with the figures that its others imply. A part, which is no card yet, gets none."""
+    if any(origin.note == PLACEHOLDER for origin in layer.origins.values()):
+        return layer
+    values = figures.implied(layer.values)
+    return stacked((layer, Layer(values, dict.fromkeys(values, Origin("assumed")))))
+
+
 def _scaled(base: Layer, own: Layer) -> Layer:
     """The ceilings of `base` that follow figures of `own`. One that equals its cause stays so."""
     values: dict[str, float] = {}
     origins: dict[str, Origin] = {}
     for cause, origin in own.origins.items():
         old, new = base.values.get(cause), own.values[cause]
-        for key in figures.DERIVED.get(cause, ()) if old else ():
+        for key in figures.followers(cause, own.values) if old else ():
             # A part's units are those of another chip, whose memory this one does not have.
             unrelated = cause.endswith(".units") and base.origins[cause].note == PLACEHOLDER
             if key not in base.values or (unrelated and key.partition(".")[2] == "bandwidth"):

@@ -20,6 +20,7 @@ def _figure(dimension: Dimension, slower: int, zero: bool = False) -> Meta:
 Seconds = Annotated[float, _figure(Dimension.TIME, 1, zero=True)]
 Bandwidth = Annotated[float, _figure(Dimension.BANDWIDTH, -1)]
 Capacity = Annotated[float, _figure(Dimension.SIZE, 0)]
+CapacityOrZero = Annotated[float, _figure(Dimension.SIZE, 0, zero=True)]
 CacheSize = Annotated[float, _figure(Dimension.SIZE, -1, zero=True)]
 WastedBytes = Annotated[float, _figure(Dimension.SIZE, 1, zero=True)]
 Flops = Annotated[float, _figure(Dimension.FLOPS, -1)]
@@ -51,8 +52,11 @@ class Memory(Struct, frozen=True):
 
 
 class Cache(Struct, frozen=True):
+    """The last-level cache: a GPU's L2, or a CPU's L3."""
+
     capacity: CacheSize
     bandwidth: Bandwidth
+    left_over: CapacityOrZero | None = None  # of earlier commands' data, for a GPU kernel to evict
 
 
 class Enqueue(Struct, frozen=True):
@@ -164,6 +168,7 @@ class Slots(Struct, frozen=True):
     division: Cost
     conversion: Cost
     double: Cost
+    product: Cost | None = None  # an int32 multiply-add where these were measured
 
 
 class Atomics(Struct, frozen=True):
@@ -305,6 +310,7 @@ class Processor(Struct, frozen=True, kw_only=True):
 
     name: str
     units: Count
+    rated_units: Count | None = None  # with which its memory and link figures were found
     clock: Frequency
     fp32: Flops
     fp64: Flops | None = None
@@ -328,6 +334,14 @@ class Processor(Struct, frozen=True, kw_only=True):
     power: Power | None = None
     warps: Warps | None = None
     cores: Cores | None = None
+
+    @property
+    def memory_units(self) -> float:
+        """The units over which a launch's use of the memory and the link is spread.
+
+        Idle units take no bandwidth, so adding some must not slow a launch that leaves them idle.
+        """
+        return self.units if self.rated_units is None else self.rated_units
 
     def rate(self, precision: Precision) -> float:
         """Peak operations a second. Without a rate of its own, a precision runs at fp32's."""
@@ -462,6 +476,8 @@ class System(Struct, frozen=True, kw_only=True):
     cpu: Processor | None = None
     price: Price | None = None
     origins: Mapping[str, Origin] = {}
+    given: tuple[str, ...] = ()  # keys that the user has set, which no other figure rescales
+    before: Mapping[str, float] = {}  # what those, and the figures that follow them, were before
 
     @property
     def arch(self) -> str:

@@ -147,7 +147,7 @@ def _parse_layer(text: str, path: Path, depth: int) -> Layer:
     if twice := [key for key, count in Counter(key for key, _ in given).items() if count > 1]:
         raise InputError(f"{twice[0]} is given again under [fine]; keep one of them")
     entries = {"name": path.stem, "machine": "", "description": ""} | dict(given)
-    layer = layers.changed(base, entries, header.source)
+    layer = layers.completed(layers.changed(base, entries, header.source))
     return layer if header.notes is None else structs.replace(layer, notes=header.notes)
 
 

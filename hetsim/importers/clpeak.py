@@ -142,9 +142,6 @@ def _rates(kind: str, found: Found) -> Entries:
             entries[f"gpu.{precision}"] = f"{min(matrix)} FLOP/s ±15% (matrix products)"
         elif vector := best.get(f"vector {precision}"):
             entries[f"gpu.{precision}"] = f"{vector} FLOP/s {spread} (without matrix units)"
-    if kind == "cpu" and "scalar fp32" in found.lead:
-        share = min(1, found.lead["scalar fp32"] / best["fp32"])
-        entries["cpu.kernels.efficiency"] = f"{share} ±150% (scalar over best)"
     return entries
 
 

@@ -4,7 +4,7 @@ from hetsim.core.code import Code
 from hetsim.core.plan import Work
 from hetsim.core.system import Cores, Processor
 from hetsim.model.arithmetic import larger, norm, smaller
-from hetsim.model.occupancy import Times, past_cache, stretch
+from hetsim.model.occupancy import Times, in_waves, padded_share, past_cache
 
 CACHE_LINE = 64
 PRICED_APART = ("special", "int_div", "barrier", "atomic")
@@ -15,14 +15,14 @@ def on_cores(work: Work, processor: Processor, costs: Cores, bandwidth: float) -
     assert code is not None
     if code.issued.get("fp64"):
         processor.rate("fp64")
-    cycles = work.share * work.padding * _cycles(code, processor, costs)
+    cycles = padded_share(work) * _cycles(code, processor, costs)
     compute = cycles / (processor.units * processor.clock) + work.groups / processor.groups.rate
     reads, writes, scattered = past_cache(work, code, processor.cache.capacity, CACHE_LINE)
     # A cache fetches a line before it writes part of it.
     traffic = reads + writes * (1 + code.blind / max(code.written, 1)) + scattered
     cached = work.share * code.moved / processor.cache.bandwidth
     memory = larger(traffic / bandwidth, cached)
-    return Times(compute, memory, traffic, stretch(work, processor), costs.overlap)
+    return in_waves(work, processor, compute, memory, traffic, costs.overlap)
 
 
 def _cycles(code: Code, processor: Processor, costs: Cores) -> float:

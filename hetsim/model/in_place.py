@@ -32,10 +32,11 @@ def crossing(work: Work, processor: Processor, link: Link) -> Crossing:
     distinct = larger(work.mapped_inputs, 1)
     rereads = larger(0, 1 - distinct / larger(work.mapped_reads, 1))
     # The first work-group on each unit finds its cache empty.
-    later = larger(0, 1 - processor.units / work.groups)
+    units = processor.memory_units
+    later = larger(0, 1 - units / work.groups)
     missed = 1 - rereads * later * mapped.cache / (mapped.cache + distinct)
     up, down = reads * missed / mapped.bandwidth.up, writes / mapped.bandwidth.down
-    waves = larger(1, work.groups / (processor.units * _resident(work, processor)))
+    in_turn = work.groups / _resident(work, processor)
     # Each read is asked for in the direction that writes take.
     asked = missed * _requests(work.mapped_reads, work.misaligned_reads, work.sparse_reads)
     sent = _requests(work.mapped_writes, work.misaligned_writes, work.sparse_writes)
@@ -46,11 +47,13 @@ def crossing(work: Work, processor: Processor, link: Link) -> Crossing:
     both = norm(up, outward * (work.mapped_writes > 0), mapped.overlap)
     # The two directions overlap, but for the first reads and the last writes.
     rounds = _rounds(work)
-    busy = both + larger(0, up + down - both) / (waves * rounds)
+    turns = larger(1, in_turn / units) * max(1.0, rounds * _crossing_share(work))
+    busy = both + larger(0, up + down - both) / turns
     # The first wave waits for its replies in step. Later ones wait while the link serves others.
     waiting = rounds * missed * mapped.latency * (work.mapped_reads > 0)
     flushing = mapped.latency * (work.mapped_writes > 0)
-    return Crossing(up, down, larger(busy, waiting * (waves - 1)) + waiting + flushing)
+    later_waves = larger(0, in_turn / processor.units - 1)
+    return Crossing(up, down, larger(busy, waiting * later_waves) + waiting + flushing)
 
 
 def _requests(size: float, misaligned: float, sparse: float) -> float:
@@ -62,6 +65,17 @@ def _resident(work: Work, processor: Processor) -> float:
     if work.code and isinstance(costs := costs_of(processor), Warps):
         return resident_groups(work, processor, costs)
     return larger(1, processor.groups.resident / work.group_size)
+
+
+def _crossing_share(work: Work) -> float:
+    """The share of the counted traffic to mapped buffers that the step really moves.
+
+    Counts that are scaled by flops grow with the arithmetic, even where the traffic does not.
+    """
+    if not (work.code and work.code.resized):
+        return 1.0
+    counted = work.share * work.code.moved * work.mapped_loads
+    return min(1.0, (work.mapped_reads + work.mapped_writes) / max(counted, 1.0))
 
 
 def _rounds(work: Work) -> float:

@@ -6,16 +6,13 @@ Figures move by their own spreads. What follows is assumed, for what no figure c
 import math
 from functools import partial
 
-from msgspec import structs
-
 from hetsim.core import figures
 from hetsim.core.features import SECTOR
-from hetsim.core.plan import Command, Launch, Plan
+from hetsim.core.plan import Launch, Plan
 from hetsim.core.system import System
 from hetsim.model.blind_spots import HOST, least_spreads
 from hetsim.model.occupancy import stretch
 from hetsim.model.simulator import simulate
-from hetsim.strategies.passes import rewritten
 
 UNTIMED = {"gpu": 3.0, "cpu": 6.0}
 """How many times its roofline a kernel that was never timed may take."""
@@ -41,28 +38,12 @@ UNDERFILLED = 0.3
 
 def interval(plan: Plan, system: System, seconds: float) -> tuple[float, float]:
     """Bounds that hold the measured time nine times in ten, around the predicted `seconds`."""
-    if any(_at_home(system, command) for command, _ in plan.commands()):
-        plan = rewritten(plan, partial(_as_timed, system))
     low, high = (
         simulate(plan, leaning, partial(kernel_scale, system, way)).seconds
         for way, leaning in _ends(system)
     )
     below, above = least_spreads(plan, system)
     return min(low, seconds / (1 + below)), max(high, seconds * (1 + above))
-
-
-def _at_home(system: System, command: Command) -> bool:
-    """Whether this is a launch that has `code`, but was timed on the processor that runs it."""
-    if not (isinstance(command, Launch) and command.work.code and command.timing):
-        return False
-    return command.timing.processor is system.processor(command.device)
-
-
-def _as_timed(system: System, command: Command) -> Command:
-    """A processor that leans is still the same one, so its kernels' times are not carried to it."""
-    if not (isinstance(command, Launch) and _at_home(system, command)):
-        return command
-    return structs.replace(command, work=structs.replace(command.work, at_home=True))
 
 
 _latest: list[tuple[System, list[tuple[int, System]]]] = []
@@ -112,6 +93,11 @@ def kernel_scale(system: System, way: int, launch: Launch) -> float:
         return float((1 + math.hypot(spread, work.code.spread, idle, *own)) ** way)
     if timing is None:
         slowest = UNTIMED[launch.device] * (1 if work.flops else UNSTATED)
+        if launch.device == "cpu":
+            # Code that is not vectorised does about one operation a cycle on each core.
+            roofline = work.flops / now.rate(work.precision) / now.kernels.efficiency
+            roofline = max(roofline, work.bytes / now.bandwidth, 1e-30)
+            slowest = max(slowest, work.flops / (now.units * now.clock) / roofline)
         fastest = (
             now.kernels.efficiency if work.flops * now.bandwidth > work.bytes * now.fp32 else 0.9
         )

@@ -1,8 +1,12 @@
 """How long a launch takes alone, and on what it spends that time.
 
-A timed kernel is split into the time that its memory traffic explains and the rest, and each is
-rescaled to the work and the processor at hand. An untimed one is priced from its source where
-that has been counted, and is else a roofline.
+A kernel whose source has been counted is priced from that, and a measured time corrects the
+price by a factor that does not depend on the processor at hand. Without source, a
+measured time is split into what the memory traffic explains and the rest, and each is rescaled.
+With neither, the kernel is a roofline.
+
+Each of these grows with the work and shrinks with the hardware's rates, and so do the physical
+bounds that are applied last. That is why more hardware or less work is never slower.
 """
 
 from msgspec import Struct, structs
@@ -11,9 +15,12 @@ from hetsim.core.plan import Timing, Work
 from hetsim.core.system import Link, Processor, Warps
 from hetsim.model.arithmetic import ceiling, larger, norm, remainder, smaller
 from hetsim.model.in_place import crossing
-from hetsim.model.occupancy import Times, misses, stretch
+from hetsim.model.occupancy import TINY, Times, in_waves, misses, padded_share, stretch
 from hetsim.model.source import costs_of, from_source
 from hetsim.model.warps import resident_groups
+
+LEAST_BODY = 0.05
+"""The share of a measured time that is taken to be work, even under the profiler's floor."""
 
 
 class KernelTime(Struct, frozen=True):
@@ -39,14 +46,8 @@ def _memory(work: Work, processor: Processor, bandwidth: float) -> tuple[float, 
     traffic = work.bytes - hits
     if not processor.caches_mapped:
         traffic = larger(traffic, work.mapped_reads + work.mapped_writes)
-    return traffic / bandwidth + hits / processor.cache.bandwidth, traffic
-
-
-def _stretch(work: Work, processor: Processor, bandwidth: float) -> float:
-    """Source says how many work-items a kernel needs. Without it, it is taken to be as a probe."""
-    if work.code:
-        return from_source(work, processor, bandwidth).stretch
-    return stretch(work, processor)
+    # A hit is never slower than a miss, even if only the memory has been made faster.
+    return traffic / bandwidth + hits / larger(processor.cache.bandwidth, bandwidth), traffic
 
 
 def _amount(work: Work, was: Work) -> float:
@@ -55,44 +56,35 @@ def _amount(work: Work, was: Work) -> float:
     return work.groups * work.group_size / (was.groups * was.group_size) / work.padding
 
 
-def _as_timed(work: Work, timing: Timing) -> tuple[Work, float]:
-    """The work that was timed, with this one's `code`, and its seconds above the floor."""
-    was = timing.work
-    if work.code:
-        was = structs.replace(was, code=work.code, share=work.share / _amount(work, was))
-    # A kernel shorter than the profiler's floor still does some work.
-    return was, larger(timing.seconds - timing.processor.kernels.floor, 0.05 * timing.seconds)
+def body_of(timing: Timing) -> float:
+    """A measured time above the profiler's floor."""
+    return larger(timing.seconds - timing.processor.kernels.floor, LEAST_BODY * timing.seconds)
 
 
-def _filled(work: Work, processor: Processor, costs: Warps) -> float:
-    """The share of the room in its waves that a launch's work-groups take."""
-    waves = work.groups / (processor.units * resident_groups(work, processor, costs))
-    return waves / ceiling(waves)
+def with_body(timing: Timing, body: float) -> Timing:
+    """`timing`, with the time whose `body_of` is `body`."""
+    seconds = min(body + timing.processor.kernels.floor, body / LEAST_BODY)
+    return structs.replace(timing, seconds=seconds)
 
 
-def _waited(work: Work, timing: Timing, processor: Processor, stretched: float) -> float:
-    """The stretch of a GPU's kernel that took longer than its source explains.
-
-    The pipes' rates are well known, so the rest is waiting, which a wave pays however empty it is.
-    """
-    then = timing.processor
-    here, there = costs_of(processor), costs_of(then)
-    if not (work.code and isinstance(here, Warps) and isinstance(there, Warps)):
-        return stretched
-    was, body = _as_timed(work, timing)
-    source = from_source(was, then, then.bandwidth)
-    waiting = source.stretch * _filled(was, then, there) / _filled(work, processor, here)
-    return stretched + larger(0, 1 - source.seconds / body) * larger(0, waiting - stretched)
+def _roofline(work: Work, processor: Processor, bandwidth: float) -> Times:
+    """From the flops and bytes that the step states."""
+    memory, traffic = _memory(work, processor, bandwidth)
+    arithmetic = work.flops / (processor.rate(work.precision) * processor.kernels.efficiency)
+    compute = larger(arithmetic * work.rounding, work.groups / processor.groups.rate) * work.padding
+    return in_waves(work, processor, compute, memory, traffic, processor.kernels.overlap)
 
 
 def _rescaled(
-    work: Work, timing: Timing, processor: Processor, memory: float
-) -> tuple[float, float]:
-    """A timed kernel's compute and memory time for this work, whose traffic needs `memory`."""
-    (was, body), then = _as_timed(work, timing), timing.processor
-    exponent, amount = then.kernels.overlap, _amount(work, was)
-    body = body / _stretch(was, then, then.bandwidth)
-    explained = larger(_memory(was, then, then.bandwidth)[0], 1e-30)
+    work: Work, timing: Timing, body: float, processor: Processor, bandwidth: float
+) -> Times:
+    """From a measured time, split by the flops and bytes that the step states.
+
+    `body` is what the measured launch would have taken if spread evenly over a full device.
+    """
+    was, then = timing.work, timing.processor
+    exponent = then.kernels.overlap
+    explained = larger(_memory(was, then, then.bandwidth)[0], TINY)
     peak = then.rate(was.precision)
     compute = larger(remainder(body, explained, exponent), smaller(was.flops / peak, body))
 
@@ -100,76 +92,102 @@ def _rescaled(
     # Arithmetic may hide the traffic altogether; it is still there when the arithmetic shrinks.
     share = larger(waiting, smaller(1, 0.5 * body / explained))
     compute = smaller(compute, remainder(body, share * explained, exponent))
-    return compute * amount * peak / processor.rate(work.precision), memory * share
 
-
-def _declared(work: Work, timing: Timing | None, processor: Processor, bandwidth: float) -> Times:
-    """From a time, or else from the flops and bytes that the step states."""
+    amount = _amount(work, was) * work.padding * work.rounding / was.rounding
+    compute = compute * amount * peak / processor.rate(work.precision)
     memory, traffic = _memory(work, processor, bandwidth)
-    stretched = _stretch(work, processor, bandwidth)
-    if timing:
-        compute, memory = _rescaled(work, timing, processor, memory)
-        stretched = _waited(work, timing, processor, stretched)
+    return in_waves(work, processor, compute, memory * share, traffic, processor.kernels.overlap)
+
+
+def _corrected(work: Work, timing: Timing, processor: Processor, bandwidth: float) -> Times:
+    """From source, corrected by a measured time.
+
+    The time is first rescaled to this work on the processor that measured it. It then changes by
+    the ratio of what the source gives on the two processors.
+    """
+    then, body, amount = timing.processor, body_of(timing), _amount(work, timing.work)
+    was = structs.replace(timing.work, code=work.code, share=work.share / amount)
+    # A time that is rescaled to less data gains nothing from that data fitting in a cache, so
+    # neither may the two times from source that are compared.
+    parts = max(work.parts, was.footprint / max(work.footprint, 1))
+    as_cold = structs.replace(work, parts=parts)
+    as_timed = from_source(was, then, then.bandwidth)
+    there = from_source(as_cold, then, then.bandwidth)
+    here = from_source(as_cold, processor, bandwidth)
+    timed = _rescaled(work, timing, body / as_timed.stretch, then, then.bandwidth)
+    compute = timed.compute * (here.compute + TINY) / (there.compute + TINY)
+    memory = timed.memory * (here.memory + TINY) / (there.memory + TINY)
+    traffic = _memory(work, processor, bandwidth)[1]
+
+    costs, its_costs = costs_of(processor), costs_of(then)
+    if isinstance(costs, Warps) and isinstance(its_costs, Warps):
+        # A GPU's waits belong to neither part alone, so the whole time is corrected.
+        modelled = max(as_timed.seconds, _memory(was, then, then.bandwidth)[0])
+        correction = timed.spread_out / there.spread_out
+        if amount > 1:  # more data may no longer fit in the cache, which only the source shows
+            correction = max(correction, body / modelled)
+        times = Times(compute, memory, traffic, here.stretch, timed.overlap)
+        times = times.scaled_to(correction * here.seconds)
+        # If a kernel measures slower than its source explains, the difference is treated as
+        # latency. Every wave pays it, even a partly filled one.
+        explained = min(1, modelled / body)
+        waves = _waves(work, processor, costs) / _waves(was, then, its_costs)
+        times = times.at_least(seconds=explained * times.seconds + (1 - explained) * body * waves)
     else:
-        arithmetic = work.flops / (processor.rate(work.precision) * processor.kernels.efficiency)
-        compute = larger(arithmetic, work.groups / processor.groups.rate)
-    return Times(compute * work.padding, memory, traffic, stretched, processor.kernels.overlap)
-
-
-def _counted(work: Work, processor: Processor, bandwidth: float) -> Times:
-    times = from_source(work, processor, bandwidth)
-    if processor.caches_mapped:
-        return times
-    traffic = larger(times.traffic, work.mapped_reads + work.mapped_writes)
-    return structs.replace(times, memory=larger(times.memory, traffic / bandwidth), traffic=traffic)
-
-
-def _carried(work: Work, timing: Timing, processor: Processor, bandwidth: float) -> Times:
-    """A timed launch on other hardware: its time changes as the model from source says."""
-    then = timing.processor
-    there, here = _counted(work, then, then.bandwidth), _counted(work, processor, bandwidth)
-    timed, guess = (
-        _declared(work, timing, then, then.bandwidth),
-        _declared(work, timing, processor, bandwidth),
-    )
-    seconds = timed.seconds * here.seconds / there.seconds
+        times = in_waves(work, processor, compute, memory, traffic, timed.overlap)
     # However far the model overshot there, the traffic must still pass through the memory.
-    passed = smaller(1, timed.seconds * then.bandwidth / larger(there.traffic, 1))
-    seconds = larger(seconds, passed * here.traffic / bandwidth)
-    # Nor can arithmetic pass the peak rate. That of integers is of multiplications alone.
-    if work.precision != "int32":
-        done = smaller(work.flops, timed.seconds * then.rate(work.precision))
-        seconds = larger(seconds, done / processor.rate(work.precision))
-    # What limits the launch here follows from how each part has changed.
-    compute = timed.compute * (here.compute + 1e-30) / (there.compute + 1e-30)
-    memory = timed.memory * (here.memory + 1e-30) / (there.memory + 1e-30)
-    factor = seconds / (norm(compute, memory, guess.overlap) * guess.stretch)
-    return structs.replace(guess, compute=compute * factor, memory=memory * factor)
+    passed = smaller(1, body * then.bandwidth / larger(as_timed.traffic, 1))
+    return times.at_least(seconds=passed * here.traffic / bandwidth)
+
+
+def _waves(work: Work, processor: Processor, costs: Warps) -> float:
+    """A launch's whole waves, times a work-group's share of the work and the clock's period."""
+    waves = ceiling(work.groups / (processor.units * resident_groups(work, processor, costs)))
+    return waves * padded_share(work) / work.groups / processor.clock
+
+
+def _within_peak(work: Work, timing: Timing | None) -> float:
+    """The stated flops, or fewer if a measured time shows that so many cannot have been done."""
+    if not (timing and timing.work.flops):
+        return work.flops
+    possible = body_of(timing) * timing.processor.rate(work.precision)
+    return work.flops * smaller(1, possible / timing.work.flops)
 
 
 def _times(work: Work, timing: Timing | None, processor: Processor, bandwidth: float) -> Times:
-    if work.code and not timing:
-        return _counted(work, processor, bandwidth)
-    if work.code and timing and processor is not timing.processor and not work.at_home:
-        return _carried(work, timing, processor, bandwidth)
-    return _declared(work, timing, processor, bandwidth)
+    if not work.code:
+        if timing:
+            body = body_of(timing) / stretch(timing.work, timing.processor)
+            return _rescaled(work, timing, body, processor, bandwidth)
+        return _roofline(work, processor, bandwidth)
+    if timing:
+        times = _corrected(work, timing, processor, bandwidth)
+    else:
+        times = from_source(work, processor, bandwidth)
+    if work.flops:
+        times = times.at_least(compute=_within_peak(work, timing) / processor.rate(work.precision))
+    if not processor.caches_mapped:
+        traffic = larger(times.traffic, work.mapped_reads + work.mapped_writes)
+        times = structs.replace(times.at_least(memory=traffic / bandwidth), traffic=traffic)
+    return times
 
 
 def kernel_time(
     work: Work, timing: Timing | None, processor: Processor, bandwidth: float, link: Link | None
 ) -> KernelTime:
     """`bandwidth` is what the processor gets from its memory; mapped data lies across `link`."""
-    times = _times(work, timing, processor, bandwidth)
-    compute, memory, traffic = times.compute, times.memory, times.traffic
-    up = down = on_link = 0.0
+    local = 1 - work.mapped / work.footprint if link and work.mapped else 1.0
+    # Only the local share of the traffic takes the memory's time.
+    times = _times(
+        work, timing, processor, bandwidth if local == 1 else bandwidth / max(local, 1e-6)
+    )
+    seconds, occupied = times.seconds, times.spread_out
+    up = down = 0.0
     if link and work.mapped:
         up, down, on_link = structs.astuple(crossing(work, processor, link))
-        local = 1 - work.mapped / work.footprint
-        memory, traffic = memory * local, traffic * local
-    occupied = norm(compute, memory, times.overlap)
-    seconds = occupied * times.stretch
-    if link and link.mapped and work.mapped:
-        spread_out = occupied / larger(seconds, 1e-30)
+        assert link.mapped is not None
         seconds = norm(seconds, on_link, link.mapped.overlap)
-        occupied = seconds * spread_out
-    return KernelTime(seconds, occupied, compute, memory, traffic, up, down)
+        occupied = seconds / times.stretch
+    return KernelTime(
+        seconds, occupied, times.compute, times.memory, times.traffic * local, up, down
+    )

@@ -1,12 +1,15 @@
 """How far a launch fills a processor's units and its cache."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hetsim.core.code import Code
 from hetsim.core.features import SECTOR
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor
 from hetsim.model.arithmetic import ceiling, larger, norm, smaller
+
+TINY = 1e-30
+"""Keeps a ratio finite where a time or an amount may be zero."""
 
 
 class Times(Struct, frozen=True):
@@ -23,13 +26,50 @@ class Times(Struct, frozen=True):
     overlap: float
 
     @property
+    def spread_out(self) -> float:
+        """The launch's seconds if it filled the device evenly."""
+        return norm(self.compute, self.memory, self.overlap)
+
+    @property
     def seconds(self) -> float:
-        return norm(self.compute, self.memory, self.overlap) * self.stretch
+        return self.spread_out * self.stretch
+
+    def scaled_to(self, seconds: float) -> "Times":
+        factor = seconds / self.seconds
+        return structs.replace(self, compute=self.compute * factor, memory=self.memory * factor)
+
+    def at_least(self, compute: float = 0.0, memory: float = 0.0, seconds: float = 0.0) -> "Times":
+        """These times, raised to lower bounds on either part or on the whole launch."""
+        whole = larger(larger(self.seconds, seconds), larger(compute, memory))
+        compute, memory = larger(self.compute, compute), larger(self.memory, memory)
+        # A bound that is raised does not add to the other part, so both may shrink to fit.
+        spread = norm(compute, memory, self.overlap)
+        fit = smaller(1, whole / spread)
+        return Times(compute * fit, memory * fit, self.traffic, whole / spread / fit, self.overlap)
 
 
-def stretch(work: Work, processor: Processor) -> float:
+def padded_share(work: Work) -> float:
+    """The share of its counted source that a launch costs, if each work-group costs a full one.
+
+    Counts from this very size already have the partly filled work-groups of the undivided launch.
+    """
+    assert work.code is not None
+    return work.share * work.padding * (work.rounding if work.code.resized else 1.0)
+
+
+def in_waves(
+    work: Work, processor: Processor, compute: float, memory: float, traffic: float, overlap: float
+) -> Times:
+    """A launch's times, with its arithmetic and its traffic each stretched by whole waves."""
+    in_units = (compute + TINY) * stretch(work, processor)
+    on_memory = memory * stretch(work, processor, processor.memory_units)
+    both = norm(in_units, on_memory, overlap) / norm(compute + TINY, memory, overlap)
+    return Times(compute, memory, traffic, both, overlap)
+
+
+def stretch(work: Work, processor: Processor, units: float | None = None) -> float:
     """How much longer whole waves, the tail and too few work-items make a launch."""
-    groups, units = processor.groups, processor.units
+    groups, units = processor.groups, processor.units if units is None else units
     waves = ceiling(work.groups / units)
     present = smaller(waves * work.group_size, groups.resident)
     tail = groups.tail * smaller(1, (work.groups - 1) / units)
@@ -48,7 +88,7 @@ def past_cache(work: Work, code: Code, capacity: float, burst: float) -> tuple[f
     fits there. A lone sector costs `burst` bytes, and one that is changed in part must be fetched
     as well.
     """
-    part = min(work.footprint / code.allocated, work.share * code.moved / _touched(code), 1.0)
+    part = min(work.footprint / code.allocated, work.share * code.moved / _touched(code))
     cold = misses(work.parts * part * _touched(code), capacity)
     scattered = part * cold * code.split * burst
     for gather in code.gathers:

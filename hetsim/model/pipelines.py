@@ -10,7 +10,7 @@ from hetsim.core.system import Processor
 from hetsim.model.arithmetic import remainder
 from hetsim.model.costs import UNITS, Cost
 from hetsim.model.source import typical_warps
-from hetsim.model.warps import first_cache
+from hetsim.model.warps import first_cache, issue_rate
 
 ISSUE, CACHE = UNITS["gpu"], "GPU cache"
 INTEGER = f"{ISSUE} (integer)"
@@ -30,12 +30,13 @@ def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
     """Seconds for which a launch that has its `code` would take each resource of the device."""
     code, costs = work.code, gpu.warps or typical_warps()
     assert code is not None
+    peak = issue_rate(work, gpu, costs)
 
     def warps(*classes: str) -> float:
         return sum(code.issued.get(name, 0.0) for name in classes)
 
     def slower(rate: float | None) -> float:
-        return gpu.fp32 / (rate or gpu.fp32)
+        return peak / (rate or gpu.fp32)
 
     def issues(function: str) -> float:
         slots: float = getattr(costs.functions, function)
@@ -55,7 +56,7 @@ def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
         f"{ISSUE} (special functions)": special,
     }
     cycle = 1 / (gpu.units * gpu.clock)
-    needs = {name: count * 2 * WARP / gpu.fp32 for name, count in slots.items()}
+    needs = {name: count * 2 * WARP / peak for name, count in slots.items()}
     needs[FIRST_CACHE] = first_cache(code, costs) * cycle
     needs[CACHE] = max(code.moved / gpu.cache.bandwidth, code.requests * costs.request * cycle)
     return {name: need * work.share for name, need in needs.items()}

@@ -3,13 +3,13 @@
 from hetsim.core.code import Code
 from hetsim.core.features import LINE, SECTOR, WARP
 from hetsim.core.plan import Work
-from hetsim.core.system import Processor, Warps
+from hetsim.core.system import Cache, Processor, Warps
 from hetsim.model.arithmetic import ceiling, larger, logarithm, norm, smaller
-from hetsim.model.occupancy import Times, misses, past_cache
+from hetsim.model.occupancy import Times, misses, padded_share, past_cache
 
 MOST_REGISTERS = 255
 DIRTY = 0.5
-"""The share of the cache that earlier commands are taken to leave unwritten, as a copy does."""
+"""The share of what earlier commands leave in the cache that is dirty, as after a copy."""
 PROBED_GROUPS = 8
 """`overlap` is the exponent for so many work-groups on a unit. For a single one it is 1."""
 
@@ -17,15 +17,16 @@ PROBED_GROUPS = 8
 def on_warps(work: Work, processor: Processor, costs: Warps, bandwidth: float) -> Times:
     code, units = work.code, processor.units
     assert code is not None
-    share, cycle = work.share * work.padding, 1 / processor.clock
+    share, cycle = padded_share(work), 1 / processor.clock
     resident, warps = resident_groups(work, processor, costs), -(-work.group_size // WARP)
     # The more that share a resource, the less often it idles. A group's warps load together, but
     # take turns in the pipes.
     power = logarithm(costs.overlap) / logarithm(PROBED_GROUPS)
     exponent, in_pipes = resident**power, (resident * warps) ** power
 
-    slots = _slots(code, processor, costs)
-    issue = share * slots * 2 * WARP / processor.fp32
+    peak = issue_rate(work, processor, costs)
+    slots = _slots(code, processor, costs, peak)
+    issue = share * slots * 2 * WARP / peak
     first = share * first_cache(code, costs) * cycle / units
     in_units, starting = norm(issue, first, in_pipes), work.groups / processor.groups.rate
 
@@ -35,7 +36,7 @@ def on_warps(work: Work, processor: Processor, costs: Warps, bandwidth: float) -
         code.moved / processor.cache.bandwidth, code.requests * costs.request * cycle / units
     )
     in_cache = work.share * (in_cache + _atomics(code, costs, units) * cycle)
-    evicted = _written_back(code, reads, writes, processor.cache.capacity)
+    evicted = _written_back(code, reads, writes, processor.cache)
     memory = norm((traffic + evicted + writes * (costs.write - 1)) / bandwidth, in_cache, in_pipes)
 
     missed = reads + scattered * SECTOR / costs.burst
@@ -88,14 +89,26 @@ def resident_groups(work: Work, processor: Processor, costs: Warps) -> float:
     return larger(1, held)
 
 
-def _written_back(code: Code, reads: float, writes: float, capacity: float) -> float:
+def _written_back(code: Code, reads: float, writes: float, cache: Cache) -> float:
     """Bytes that reading new inputs evicts, less those that this launch leaves in its turn."""
     left = writes / larger(reads + writes, 1)
-    return (code.fresh > code.read / 2) * smaller(reads, capacity) * larger(0, DIRTY - left)
+    held = cache.capacity if cache.left_over is None else cache.left_over
+    return (code.fresh > code.read / 2) * smaller(reads, held) * larger(0, DIRTY - left)
 
 
-def _slots(code: Code, processor: Processor, costs: Warps) -> float:
-    """The time of the busiest pipe, in multiply-adds of a warp at the peak rate."""
+def issue_rate(work: Work, processor: Processor, costs: Warps) -> float:
+    """The peak rate that `costs.slots` are counted in. For an int32 kernel it follows int32."""
+    if (
+        work.precision == "int32"
+        and processor.int32 is not None
+        and costs.slots.product is not None
+    ):
+        return processor.int32 * costs.slots.product
+    return processor.fp32
+
+
+def _slots(code: Code, processor: Processor, costs: Warps, peak: float) -> float:
+    """The time of the busiest pipe, in multiply-adds of a warp at the `peak` rate."""
     issued = code.issued
     longer = sum(count * getattr(costs.functions, name) for name, count in code.functions.items())
     longer = longer + issued.get("int_div", 0.0) * costs.slots.division
@@ -109,13 +122,13 @@ def _slots(code: Code, processor: Processor, costs: Warps) -> float:
         + wide
     )
     busiest = larger(busiest, issued.get("convert", 0.0) * costs.slots.conversion)
-    busiest = larger(busiest, issued.get("int_mul", 0.0) * processor.fp32 / processor.rate("int32"))
+    busiest = larger(busiest, issued.get("int_mul", 0.0) * peak / processor.rate("int32"))
     if issued.get("fp64") or any(name.endswith("64") for name in code.functions):
         # Functions in double precision were priced where that runs at half the rate of single.
         doubles = sum(
             n * getattr(costs.functions, f) for f, n in code.functions.items() if "64" in f
         )
-        slower = processor.fp32 / processor.rate("fp64")
+        slower = peak / processor.rate("fp64")
         busiest = larger(busiest, (issued.get("fp64", 0.0) + doubles / costs.slots.double) * slower)
     return busiest
 

@@ -32,7 +32,13 @@ class Target(Struct, frozen=True):
         machine = self.base.machine if self.system == self.base else ""
         notes = tuple(note for note in self.system.notes if note != NO_INTEGRATED_GPU)
         return structs.replace(
-            self.system, name=name, description=self.title, machine=machine, notes=notes
+            self.system,
+            name=name,
+            description=self.title,
+            machine=machine,
+            notes=notes,
+            given=(),
+            before={},
         )
 
 
@@ -75,7 +81,8 @@ def choose_target(
         words.append(changed.arch)
     if set:
         with located("--set"):
-            changed, slow = figures.assign(changed, set), slow and figures.assign(slow, set)
+            changed = figures.assign(changed, set, hold=True)
+            slow = slow and figures.assign(slow, set, hold=True)
         words += [f"{key} = {value}" for key, value in set.items()]
         if changed.notes != base.notes:
             note = "--set was applied after those assumptions, and overrides them"

@@ -21,6 +21,7 @@ from hetsim.core.workload import DeviceKind, Workload
 from hetsim.model.arithmetic import norm
 from hetsim.model.occupancy import Times
 from hetsim.model.source import from_source
+from hetsim.studies.across_sizes import blended
 from hetsim.studies.analysis import MADE_UP, Analysis
 from hetsim.studies.assumptions import counts_are_known, data_notes, require_data, split_notes
 from hetsim.studies.solo import distance, solo_work
@@ -112,10 +113,34 @@ class _Costs:
                 self.notes.clear()
             processor = _processor(measured.system, target.system, device)
             assert processor is not None
+            if measured.shipped:
+                own = [each.profile for each in stored if each.system is measured.system]
+                self._add_shipped([p for p in own if device in p.kernels], device, processor)
+                return
             self.add_profile(self._allowing_for_invented_data(profile, device), device, processor)
             if host_times_apply(profile, self.workload, self.analysis):
                 self.host |= {step: solo.seconds for step, solo in profile.host.items()}
             return
+
+    def _add_shipped(
+        self, profiles: Sequence[Profile], device: DeviceKind, processor: Processor
+    ) -> None:
+        """Blend one machine's profiles. The first is at the workload's default size."""
+        first, found = profiles[0], dict[str, list[Timing]]()
+        for profile in profiles[:1] if first.params == self.workload.params else profiles:
+            self.add_profile(self._allowing_for_invented_data(profile, device), device, processor)
+            for step in profile.kernels[device]:
+                if timing := self.kernels.pop((step, device), None):
+                    found.setdefault(step, []).append(timing)
+        for step, timings in found.items():
+            now = self.counted.get(step)
+            timing = blended(timings, now) if timings[1:] and now and now.code else timings[0]
+            self.kernels[step, device] = structs.replace(
+                timing, spread=min(t.spread for t in timings)
+            )
+        # The suite's timed host steps work on arrays whose size does not follow the problem's.
+        if host_times_apply(first, self.workload.with_params(first.params), self.analysis):
+            self.host |= {step: solo.seconds for step, solo in first.host.items()}
 
     def _allowing_for_invented_data(self, profile: Profile, device: DeviceKind) -> Profile:
         """A time on invented indices is uncertain, and one on invented loop counts is no use."""
