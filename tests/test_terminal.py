@@ -2,6 +2,7 @@
 
 import io
 import json
+import queue
 import re
 import sys
 from pathlib import Path
@@ -167,12 +168,31 @@ def test_a_warning_stands_above_the_table():
     assert page.count(line) == 1 and page.index(line) < page.index("<table>")
 
 
+@pytest.mark.parametrize("command", ["predict", "tune", "map", "bench", "streams", "whatif"])
+def test_every_command_passes_a_warning_on(cli, tmp_path, command):
+    (file := tmp_path / "w.toml").write_text(PROFILED, "utf-8")
+    [warning, *_] = hetsim.predict(file).warnings
+    out = cli(command, file)[1]
+    assert warning in out[: out.index("──")]
+    assert warning in cli(command, file, "--csv")[2]
+
+
 def test_a_long_stage_is_repeated_with_its_percentage(monkeypatch, capsys):
     monkeypatch.setattr(output, "REPEAT_SECONDS", 0)
+    monkeypatch.setattr(output, "QUIET_SECONDS", 3600)
     with output.progress_bar() as progress:
         for done in (0, 0.01, 0.5, 0.51):
             progress("timing", done)
     assert capsys.readouterr().err == "hetsim: timing...\nhetsim: timing... 50%\n"
+
+
+def test_progress_is_shown_again_while_nothing_reports_any(monkeypatch):
+    lines = queue.Queue()
+    monkeypatch.setattr(output, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(output, "warn", lines.put)
+    with output.progress_bar() as progress:
+        progress("timing", 0.25)
+        assert "timing... 25%" in [lines.get(timeout=120) for _ in range(3)]
 
 
 @pytest.mark.parametrize(

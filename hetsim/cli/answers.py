@@ -32,8 +32,6 @@ def _show(
         answer.to_dict,
         lambda: answer_records(answer),
     )
-    for warning in answer.warnings if as_csv else ():
-        warn(warning)
     if timeline:
         from hetsim.report.perfetto import write_timelines
 
@@ -51,8 +49,8 @@ def _show_comparison(
 
     table = comparison_table(comparison)
     emit(as_json, as_csv, lambda: table, comparison.to_dict, lambda: comparison_records(comparison))
-    for line in table.above[: table.above.index("")] if as_csv else ():
-        warn(line)
+    for name, why in comparison.skipped.items() if as_csv else ():
+        warn(f"left out: {name}: {why}")
     if timeline:
         from hetsim.report.perfetto import write_timelines
 

@@ -14,12 +14,14 @@ from hetsim.cli.table_text import table_text
 from hetsim.cli.terminal import as_shown, columns_of, wrapped
 from hetsim.core.errors import InputError
 from hetsim.core.progress import Progress
-from hetsim.report.tables import Table, csv_text, printable
+from hetsim.report.tables import WARNING, Table, csv_text, printable
 
 SILENT_SECONDS = 1.0
 """A command that has said nothing for this long says that it is working."""
 REPEAT_SECONDS = 2.0
 """Off a terminal, a stage is repeated with its percentage at most this often."""
+QUIET_SECONDS = 4.0
+"""Progress is shown again this often even if it has not moved, as during one long kernel."""
 
 stage_listeners: list[Callable[[str], None]] = []
 """Each hears what is being done, whenever progress is shown."""
@@ -100,6 +102,13 @@ def print_csv(parts: Iterable[str]) -> None:
     _to_stdout(parts)
 
 
+def warn_beside_csv(lines: Iterable[str]) -> None:
+    """CSV has no place for the warnings among a table's lines, so they go to stderr."""
+    for line in lines:
+        if line.startswith(WARNING):
+            warn(line)
+
+
 def emit(
     as_json: bool,
     as_csv: bool,
@@ -113,6 +122,7 @@ def emit(
         print_json([json.dumps(data(), indent=2) + "\n"])
     elif as_csv:
         print_csv([csv_text(records())])
+        warn_beside_csv(table().above)
     else:
         print_table(table())
 
@@ -136,21 +146,42 @@ def warn(message: str) -> None:
 def progress_bar() -> Iterator[Progress]:
     """A bar on a terminal, and otherwise a line for each stage and for each tenth of a long one.
 
-    It is drawn only when told of progress: a thread that drew it would disturb the timings.
+    It is drawn when told of progress, and once in `QUIET_SECONDS` besides. A thread that
+    drew it more often would disturb the timings.
     """
     with ExitStack() as stack:
         draw: Progress | None = None
+        latest = "", 0.0
 
         def show(doing: str, done: float) -> None:
-            nonlocal draw
+            nonlocal draw, latest
             for listener in stage_listeners:
                 listener(doing)
+            latest = doing, done
             if draw is None:
                 waiting.stop()
-                draw = stack.enter_context(_bar()) if sys.stderr.isatty() else _lines()
+                started = draw = stack.enter_context(_bar()) if sys.stderr.isatty() else _lines()
+                stack.enter_context(_every(QUIET_SECONDS, lambda: started(*latest)))
             draw(doing, done)
 
         yield show
+
+
+@contextmanager
+def _every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 def _lines() -> Progress:
@@ -158,9 +189,10 @@ def _lines() -> Progress:
 
     def draw(doing: str, done: float) -> None:
         nonlocal printed
+        moved = int(10 * done) != tenths.get(doing)
         if doing not in tenths:
             warn(f"{doing}...")
-        elif int(10 * done) != tenths[doing] and time.monotonic() - printed >= REPEAT_SECONDS:
+        elif time.monotonic() - printed >= (REPEAT_SECONDS if moved else QUIET_SECONDS):
             warn(f"{doing}... {min(done, 1):.0%}")
         else:
             return
@@ -178,6 +210,7 @@ def _bar() -> Iterator[Progress]:
         rich.TextColumn("{task.description}", markup=False),
         rich.BarColumn(),
         rich.TaskProgressColumn(),
+        rich.TimeElapsedColumn(),
         rich.TimeRemainingColumn(),
     )
     console = Console(stderr=True)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from hetsim.cli.output import emit, print_table
+from hetsim.cli.output import emit, print_table, warn_beside_csv
 from hetsim.report.tables import Table
 
 
@@ -19,4 +19,6 @@ def emit_tables(
     for table in () if as_json or as_csv else first:
         print_table(table)
         sys.stdout.write("\n")
+    if as_csv:
+        warn_beside_csv(line for table in first for line in table.above)
     emit(as_json, as_csv, lambda: last, data, records)

@@ -9,9 +9,9 @@ from typer import Argument, Option
 from hetsim.cli import options as o
 from hetsim.cli import trace_options as t
 from hetsim.cli.html import Html, write_page
-from hetsim.cli.output import print_csv, print_json, print_table, progress_bar
+from hetsim.cli.output import print_csv, print_json, print_table, progress_bar, warn_beside_csv
 from hetsim.core.errors import InputError
-from hetsim.report.tables import Table
+from hetsim.report.tables import Table, warning_lines
 
 
 def _study(name: str, metavar: str | None, text: str, panel: str = "Study") -> Any:
@@ -123,6 +123,7 @@ def whatif(
         print_json(json_parts(done))
     elif as_csv:
         print_csv(csv_parts(done))
+        warn_beside_csv(warning_lines(done.warnings))
     else:
         print_tables(whatif_tables(done))
     if plot:

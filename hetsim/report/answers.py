@@ -1,11 +1,11 @@
 """The table of a prediction or a run."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hetsim.core.expressions import Number
 from hetsim.core.units import format_size, format_time
-from hetsim.report.tables import NOTE, WARNING, Table, percent, times
+from hetsim.report.tables import NOTE, Table, percent, times, warning_lines
 from hetsim.studies.results import Answer, Result, TraceFacts
 
 SHOWN = 3
@@ -96,10 +96,6 @@ def subject(answer: Answer) -> str:
     if answer.trace:
         return _trace_line(answer.workload, answer.trace)
     return f"Workload: {answer.workload}, {parameters(answer.params)}".rstrip(", ")
-
-
-def warning_lines(warnings: Iterable[str]) -> list[str]:
-    return [f"{WARNING}{warning.removesuffix('.')}." for warning in warnings]
 
 
 def basis(answer: Answer) -> Iterator[str]:

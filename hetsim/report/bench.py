@@ -6,8 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from hetsim.core.units import Dimension, format_quantity, format_time
-from hetsim.report.answers import warning_lines
-from hetsim.report.tables import Table, percent, times
+from hetsim.report.tables import Table, percent, times, warning_lines
 from hetsim.studies.bench_results import Bench, Curves, Figures, Score, Scores
 
 MEAN = "geometric mean"

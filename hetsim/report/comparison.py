@@ -7,7 +7,7 @@ from typing import Any
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
 from hetsim.report import answers
-from hetsim.report.tables import NOTE, Table, times
+from hetsim.report.tables import NOTE, Table, times, warning_lines
 from hetsim.studies.comparison import Comparison
 from hetsim.studies.results import Answer, Result
 
@@ -33,7 +33,7 @@ def comparison_table(comparison: Comparison) -> Table:
         above=[
             comparison.verdict,
             *(f"Left out: {name}: {why}." for name, why in comparison.skipped.items()),
-            *answers.warning_lines(_merged(comparison, lambda answer: answer.warnings)),
+            *warning_lines(_merged(comparison, lambda answer: answer.warnings)),
             "",
             f"Systems: {titles}",
             *_merged(comparison, lambda answer: [answers.subject(answer)]),

@@ -5,7 +5,7 @@ from itertools import permutations
 from typing import Any
 
 from hetsim.core.units import format_size, format_time
-from hetsim.report.tables import Table, percent, times
+from hetsim.report.tables import Table, percent, times, warning_lines
 from hetsim.studies.interference.results import Interference, Outcome, PairScores
 from hetsim.studies.interference.together import GAIN
 
@@ -108,7 +108,8 @@ def _kernels(answer: Interference) -> Table:
 
 def interfere_tables(answer: Interference) -> list[Table]:
     how = "Measured on" if answer.measured else "System:"
-    tables = [_outcomes(answer.results, [f"{how} {answer.title}", *interfere_answer(answer)])]
+    heading = [f"{how} {answer.title}", *warning_lines(answer.warnings)]
+    tables = [_outcomes(answer.results, [*heading, *interfere_answer(answer)])]
     tables.append(_kernels(answer))
     if answer.matrix:
         names = [kernel.name for kernel in answer.kernels]

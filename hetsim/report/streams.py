@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from hetsim.core.units import format_time
-from hetsim.report.tables import Table, percent
+from hetsim.report.tables import Table, percent, warning_lines
 from hetsim.studies.overlap.curves import Curve, Streams
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def streams_tables(study: Streams) -> list[Table]:
     above = [
         f"System{'s' * (len(study.systems) > 1)}: {'; '.join(study.systems.values())}",
         f"Speed-up over one stream by number of streams, for {study.arrays} arrays",
+        *warning_lines(study.warnings),
         "",
         *_peaks(study),
     ]

@@ -41,6 +41,10 @@ class Table(Struct, frozen=True, kw_only=True):
         )
 
 
+def warning_lines(warnings: Iterable[str]) -> list[str]:
+    return [f"{WARNING}{warning.removesuffix('.')}." for warning in warnings]
+
+
 def percent(share: float | None, digits: int = 1) -> str:
     return "" if share is None else f"{share:.{digits}%}"
 

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from hetsim.core.units import Dimension, format_quantity, format_time
 from hetsim.report.answers import parameters
-from hetsim.report.tables import Table, percent, times
+from hetsim.report.tables import Table, percent, times, warning_lines
 from hetsim.studies.sweep.findings import column, row_names, score_text, scores
 from hetsim.studies.sweep.grid import Grid
 from hetsim.studies.whatif import WhatIf
@@ -31,7 +31,11 @@ def whatif_tables(study: WhatIf) -> list[Table]:
     grid = study.grid
     small = grid.seconds.size <= MOST_ROWS
     points = _points_table(study) if small else _summary_table(grid)
-    tables = [structs.replace(points, above=[*_heading(study), *_answer(study)])]
+    tables = [
+        structs.replace(
+            points, above=[*_heading(study), *warning_lines(study.warnings), *_answer(study)]
+        )
+    ]
     tables += [_sensitivity_table(study)] if study.sensitivity else []
     tables += [_front_table(study)] if study.front else []
     below = [_method(grid), *["Every point is in --csv and --json."] * (not small)]
