@@ -121,9 +121,10 @@ def test_the_other_workloads_stay_together_after_a_crash(monkeypatch):
 
 def test_a_crash_on_the_cpu_beside_a_gpu_costs_only_the_cpu(monkeypatch):
     def fails(attempt):
-        return "a" not in attempt.without_cpu and Status(workload="a", on_cpu=True)
+        status = Status(workload="b", on_cpu=True, several=len(attempt.wanted) > 1)
+        return "b" not in attempt.without_cpu and status
 
-    assert attempted(monkeypatch, fails) == ([("abc", ""), ("abc", "a")], set())
+    assert attempted(monkeypatch, fails) == ([("abc", ""), ("b", ""), ("abc", "b")], set())
 
 
 def test_a_cpu_device_that_fails_is_left_out_beside_a_gpu(machine, monkeypatch):

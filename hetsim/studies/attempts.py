@@ -63,20 +63,23 @@ class Attempts:
                 try:
                     yield from isolated(partial(task, attempt), self._time_limit, self._progress)
                 except ChildFailedError as failure:
-                    groups += self._after(failure, wanted)
+                    others = groups.pop() if groups else frozenset()
+                    groups += self._after(failure, wanted, others)
 
-    def _after(self, failure: ChildFailedError, wanted: frozenset[str]) -> list[frozenset[str]]:
+    def _after(
+        self, failure: ChildFailedError, wanted: frozenset[str], others: frozenset[str]
+    ) -> list[frozenset[str]]:
         """The groups of workloads that are left to measure, the next one last."""
         status, cause, name = failure.status, failure.cause, failure.status.workload
         if isinstance(cause, DeviceError) and status.several and name and not failure.hung:
-            return [wanted - {name}, frozenset([name])]
+            return [(wanted | others) - {name}, frozenset([name])]
         if status.on_cpu and name not in self._without_cpu:
             self._without_cpu[name] = f"with the CPU's device, {self.reason(name, cause)}"
         elif name and name not in self.lost:
             self.lost[name] = cause
         else:
             raise cause from None
-        return [wanted]
+        return [wanted | others]
 
     def reason(self, name: str, cause: HetsimError) -> str:
         """The message of `cause`, for a line that already names the workload."""

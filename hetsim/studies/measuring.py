@@ -200,10 +200,10 @@ class Trial:
         """A rough time, to choose settings by: the best of three runs, or one of a slow kernel."""
         if strategy not in self._pilots:
             job, slow = self.job(strategy), self._is_slow(strategy.devices)
-            self._begin(f": trying {strategy.mode}", strategy.devices)
             if slow and strategy.mode == "cpu":  # that is the solo run over again
                 self._pilots[strategy] = self._warm["cpu"].seconds
             else:
+                self._begin(f": trying {strategy.mode}", strategy.devices)
                 self._pilots[strategy] = min(job.run() for _ in range(1 if slow else 3))
         return self._pilots[strategy]
 

@@ -34,7 +34,8 @@ _IDENTIFIER = re.compile(
 _PATH = re.compile(r"[^\s(]*(?:[/\\][^\s/\\]+[/\\]|[:~.][/\\])|(?<!\S)[/\\]\w")
 _OWN_TEXT = re.compile(
     r"(quick )?calibration of \d{4}-\d\d-\d\d"
-    r"|\d+ probes failed; the samples file says why"
+    r"|\d+ probes failed(, which leaves ((, )?[cg]pu\.(fp32|bandwidth))+ assumed)?"
+    r"; the samples file says why"
     r"|the machine was busy during this calibration; repeat it when all is quiet"
     r"|fitted to a calibration that was cut short"
     rf"|{re.escape(HALVES_NOTE)}"
