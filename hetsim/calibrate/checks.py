@@ -7,7 +7,7 @@ import numpy as np
 
 from hetsim.calibrate.probe import GROUP, Rig
 from hetsim.core.errors import DeviceError, HetsimError
-from hetsim.core.plan import Plan, Work
+from hetsim.core.plan import Fill, Plan, Work
 from hetsim.core.workload import DeviceKind
 from hetsim.opencl.discovery import Device
 from hetsim.opencl.executor import Job
@@ -81,6 +81,26 @@ def _clock_scale(machine: Machine, device: DeviceKind) -> float:
         if ratio <= 1.5:
             return 1.0
     return ratio if ratio < LONGEST_TICK else 0.0
+
+
+def resident_items(machine: Machine) -> int:
+    """The work-items that a unit of the GPU holds at once, or 0 if the GPU cannot show that.
+
+    Far more work-groups are launched than fit, and they count how many of them run together.
+    """
+    gpu, arena = machine["gpu"].device, Arena(machine, {})
+    work = Work(groups=32 * gpu.units, group_size=group_size(gpu))
+    try:
+        rig = Rig()
+        counts = rig.memory("device", 8, source=False)
+        y = rig.memory("device", 4 * work.group_size * int(work.groups), source=False)
+        rig.add(Fill(name="clear", queue="gpu.0", bytes=counts.bytes, allocation=counts.name))
+        rig.launch(SOURCE, "attend", [counts, y, _long_steps(machine, "gpu", arena)], work)
+        Job(rig.probe().plan, arena).run()
+        most = int(arena.block(counts).read(4, 4).view(np.int32)[0])
+    except HetsimError:
+        return 0
+    return max(GROUP, math.ceil(most / gpu.units) * work.group_size)
 
 
 def require_real_halves(machine: Machine) -> None:

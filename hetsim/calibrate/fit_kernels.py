@@ -43,7 +43,10 @@ def fit_cache(solver: Solver, device: DeviceKind, facts: Device) -> None:
     if sweep:
         fastest = max(seen.work.bytes / seen.seconds for seen in sweep)
         solver.choose([{capacity: s.work.footprint, bandwidth: fastest} for s in sweep], sweep)
-        solver.fit({capacity: (64 * KIB, 4096 * MIB), bandwidth: RATE}, sweep)
+        # The fit's steps grow with the upper bound, and would stride over a small cache.
+        rough = solver.system.processor(device).cache.capacity
+        most = 4096 * MIB if rough > 24 * MIB else 8 * rough
+        solver.fit({capacity: (64 * KIB, most), bandwidth: RATE}, sweep)
         processor = solver.system.processor(device)
         if processor.cache.bandwidth < processor.bandwidth:
             # The driver compiled the reads badly, so they showed its code and not the cache.

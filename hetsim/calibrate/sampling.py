@@ -140,6 +140,8 @@ def sample(
         arch_reason=arch_reason,
         mapped_by=dict(machine.sharing),
     )
+    if (gpu := machine.devices.get("gpu")) and gpu.kind == "gpu" and not gpu.resident:
+        samples.resident = checks.resident_items(machine)
     prober = _Prober(machine, samples.clock_scales)
     _prepare(samples, prober, progress)
     working = {index: s.times for index, s in enumerate(samples.series) if not s.problem}

@@ -114,6 +114,8 @@ def skeleton(samples: Samples, name: str) -> System:
         for key, limit in device.limits.items():
             source = "assumed" if key == "local_step" else "imported"  # no driver tells that
             entries[f"{kind}.groups.{key}"] = f"{limit}{' B' * key.startswith('local')} {source}"
+    if samples.resident:
+        entries["gpu.groups.resident"] = f"{samples.resident} measured"
     memory = "host.memory" if linked else "memory"
     capacity = samples.host_memory
     if gpu and gpu.kind == "gpu" and not linked:

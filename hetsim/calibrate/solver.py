@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 from msgspec import Struct, structs
@@ -147,11 +148,8 @@ class Solver:
             key: round(value, 9 if key in times else 4) for key, value in values(result.x).items()
         }
         if self._lost_probes:  # a figure with no effect on the probes that are left is not measured
-            found = {
-                key: found[key]
-                for key, slope in zip(bounds, result.jac.T, strict=True)
-                if slope.any()
-            }
+            matter = [column.any() for column in np.asarray(result.jac).T]
+            found = {key: found[key] for key in compress(bounds, matter)}
         self.set(found, math.hypot(float(np.quantile(errors, 0.9)), noise))
 
     def choose(
