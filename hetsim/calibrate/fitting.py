@@ -84,7 +84,7 @@ def fit(samples: Samples, name: str) -> System:
         notes.append("the machine was busy during this calibration; repeat it when all is quiet")
     if not samples.complete:
         notes.append("fitted to a calibration that was cut short")
-    return figures.checked(structs.replace(solver.system, notes=tuple(notes)))
+    return figures.checked(figures.completed(structs.replace(solver.system, notes=tuple(notes))))
 
 
 def _typical_efficiency(solver: Solver, device: DeviceKind) -> None:

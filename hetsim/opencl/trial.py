@@ -27,7 +27,7 @@ def _problem(handle: cl.Device, is_cpu: bool) -> str:
         queue = cl.CommandQueue(context, handle)
         program = cl.Program(context, Path(__file__).with_suffix(".cl").read_text("utf-8")).build()
         buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, values.nbytes)
-        cl.Kernel(program, "square")(queue, values.shape, None, buffer)
+        cl.Kernel(program, "square")(queue, values.shape, (1,), buffer)
         cl.enqueue_copy(queue, values, buffer)
         if is_cpu:  # a CPU does all its work on mapped buffers; a GPU can do without them
             doing = "map a buffer"

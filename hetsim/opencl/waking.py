@@ -31,7 +31,7 @@ class Waker:
         self._there = Block(Allocation("wake", "", "device", None, "int32", self._items), runtime)
         self._kernel = runtime.kernel(Call(SOURCE, "square", (), (), self._items, (GROUP,)))
         self._kernel.set_arg(0, self._there.buffer)
-        self._group = (GROUP,) if largest_group(self._kernel, runtime) >= GROUP else None
+        self._group = (GROUP,) if largest_group(self._kernel, runtime) >= GROUP else (1,)
 
     def __call__(self, queues: Collection[cl.CommandQueue]) -> None:
         """Send an upload, a kernel on every unit and a download through each queue in turn."""
