@@ -59,7 +59,7 @@ def folder(tmp_path, monkeypatch):
     few = {name: suite()[name] for name in QUICK_TO_SIMULATE}
     for study in ("bench", "subset"):
         monkeypatch.setattr(f"hetsim.studies.{study}.suite", lambda: few)
-    monkeypatch.setitem(hetsim.streams.__kwdefaults__, "intensities", (1.0,))
+    monkeypatch.setitem(hetsim.streams.__wrapped__.__kwdefaults__, "intensities", (1.0,))
     for name in ("examples", "calibration"):
         shutil.copytree(ROOT / name, name)
     Path("blur.cl").write_text(blocks(TUTORIAL, "c")[0])

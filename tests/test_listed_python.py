@@ -43,6 +43,8 @@ def test_a_study_or_a_subset_runs_only_python_that_the_user_names(cli, command):
 def test_a_study_cannot_reach_python_through_a_subset(cli):
     Path("study.toml").write_text('format = 1\nworkloads = ["subset.json", "w.py"]\n')
     assert (cli("whatif", "study.toml")[0], Path("ran").exists()) == (2, False)
+    Path("study.toml").write_text('format = 1\nworkloads = "subset.json"\nmode = "copy"\n')
+    refused_until_named(cli, "whatif", "study.toml")
 
 
 @pytest.mark.parametrize("command", ["validate", "streams", "map"])

@@ -44,7 +44,7 @@ def write_subset(path: Path, saved: Saved) -> None:
     write_record(path, Saved(saved.clusters, files, saved.size))
 
 
-def _is_subset(path: Path) -> bool:
+def is_subset(path: Path) -> bool:
     """A trace is JSON too, and may be huge, so only the start is looked at."""
     if path.suffix.lower() == ".json":
         with suppress(OSError), path.open("rb") as file:
@@ -58,7 +58,7 @@ def saved_among(given: Sequence[WorkloadLike]) -> Weighted | None:
     Beside it, `given` may hold only files that it lists. A Python one needs that to be loaded.
     """
     paths = [Path(each) for each in given if isinstance(each, str | Path)]
-    path = next((path for path in paths if _is_subset(path)), None)
+    path = next((path for path in paths if is_subset(path)), None)
     if path is None:
         return None
     saved, workloads, weights = read_record(path, Saved), [], dict[str, float]()

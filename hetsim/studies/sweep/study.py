@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from hetsim.core.errors import InputError, located
 from hetsim.core.files import convert, read_text, read_toml
 from hetsim.core.workload_file import WorkloadLike, check_listed, is_among
+from hetsim.studies.saved_subset import is_subset
 
 Names = str | list[str]
 TABLES = ("params", "set", "vary", "cost")
@@ -76,7 +77,10 @@ def read_study(path: Path, given: Sequence[WorkloadLike] = ()) -> Study:
         names = several(getattr(study, key))
         changed[key] = [str(path.parent / n) if n and Path(n).suffix else n for n in names]
     listed = [name for name in changed["workloads"] if name]
-    if sum(not is_among(each, map(Path, listed)) for each in given) > 1:
+    others = [each for each in given if not is_among(each, [path, *map(Path, listed)])]
+    if any(is_subset(Path(name)) for name in listed):
+        changed["workloads"] += others  # the subset may list these, and it checks that
+    elif others:
         raise InputError(f"{path} is a study, and names its own workloads")
     with located(path):
         for name in listed:
