@@ -198,7 +198,10 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a kernel or a workload prints must not reach the replies
-    _shared = _mapped(Path(sys.argv[1]))
+    _shared = _mapped(file := Path(sys.argv[1]))
+    with suppress(OSError):  # so that a killed parent leaves nothing; Windows keeps a mapped file
+        file.unlink()
+        file.parent.rmdir()
     threading.Thread(target=_follow, args=(int(sys.argv[2]),), daemon=True).start()
 
     def send(kind: str, value: object) -> None:
