@@ -181,6 +181,7 @@ def test_counts_and_profiles_follow_data_that_is_read_from_a_file(tmp_path, empt
         steps=[hetsim.Kernel(kernel="k", source=str(tmp_path / "k.cl"), **launch)],
         inputs=lambda _, params: {"x": np.full(params["n"], int(file.read_text()))},
     )
+    hetsim.features(structs.replace(workload, inputs=None))
     file.write_text("2")
     measure(workload)
     assert costs(workload).kernels
@@ -188,6 +189,14 @@ def test_counts_and_profiles_follow_data_that_is_read_from_a_file(tmp_path, empt
     found = costs(workload)
     assert not found.kernels
     assert found.features["steps[0]"].features.amounts.flops == pytest.approx(4096 * 400, rel=0.02)
+
+
+def test_the_input_data_is_not_made_unless_the_counts_depend_on_it(write, empty_home):
+    def inputs(*_):
+        raise AssertionError("the data was made")
+
+    workload = structs.replace(hetsim.load_workload(write()), inputs=inputs)
+    assert seconds(workload) == seconds(workload) == seconds(write())
 
 
 def test_a_host_function_is_known_by_all_that_it_uses(tmp_path, monkeypatch):

@@ -1,8 +1,7 @@
 """Features that were extracted before: those shipped with the suite, and the user's cache."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 from pathlib import Path
 
@@ -48,19 +47,17 @@ def shipped_features(workload: Workload) -> WorkloadFeatures | None:
 
 def stored_features(workload: Workload) -> WorkloadFeatures | None:
     """What extraction would give at exactly the workload's parameters, if that is stored."""
-    beside = _read(workload.origin.with_name(BESIDE)) if workload.origin else None
-    for key in _keys(workload):
-        for record in (beside, _read(_cache_file(workload, key))):
-            if record and (record.fingerprint, record.params) == (key, workload.params):
-                return record
+    content = content_key(workload)
+    beside = [workload.origin.with_name(BESIDE)] if workload.origin else []
+    pattern = _cache_file(workload, f"{content}*")
+    # Making the input data takes time and memory, so that waits until a record depends on it.
+    key = cache(partial(full_key, workload))
+    for record in map(_read, (*beside, *sorted(pattern.parent.glob(pattern.name)))):
+        if not (record and record.fingerprint.startswith(content)):
+            continue
+        if record.params == workload.params and record.fingerprint == key(depends_on_data(record)):
+            return record
     return None
-
-
-def _keys(workload: Workload) -> Iterator[str]:
-    """The key without the data comes first, because making the data takes time."""
-    yield full_key(workload, False)
-    if workload.inputs:
-        yield full_key(workload, True)
 
 
 def store_features(workload: Workload, found: WorkloadFeatures) -> None:
@@ -83,10 +80,13 @@ def _cache_file(workload: Workload, key: str) -> Path:
 
 @cache
 def analyser_key() -> str:
-    """Covers the analyser's own code, so that no upgrade leaves old counts in use."""
+    """Covers the analyser's code and its compiler, so that no upgrade leaves old counts in use."""
+    from importlib.metadata import version  # slow to import, and no built-in workload needs it
+
     folder = Path(str(resources.files("hetsim.opencl.features")))
     files = [*sorted(folder.glob("*.py")), *sorted(folder.glob("*.cl"))]
-    return digest([file.read_bytes() for file in (*files, folder.with_name("program_text.py"))])
+    code = [file.read_bytes() for file in (*files, folder.with_name("program_text.py"))]
+    return digest(code, [version(name) for name in ("hetsim", "ziglang", "numpy")])
 
 
 def _read(file: Path) -> WorkloadFeatures | None:
