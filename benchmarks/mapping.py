@@ -18,9 +18,9 @@ from speeds.timing import cpu_seconds
 from hetsim.cli.output import print_table
 from hetsim.core.files import read_record
 from hetsim.core.progress import silent
+from hetsim.core.system_file import load_system
 from hetsim.core.workload_file import load_workload, suite
 from hetsim.report.mapping import evaluation_tables
-from hetsim.studies.features import features
 from hetsim.studies.map import map as place
 from hetsim.studies.mapping import evaluate
 from hetsim.studies.mapping.scoring import NEAR, THRESHOLD
@@ -82,9 +82,8 @@ def measure(options):
 
 
 def score(options):
-    for instance in read_record(options.path, Record).instances if options.exact else ():
-        features(instance.workload, params=instance.profile.params)
-    scored = evaluate.evaluate_map(record=options.path, system=options.system)
+    system = load_system(options.system) if options.system else None
+    scored = evaluate.score(read_record(options.path, Record), {}, system, silent, options.exact)
     for table in evaluation_tables(scored):
         print_table(table)
     for case in scored.cases:

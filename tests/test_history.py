@@ -18,7 +18,7 @@ from hetsim.studies.shipped_counts import OTHER_VALUES, OtherValues
 from hetsim.studies.stored_features import content_key
 from hetsim.studies.stored_profiles import store_profile
 from hetsim.studies.target import choose_target
-from hetsim.studies.timings import timings_for
+from hetsim.studies.timings import from_profile, timings_for
 from hetsim.studies.workload_keys import host_key
 
 SOURCE = """kernel void k(global const %s *x, global float *y, int n, int iters) {
@@ -197,6 +197,15 @@ def test_the_input_data_is_not_made_unless_the_counts_depend_on_it(write, empty_
 
     workload = structs.replace(hetsim.load_workload(write()), inputs=inputs)
     assert seconds(workload) == seconds(workload) == seconds(write())
+
+
+def test_a_host_time_follows_the_problem_size_and_no_other_parameter(write):
+    workload = hetsim.load_workload(write(more='[[steps]]\nhost = "sum"\nreads = ["y"]'))
+    system = hetsim.load_system("h100")
+    profile = structs.replace(profile_of(workload, system), host={"steps[1]": Solo(0.5)})
+    workload = structs.replace(workload, divide="n")
+    for params, host in (({"n": 2_000_000}, {"steps[1]": 1.0}), ({"iters": 40_000}, {})):
+        assert from_profile(workload.with_params(params), profile, system).host == host
 
 
 def test_a_host_function_is_known_by_all_that_it_uses(tmp_path, monkeypatch):

@@ -154,7 +154,7 @@ def test_from_source_sees_no_profile(round_system, tmp_path, monkeypatch):
     system, workload = structs.replace(round_system(), machine="here"), load_workload("stencil")
 
     def seconds():
-        timings = evaluate.from_source(workload, workload, system)
+        timings = evaluate.from_source(workload, Analysis(workload))
         return Predictor(workload, system, timings).seconds(Strategy("cpu"))
 
     before, solos = seconds(), dict.fromkeys(workload.kernels(), Solo(50.0))

@@ -210,7 +210,8 @@ def test_the_command_line(cli, table, tmp_path):
         ("--variance", 90): "at most 1",
         ("--linkage", "wart"): "the nearest is 'ward'",
         ("--size", "small"): "only for workloads",
-        ("-o", path): "must end in .json",
+        ("-o", path): "would be overwritten",
+        ("-o", path.with_name("other.csv")): "must end in .json",
         ("absent.csv",): "No such file",
     }.items():
         status, _, err = cli("subset", path, *wrong)

@@ -40,16 +40,18 @@ T = TypeVar("T")
 class Analysis:
     """Analyses the source of `workload` when that is needed, and remembers it for one study.
 
-    A built-in workload has `shipped` features, and is never analysed. Any other is analysed at the
-    very parameters asked for, except along a `sweep`.
+    A built-in workload has `shipped` features, and is not analysed unless `exact` is true. Any
+    other is analysed at the very parameters asked for, except along a `sweep`.
 
     Raises `InputError` if a source file cannot be read.
     """
 
-    def __init__(self, workload: Workload, progress: Progress = silent) -> None:
+    def __init__(
+        self, workload: Workload, progress: Progress = silent, exact: bool = False
+    ) -> None:
         self.has_source = any(step.source for step in workload.kernels().values())
         self.launch_key = launch_key(workload) if self.has_source else ""
-        self.shipped = ShippedCounts.of(workload) if self.has_source else None
+        self.shipped = ShippedCounts.of(workload) if self.has_source and not exact else None
         self._params, self._progress = workload.params, progress
         self._swept: dict[str, list[Number]] = {}
         self._known: dict[Hashable, Any] = {}

@@ -6,12 +6,11 @@ from statistics import fmean
 
 from msgspec import structs
 
-from hetsim.core.expressions import evaluate_count
 from hetsim.core.features import Features, WorkloadFeatures, combine
 from hetsim.core.plan import Work
-from hetsim.core.workload import Kernel, Workload, element_size
+from hetsim.core.workload import Kernel, Workload
 from hetsim.strategies.launches import growth
-from hetsim.studies.solo import solo_work
+from hetsim.studies.solo import buffer_sizes, solo_work
 
 TOLERANCE = 0.02
 """How far interpolated counts may be from extracted ones, beyond the error of sampling."""
@@ -42,11 +41,7 @@ def rescaled(
     if record.params == workload.params:
         return record
     then, now = solo_work(workload.with_params(record.params)), solo_work(workload)
-    scope, kernels = workload.scope(), workload.kernels()
-    sizes = {
-        name: math.prod(evaluate_count(n, scope) for n in buffer.shape) * element_size(buffer.type)
-        for name, buffer in workload.buffers.items()
-    }
+    sizes, kernels = buffer_sizes(workload), workload.kernels()
     steps = {}
     for key, features in record.steps.items():
         if key not in now:  # a phase that is repeated no times at these parameters

@@ -6,9 +6,9 @@ from statistics import fmean
 
 from msgspec import structs
 
-from hetsim.core.expressions import Number
+from hetsim.core.expressions import Number, evaluate_count
 from hetsim.core.plan import Launch, Work
-from hetsim.core.workload import Workload
+from hetsim.core.workload import Workload, element_size
 from hetsim.strategies.planner import solo_plan
 
 REMEMBERED = 256
@@ -36,6 +36,15 @@ def _solo_work(workload: Workload) -> dict[str, Work]:
         if len(set(works)) == 1
         else structs.replace(works[0], **{a: fmean(getattr(w, a) for w in works) for a in amounts})
         for step, works in launches.items()
+    }
+
+
+def buffer_sizes(workload: Workload) -> dict[str, int]:
+    """Each whole buffer's bytes."""
+    scope = workload.scope()
+    return {
+        name: math.prod(evaluate_count(n, scope) for n in buffer.shape) * element_size(buffer.type)
+        for name, buffer in workload.buffers.items()
     }
 
 

@@ -111,8 +111,11 @@ def change_since(profile: Profile, workload: Workload, analysis: Analysis) -> st
 
 
 def host_times_apply(profile: Profile, workload: Workload, analysis: Analysis) -> bool:
-    """Whether the host functions, and the data that they work on, are those that were timed."""
-    if profile.params != workload.params or not profile.host:
+    """Whether the host functions, and the data that they work on, are those that were timed.
+
+    `workload` has the profile's parameters.
+    """
+    if not profile.host:
         return False
     if (conditions := profile.conditions) is None:
         return analysis.shipped is not None

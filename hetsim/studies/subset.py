@@ -12,7 +12,7 @@ from hetsim.core.file_kinds import SUBSET
 from hetsim.core.files import writes
 from hetsim.core.progress import Progress, silent
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import WorkloadLike, load_workload, suite
+from hetsim.core.workload_file import WorkloadLike, check_listed, is_among, load_workload, suite
 from hetsim.importers.metrics import Metrics, joined, read_metrics, table_files
 from hetsim.importers.profilers import Values, Weighting
 from hetsim.studies.saved_subset import Saved, SavedCluster, write_subset
@@ -113,7 +113,9 @@ def _sorted_out(inputs: Sequence[WorkloadLike]) -> tuple[list[Path], list[Worklo
             inside = sorted([*path.glob("*.toml"), *path.glob("*/workload.*[yl]")])
             if not inside:
                 raise InputError(f"{path}: holds no .csv or .tsv table, and no workload")
-            named += inside
+            for file in inside:
+                check_listed(file, inputs)
+            named += [f for f in inside if not any(is_among(each, [f]) for each in inputs)]
         elif path.suffix.lower() == ".json":
             raise InputError(f"{path}: not a table; a saved subset goes to bench or whatif")
         elif path.suffix.lower() in (".toml", ".py") or not (path.suffix or path.exists()):

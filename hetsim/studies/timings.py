@@ -17,14 +17,14 @@ from hetsim.core.profile import Profile, Solo
 from hetsim.core.system import Processor, System
 from hetsim.core.system_file import FALLBACK, find_system, read_system
 from hetsim.core.units import Dimension, parse_quantity
-from hetsim.core.workload import DeviceKind, Workload
+from hetsim.core.workload import DeviceKind, HostStep, Workload
 from hetsim.model.arithmetic import norm
 from hetsim.model.occupancy import Times
 from hetsim.model.source import from_source
 from hetsim.studies.across_sizes import blended
 from hetsim.studies.analysis import MADE_UP, Analysis
 from hetsim.studies.assumptions import counts_are_known, data_notes, require_data, split_notes
-from hetsim.studies.solo import distance, solo_work
+from hetsim.studies.solo import buffer_sizes, distance, solo_work
 from hetsim.studies.stored_profiles import Measured, change_since, host_times_apply, measurements
 from hetsim.studies.target import Target
 
@@ -78,8 +78,7 @@ def from_profile(
     for device in profile.kernels:
         if processor := getattr(system, device):
             costs.add_profile(profile, device, processor)
-    if profile.params == workload.params:
-        costs.host = {step: solo.seconds for step, solo in profile.host.items()}
+    costs.add_host_times(profile)
     return costs.timings(system)
 
 
@@ -118,8 +117,8 @@ class _Costs:
                 self._add_shipped([p for p in own if device in p.kernels], device, processor)
                 return
             self.add_profile(self._allowing_for_invented_data(profile, device), device, processor)
-            if host_times_apply(profile, self.workload, self.analysis):
-                self.host |= {step: solo.seconds for step, solo in profile.host.items()}
+            if host_times_apply(profile, self.workload.with_params(profile.params), self.analysis):
+                self.add_host_times(profile)
             return
 
     def _add_shipped(
@@ -154,6 +153,22 @@ class _Costs:
                     solos[step].seconds, math.hypot(solos[step].uncertainty, MADE_UP)
                 )
         return structs.replace(profile, kernels={device: solos})
+
+    def add_host_times(self, profile: Profile) -> None:
+        """At another problem size, a host step's time follows the bytes that it touches.
+
+        Nothing tells how it depends on any other parameter, so there the times do not apply.
+        """
+        now, then = self.workload, self.workload.with_params(profile.params)
+        if any(then.params[name] != now.params[name] for name in now.params.keys() - {now.divide}):
+            return
+        for key, step in now.walk():
+            if isinstance(step, HostStep) and key in profile.host:
+                new, old = (
+                    sum(sizes[name] for name in (*step.reads, *step.writes))
+                    for sizes in map(buffer_sizes, (now, then))
+                )
+                self.host[key] = profile.host[key].seconds * (new / old if old else 1.0)
 
     def add_profile(self, profile: Profile, device: DeviceKind, processor: Processor) -> None:
         work = solo_work(self.workload.with_params(profile.params))

@@ -25,8 +25,7 @@ from hetsim.studies.mapping.columns import SIZES, feature_row
 from hetsim.studies.mapping.scoring import Case, Evaluation, compare
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.settings import Settings
-from hetsim.studies.target import choose_target
-from hetsim.studies.timings import from_profile, timings_for
+from hetsim.studies.timings import from_profile
 from hetsim.studies.validate import MAX_ROUNDS, MAX_SIZES
 from hetsim.studies.validation.record import Record
 
@@ -116,18 +115,22 @@ def measure_map(
     return kept, file
 
 
-def from_source(
-    workload: Workload, declared: Workload, system: System, analysis: Analysis | None = None
-) -> Timings:
+def from_source(workload: Workload, analysis: Analysis) -> Timings:
     """What is known of a workload that nobody ever timed, on any machine."""
-    known = timings_for(workload, declared, choose_target(system), True, analysis)
-    return structs.replace(known, kernels={}, host={})
+    return Timings(features=analysis.counted(workload))
 
 
 def score(
-    record: Record, workloads: Mapping[str, Workload], system: System | None, progress: Progress
+    record: Record,
+    workloads: Mapping[str, Workload],
+    system: System | None,
+    progress: Progress,
+    exact: bool = False,
 ) -> Evaluation:
-    """Each instance with a CPU run gives a case for each of its plain copies."""
+    """Each instance with a CPU run gives a case for each of its plain copies.
+
+    If `exact`, built-in workloads are analysed at each size too, as a user's own always are.
+    """
     system, declared = system or parse_system(record.system), dict(workloads)
     notes, cases, memories = list(record.skipped), list[Case](), list[str]()
     picks: dict[str, list[bool]] = {FROM_SOURCE: [], PROFILED: []}
@@ -139,7 +142,7 @@ def score(
             declared[instance.workload] = listed_workload(instance.workload)
         whole, profile = declared[instance.workload], instance.profile
         workload, cpu = load_workload(whole, profile.params), Strategy("cpu")
-        analysis = Analysis(workload)
+        analysis = Analysis(workload, exact=exact)
         if fingerprint(workload) != profile.fingerprint:
             notes.append(f"{workload.name} has changed since it was measured")
         for gpu in (s for s in times if s.mode == "copy" and cpu in times):
@@ -154,7 +157,7 @@ def score(
             memories.append(gpu.host_memory)
             steady.append(_repeats(times[cpu], times[gpu]))
             for method, timings in (
-                (FROM_SOURCE, from_source(workload, whole, system, analysis)),
+                (FROM_SOURCE, from_source(workload, analysis)),
                 (PROFILED, from_profile(workload, profile, system, analysis)),
             ):
                 notes += [f"{workload.name}: {note}" for note in timings.notes]

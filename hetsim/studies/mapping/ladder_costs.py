@@ -6,9 +6,9 @@ from hetsim.core.plan import Timings
 from hetsim.core.progress import Progress
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import load_workload
-from hetsim.strategies.planner import solo_plan
 from hetsim.studies.analysis import Analysis
 from hetsim.studies.mapping.flips import ABOVE, BELOW, RUNG, like
+from hetsim.studies.solo import buffer_sizes
 from hetsim.studies.target import Target
 from hetsim.studies.timings import timings_for
 
@@ -65,4 +65,4 @@ class LadderCosts:
 
 
 def _bytes(workload: Workload) -> int:
-    return sum(allocation.bytes for allocation in solo_plan(workload, "cpu").allocations.values())
+    return sum(buffer_sizes(workload).values())
