@@ -44,6 +44,8 @@ CARRIED = 0.15
 OTHER_GPU = 0.05
 OTHER_VENDOR = 0.5
 """The further spreads of a time that is carried to another GPU, and to another vendor's."""
+OTHER_TILING = 0.5
+"""The spread of a matrix kernel on a GPU of another size, for which a library picks other tiles."""
 MATRIX_RATES: tuple[Precision, ...] = ("fp16", "bf16", "tf32")
 
 
@@ -216,6 +218,7 @@ class Carrier:
             key = "gpu.bandwidth" if nature == "memory" else f"gpu.{precision}"
             spreads += [OTHER_GPU, self.move.doubt, spread(now, key), spread(then, key)]
             spreads.append(OTHER_VENDOR * (vendor(old.name) != vendor(new.name)))
+            spreads.append(OTHER_TILING * (nature == "matrix" and old.units != new.units))
         return _Factors(arithmetic, memory, used / self.bandwidths[1], math.hypot(*spreads))
 
     def _from_source(self, timing: Timing) -> tuple[float, bool]:

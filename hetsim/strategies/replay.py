@@ -233,6 +233,9 @@ class _Builder:
         common |= {"gap": gap, "recorded": self.recorded(seconds, share, "memory")}
         if activity.kind == "fill":
             return Fill(**common, bytes=size)
+        if len(activity.buffers) == 2:
+            source, target = (Region(buffer, 0, int(size)) for buffer in activity.buffers)
+            common |= {"source": source, "target": target}
         return Copy(**common, bytes=size, direction="within")
 
     def recorded(self, seconds: float, *rest: Any) -> Recorded:

@@ -96,10 +96,12 @@ def zero_copy(plan: Plan, sampled: Mapping[int, Sampled]) -> Plan:
     is known how much they fetch.
     """
     features = {id(each.timing): each.features for each in sampled.values()}
-    programs = []
-    for thread in plan.threads:
-        commands = list(unrolled(thread))
-        reads, writes = _mapped_bytes(commands)
+    programs, threads = [], [list(unrolled(thread)) for thread in plan.threads]
+    launches = [sum(isinstance(command, Launch) for command in thread) for thread in threads]
+    # A thread that only copies does so for the kernels of the others.
+    lent = [c for t, n in zip(threads, launches, strict=True) if not n for c in t if crosses(c)]
+    for commands in threads:
+        reads, writes = _mapped_bytes(commands, lent, sum(launches))
         program: list[Command] = []
         for index, command in enumerate(commands):
             if isinstance(command, Launch) and (index in reads or index in writes):
@@ -136,15 +138,26 @@ def _as_counted(work: Work, features: Features, places: Iterable[int]) -> Work:
 Reads = dict[int, tuple[float, list[str]]]
 
 
-def _mapped_bytes(commands: list[Command]) -> tuple[Reads, dict[int, float]]:
-    """By each kernel's position: the host's bytes and buffers that it reads, and those written."""
+def _mapped_bytes(
+    commands: list[Command], lent: list[Command], launches: int
+) -> tuple[Reads, dict[int, float]]:
+    """By each kernel's position: the host's bytes and buffers that it reads, and those written.
+
+    Other threads make the `lent` copies. Those that name no buffer are spread over all `launches`.
+    """
     reads: Reads = defaultdict(lambda: (0.0, []))
     writes: dict[int, float] = defaultdict(float)
     uploaded: dict[str, dict[int, float]] = defaultdict(dict)  # bytes, by buffer and offset
     unused: set[tuple[str, int]] = set()  # the uploads since the last kernel
     last_user: dict[str | None, int] = {}
     totals: dict[str, float] = defaultdict(float)
-    unread = 0.0
+    unread, spread = 0.0, {"up": 0.0, "down": 0.0}
+    for copy in (command for command in lent if isinstance(command, Copy)):
+        if copy.target:
+            uploaded[copy.target.allocation][copy.target.offset] = copy.bytes
+        else:
+            spread[copy.direction] += copy.bytes / max(launches, 1)
+    totals |= {name: sum(parts.values()) for name, parts in uploaded.items()}
     for index, command in enumerate(commands):
         if isinstance(command, Launch):
             work = command.work
@@ -153,6 +166,9 @@ def _mapped_bytes(commands: list[Command]) -> tuple[Reads, dict[int, float]]:
             size = min(sum(totals[name] for name in named), work.footprint or math.inf)
             if isinstance(work, TracedWork) and work.paging:
                 size += work.paging.up
+            unread += spread["up"]
+            if spread["down"]:
+                writes[index] += spread["down"]
             if size + unread:
                 reads[index], unread = (size + unread, named), 0.0
             unused.clear()
@@ -170,4 +186,12 @@ def _mapped_bytes(commands: list[Command]) -> tuple[Reads, dict[int, float]]:
             users = (command.source.allocation,) if command.source else (command.queue, None)
             if known := [user for user in users if user in last_user]:
                 writes[last_user[known[0]]] += command.bytes
+        elif isinstance(command, Copy) and command.source and command.target:
+            # Data that passes through a staging buffer on the device still crosses the link.
+            source, target = command.source.allocation, command.target.allocation
+            if source in uploaded:
+                uploaded[target] = {0: min(command.bytes, totals[source])}
+                totals[target] = uploaded[target][0]
+            if source in last_user:
+                last_user[target] = last_user[source]
     return reads, writes

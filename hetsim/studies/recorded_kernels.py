@@ -25,7 +25,7 @@ from hetsim.core.trace import Argument, Invocation, Trace
 from hetsim.importers.recorded_sources import written
 from hetsim.model.source import from_source
 from hetsim.strategies.rewrites import Sampled
-from hetsim.studies.stored_features import VERSION
+from hetsim.studies.stored_features import VERSION, analyser_key
 
 MOST_SAMPLED = 16
 """So many different launches are sampled: those that took most of the time."""
@@ -122,7 +122,9 @@ class _Sampler:
             text = read_source(path, options).digest
         except InputError:
             return NOT_FOLLOWED
-        key = repr((VERSION, text, options, structs.replace(launch, source=0))).encode()
+        key = repr(
+            (VERSION, analyser_key(), text, options, structs.replace(launch, source=0))
+        ).encode()
         file = user_folder() / "features" / f"recorded-{hashlib.sha256(key).hexdigest()[:24]}.json"
         with suppress(InputError):
             return read_record(file, _Kept).features or STEERED

@@ -110,10 +110,11 @@ def _words(name: str) -> set[str]:
 def _as_gpu(system: System, trace: Trace) -> System:
     """A program that ran on a CPU's OpenCL driver had that CPU for its GPU."""
     cpu = system.cpu
-    if cpu and system.memory and (system.gpu is None or cpu.name == trace.gpu.name):
-        origins = {key.replace("cpu.", "gpu."): origin for key, origin in system.origins.items()}
-        return structs.replace(system, gpu=cpu, origins=origins)
-    return system
+    if not (cpu and (system.gpu is None or trace.gpu.is_cpu or cpu.name == trace.gpu.name)):
+        return system
+    origins = {key.replace("cpu.", "gpu."): origin for key, origin in system.origins.items()}
+    memory, host = system.memory_of("cpu")[1], structs.replace(system.host, memory=None)
+    return structs.replace(system, gpu=cpu, link=None, memory=memory, host=host, origins=origins)
 
 
 def _recognised(trace: Trace) -> System | None:

@@ -71,12 +71,15 @@ def _geometry(
         if (on_cpu or launch.timing) and too_few_work_items(launch.work, new)
         if on_cpu or not too_few_work_items(launch.work, old)
     ]
-    if (share := sum(seconds for _, seconds in small) / (run or 1.0)) > DECISIVE:
-        work = max(small, key=lambda each: each[1])[0]
+    took, total = (sum(seconds for _, seconds in each) for each in (small, times))
+    if took > max(DECISIVE * total, NOTABLE * run):
+        longest = max(seconds for _, seconds in small)
+        sizes = {w.groups * w.group_size for w, seconds in small if seconds > NOTABLE * longest}
+        items = " to ".join(f"{size:,.0f}" for size in sorted({min(sizes), max(sizes)}))
         device = "a CPU" if on_cpu else f"a GPU of {old.units:g} units"
         yield (
-            f"Launches of {work.groups * work.group_size:,.0f} work-items in {work.groups:,.0f} "
-            f"work-groups were sized for {device}, and leave much of the {new.name} idle. Such "
-            f"launches take about {share:.0%} of this time. If the program sizes its launches by "
-            "the device, it will be faster than this: record it on a similar GPU."
+            f"Launches of {items} work-items were sized for {device}, and leave much of the "
+            f"{new.name} idle. They take {took / total:.0%} of the kernels' time here. If the "
+            "program sizes its launches by the device, it will be faster than this: record it on "
+            "a similar GPU."
         )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec import structs
 
+from hetsim.core import figures
 from hetsim.core.collector import uncollected
 from hetsim.core.errors import InputError, NotApplicableError
 from hetsim.core.progress import Progress
@@ -18,7 +19,7 @@ from hetsim.studies.sweep.contenders import Contender
 from hetsim.studies.sweep.solving import solve
 from hetsim.studies.trace_forms import Form, Traced, form_of
 from hetsim.studies.trace_notes import notes_of
-from hetsim.studies.trace_warnings import warnings_of
+from hetsim.studies.trace_warnings import unknown_limit_note
 
 if TYPE_CHECKING:
     from hetsim.studies.sweep.grid import Sweep
@@ -72,8 +73,14 @@ def _form(contender: Contender) -> Form:
     return form_of(forms_for(**given)[0])
 
 
-def trace_notes(traced: Traced, contender: Contender) -> Iterator[str]:
-    yield from warnings_of(traced.recording, contender.target.system)
+def trace_notes(traced: Traced, contender: Contender, varied: Sequence[str] = ()) -> Iterator[str]:
+    """`varied` has the keys of the sweep's axes."""
+    system = contender.target.system
+    if any(key.startswith(("gpu.", "memory.")) and "capacity" not in key for key in varied):
+        # Halving the bandwidth shows which kernels' limits matter as the GPU changes.
+        key = "gpu.memory.bandwidth" if system.link else "memory.bandwidth"
+        if not traced.recording.carried_to(system):
+            yield from unknown_limit_note(traced.recording, figures.assign(system, {key: "0.5x"}))
     yield from notes_of(traced.recording, contender.target, [_form(contender).form])
     yield "the host and the driver's delays stay as recorded, whatever the system's figures"
 
