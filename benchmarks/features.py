@@ -3,18 +3,14 @@
 python benchmarks/features.py cost [WORKLOAD]...    time and memory, at 1 and 10 times the grid
 python benchmarks/features.py sizes [WORKLOAD]...   rescaled against freshly extracted features
 python benchmarks/features.py sample [WORKLOAD]...  the sample against one four times as large
-python benchmarks/features.py peer                  Oclgrind's own instruction counter
 python benchmarks/features.py ship                  rewrite each stale kernels/*/features.json
 """
 
 import contextlib
-import os
 import random
 import statistics
-import subprocess
 import sys
 import threading
-import time
 
 import psutil
 
@@ -135,36 +131,6 @@ def sample(names):
     summarise("sample", cases)
 
 
-def peer(names):
-    """Oclgrind counts the instructions of the first and last work-groups, without addresses."""
-    for name in names if len(names) < len(suite()) else ("matmul", "nbody", "stencil"):
-        start = time.perf_counter()
-        quick = {"OCLGRIND_QUICK": "1", "OCLGRIND_INST_COUNTS": "1"}
-        command = [sys.executable, __file__, "oclgrind", name]
-        subprocess.run(command, env=os.environ | quick, check=True, stdout=subprocess.DEVNULL)
-        theirs, start = time.perf_counter() - start, time.perf_counter()
-        steps = Extraction(load_workload(name), TIME_LIMIT).run().values()
-        print(
-            f"{name:10} Oclgrind {theirs:.1f} s for 2 work-groups a step; hetsim "
-            f"{time.perf_counter() - start:.1f} s for {min(s.sampled_groups for s in steps)}"
-        )
-
-
-def oclgrind(names):
-    from hetsim.core.plan import Launch
-    from hetsim.opencl.enqueues import bind
-    from hetsim.opencl.memory import Block
-    from hetsim.opencl.platforms import listed
-    from hetsim.opencl.runtime import Runtime
-    from hetsim.strategies.planner import solo_plan
-
-    runtime = next(Runtime(*pair) for pair in listed().values() if pair[0].platform == "Oclgrind")
-    plan = solo_plan(load_workload(names[0]), "gpu")
-    blocks = {name: Block(allocation, runtime) for name, allocation in plan.allocations.items()}
-    for launch in {c.step: c for c, _ in plan.commands() if isinstance(c, Launch)}.values():
-        bind(launch, runtime, runtime.queue(), blocks, None, {})().wait()
-
-
 def ship(names):
     for name in names:
         workload = load_workload(name)
@@ -176,7 +142,7 @@ def ship(names):
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (cost, sizes, sample, peer, oclgrind, ship)}
+    tasks = {task.__name__: task for task in (cost, sizes, sample, ship)}
     if len(sys.argv) < 2 or sys.argv[1] not in tasks:
         sys.exit(__doc__)
     tasks[sys.argv[1]](sys.argv[2:] or list(suite()))

@@ -44,7 +44,10 @@ _OPTIMISER = (
     "-mllvm", "-unroll-runtime", "-mllvm", "-unroll-allow-partial",
     "-mllvm", "-unroll-max-count=4", "-mllvm", "-scev-cheap-expansion-budget=32",
 )  # fmt: skip
-_NOISE = re.compile(r"^(In file included from <stdin>|.*: note: candidate function ).*\n", re.M)
+_NOISE = re.compile(
+    r"^(In file included from <stdin>|.*: note: candidate function | +\d+ \| #error .*\n).*\n", re.M
+)
+"""Lines of Clang's log that say nothing about the user's source, or say it a second time."""
 
 
 def compile_module(call: Call) -> str:
