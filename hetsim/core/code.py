@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hetsim.core.features import LINE, ONCE, SECTOR, WARP, BufferUse, Features
 
@@ -94,6 +94,8 @@ class Code(Struct, frozen=True, kw_only=True, eq=False):
     group_imbalance: float = 1.0
     resized: bool = False
     spread: float = 0.0
+    without_fp64: "Code | None" = None  # the same, once double literals are cast to float
+    needs_fp64: str = ""  # why it does not build on a device without fp64
 
 
 def priced_as(function: str) -> str:
@@ -152,7 +154,10 @@ def code_of(features: Features, warm: Collection[str], spread: float) -> Code:
     branching = (
         amounts.in_loops or every.random > every.requests / 4 or amounts.issued.get("atomic")
     )
+    in_fp32 = amounts.without_fp64 and structs.replace(features, amounts=amounts.without_fp64)
     return Code(
+        without_fp64=code_of(in_fp32, warm, spread) if in_fp32 else None,
+        needs_fp64=features.needs_fp64,
         allocated=max(sum(use.size for use in uses.values()), 1.0),
         items=features.groups * features.group_size,
         active=WARP * features.efficiency,

@@ -131,6 +131,7 @@ class Amounts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     local: Mapping[str, LocalTraffic]
     joined: float = 0.0
     logical: float = 0.0
+    without_fp64: "Amounts | None" = None  # the same, once double literals are cast to float
 
 
 class MadeUp(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -179,6 +180,7 @@ class Features(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     scaled: bool = False
     made_up: Mapping[str, MadeUp] = {}
     split: SplitCheck | None = None
+    needs_fp64: str = ""  # why it does not build on a device without fp64
 
     @property
     def efficiency(self) -> float:
@@ -242,6 +244,6 @@ def _combined(terms: list[tuple[Any, float]]) -> Any:
     if isinstance(first, Struct):
         return type(first)(**_combined([(structs.asdict(part), w) for part, w in terms]))
     if isinstance(first, Mapping):
-        keys = dict.fromkeys(key for part, _ in terms for key in part)
-        return {key: _combined([(p[key], w) for p, w in terms if key in p]) for key in keys}
+        keys = dict.fromkeys(key for part, _ in terms for key in part if part[key] is not None)
+        return {k: _combined([(p[k], w) for p, w in terms if p.get(k) is not None]) for k in keys}
     return float(f"{sum(part * weight for part, weight in terms):.12g}")

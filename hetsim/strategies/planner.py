@@ -25,9 +25,14 @@ Counters = Mapping[str, Number]
 def build_plan(workload: Workload, strategy: Strategy, timings: Timings | None = None) -> Plan:
     """The plan that runs `workload` as `strategy` says, with known `timings` on its commands.
 
-    Raises `NotApplicableError` if dividing it that way would change what it computes.
+    Raises `NotApplicableError` if dividing it that way would change what it computes, or if a
+    kernel's cost on one of the strategy's devices is unknown.
     """
-    plan = _Planner(workload, strategy, timings or Timings(), resident=False).plan()
+    timings = timings or Timings()
+    for device in strategy.devices:
+        if device in timings.unpriced:
+            raise NotApplicableError(timings.unpriced[device])
+    plan = _Planner(workload, strategy, timings, resident=False).plan()
     return reuse_allocations(plan) if strategy.reuse else plan
 
 

@@ -5,6 +5,7 @@ makes uploads, downloads, halo exchanges and broadcasts, and keeps slices reside
 """
 
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import takewhile
 
 from hetsim.core.errors import InputError
 from hetsim.core.plan import Allocation, Copy, Direction, Map, Piece, Region
@@ -15,6 +16,10 @@ from hetsim.strategies.schedule import Schedule
 from hetsim.strategies.storage import Storage, extent, region
 
 Need = tuple[Part, Allocation, Range]
+
+
+def _halo_label(buffer: str, part: Part) -> str:
+    return f"{buffer} halo {part.index}"
 
 
 class Residency:
@@ -28,7 +33,7 @@ class Residency:
         self._written: set[str] = set()
         self._held: set[str] = set()
         self._uploading: set[str] = set()
-        self._has_halos = any(part.seen != part.owned for part in storage.division.parts)
+        self._halo_uploads: dict[str, set[int]] = {}  # by buffer, the parts with one under way
 
     def holds_data(self, buffer: str) -> bool:
         return self._buffers[buffer].is_input or buffer in self._written
@@ -53,6 +58,10 @@ class Residency:
         for part, allocation, gap in missing:
             home = self._storage.home(allocation.buffer)
             self.release(part, allocation)
+            owned = self._storage.indices(allocation.buffer, part.owned)
+            has_halo = gap[0] < owned[0] or gap[1] > owned[1]
+            if has_halo and self._buffers[allocation.buffer].role != "in":
+                self._halo_uploads.setdefault(allocation.buffer, set()).add(part.index)
             self.copy(part, "up", region(home, gap), region(allocation, gap))
             self._add(allocation, [gap])
             self._owner.setdefault(allocation.name, part)
@@ -100,7 +109,15 @@ class Residency:
                 pieces += [Piece(self._storage.home(buffer).name, *indices) for indices in left]
         return tuple(pieces)
 
-    def copy(self, part: Part, direction: Direction, source: Region, target: Region) -> None:
+    def copy(
+        self,
+        part: Part,
+        direction: Direction,
+        source: Region,
+        target: Region,
+        behind: Sequence[Part] = (),
+    ) -> None:
+        """Queue a transfer, which waits for the halo uploads of the parts that it is `behind`."""
         allocations = self._storage.allocations
         ends = allocations[source.allocation], allocations[target.allocation]
         command = Copy(
@@ -111,11 +128,16 @@ class Residency:
             source=source,
             target=target,
         )
-        self._schedule.add(part, command, (source.allocation,), self.shared(ends[1]))
+        uses, shares = (source.allocation,), self.shared(ends[1])
+        if direction == "up" and part.index in self._halo_uploads.get(ends[1].buffer, ()):
+            shares = (_halo_label(ends[1].buffer, part),)
+        labels = tuple([_halo_label(ends[1].buffer, reader) for reader in behind])
+        self._schedule.add(part, command, (*uses, *labels), shares, behind)
 
     def wait(self) -> None:
         self._schedule.wait()
         self._uploading.clear()
+        self._halo_uploads.clear()
 
     def finish_uploads(self, buffer: str) -> None:
         """Wait if a queue may still be reading the host's copy of `buffer`."""
@@ -131,7 +153,8 @@ class Residency:
     def state(self) -> Hashable:
         """Everything that decides which transfers later steps need."""
         valid = frozenset(item for holders in self._valid.values() for item in holders.items())
-        return valid, frozenset(self._written), frozenset(self._held), frozenset(self._uploading)
+        halos = frozenset((name, *sorted(parts)) for name, parts in self._halo_uploads.items())
+        return valid, halos, *map(frozenset, (self._written, self._held, self._uploading))
 
     def _filler(self, part: Part, allocation: Allocation) -> Part:
         lone = part is self._storage.division.whole
@@ -157,19 +180,35 @@ class Residency:
         gaps = ranges.without(wanted, self._valid[buffer].get(home.name, ()))
         if not gaps:
             return False
-        if self._has_halos:
-            self.finish_uploads(buffer)  # this overwrites the neighbours' halos
+        # A download overwrites what neighbours upload as their halos. An event orders the two on
+        # one device; across devices, only the host can.
+        uploading = {division.parts[index].device for index in self._halo_uploads.get(buffer, ())}
+        holders = (
+            name for name, valid in self._valid[buffer].items() if ranges.common(valid, gaps)
+        )
+        if uploading and len(uploading | {self._owner[name].device for name in holders}) > 1:
+            self.wait()
         self._schedule.stage += 1
         left = gaps
         for name, valid in list(self._valid[buffer].items()):
             if not (here := ranges.common(valid, left)):
                 continue
-            holder = self._storage.allocations[name]
+            holder, owner = self._storage.allocations[name], self._owner[name]
+            behind = self._halo_readers(buffer, owner)
             for indices in here:
-                self.copy(self._owner[name], "down", region(holder, indices), region(home, indices))
+                self.copy(owner, "down", region(holder, indices), region(home, indices), behind)
             left = ranges.without(left, here)
         self._add(home, gaps)
         return True
+
+    def _halo_readers(self, buffer: str, owner: Part) -> list[Part]:
+        """The other parts that may still be uploading some of what `owner` owns of `buffer`."""
+        parts, uploading = self._storage.division.parts, self._halo_uploads.get(buffer, ())
+        if not uploading:
+            return []
+        before = takewhile(lambda part: part.seen[1] > owner.owned[0], parts[: owner.index][::-1])
+        after = takewhile(lambda part: part.seen[0] < owner.owned[1], parts[owner.index + 1 :])
+        return [part for part in (*before, *after) if part.index in uploading]
 
     def _hold(self, part: Part, allocation: Allocation) -> None:
         if allocation.place == "mapped" and allocation.name not in self._held:

@@ -1,6 +1,6 @@
 """The order in which the host thread issues the parts' commands."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from hetsim.core.errors import InputError
 from hetsim.core.plan import Command, Host, Repeat, Wait, marked
@@ -29,11 +29,17 @@ class Schedule:
         self._length = 0
 
     def add(
-        self, part: Part, command: Command, uses: tuple[str, ...] = (), shares: tuple[str, ...] = ()
+        self,
+        part: Part,
+        command: Command,
+        uses: tuple[str, ...] = (),
+        shares: tuple[str, ...] = (),
+        behind: Sequence[Part] = (),
     ) -> None:
         """Queue `command` after whatever last filled the allocations that it `uses`.
 
-        Later users, in other queues, of the allocations that it `shares` will wait for it.
+        Later users, in other queues, of the allocations that it `shares` will wait for it. It is
+        issued after what has been collected for the parts that it is `behind`.
         """
         self._length += 1
         if self._length > MAX_COMMANDS:
@@ -58,7 +64,8 @@ class Schedule:
             label=own or None,
         )
         by_stage = self._order == "stage"
-        self._pending.append(((part.device == "cpu", self.stage * by_stage, part.index), placed))
+        turn = max(other.index for other in (part, *behind)) if behind else part.index
+        self._pending.append(((part.device == "cpu", self.stage * by_stage, turn), placed))
         self._busy.add(part.queue)
 
     def on_host(self, command: Host) -> None:

@@ -12,7 +12,7 @@ from hetsim.core.system_file import user_folder
 from hetsim.core.workload import Workload
 from hetsim.studies.workload_keys import data_key, digest, host_functions, launch_key, suite_key
 
-VERSION = 3
+VERSION = 4
 """Raised when extraction changes what it counts, so that older features stop applying."""
 BESIDE = "features.json"
 """A file of this name beside a workload's own is read as well as the user's folder."""

@@ -1,5 +1,7 @@
 """The k records nearest to a query. Each part selects its own k, and the host keeps the best."""
 
+from typing import Any
+
 from hetsim import Buffer, HostStep, Kernel, Merge, Phase, Workload
 from hetsim.core.late import Array, np
 from hetsim.core.workload import Arrays, Params
@@ -17,6 +19,10 @@ def unpack(arrays: Arrays, params: Params) -> None:
     keys = arrays["keys"]
     arrays["distances"][:] = np.sqrt((keys >> 32).astype(np.uint32).view(np.float32))
     arrays["indices"][:] = keys.astype(np.int32)
+
+
+def inputs(rng: Any, params: Params) -> Arrays:
+    return {"places": rng.random((params["records"], 2), np.float32)}
 
 
 def reference(inputs: Arrays, params: Params) -> Arrays:
@@ -76,5 +82,6 @@ workload = Workload(
         Phase([scan, select], merge=[Merge("keys", least_keys)]),
         HostStep(name="unpack", function=unpack, reads=["keys"], writes=["distances", "indices"]),
     ],
+    inputs=inputs,
     reference=reference,
 )

@@ -12,6 +12,7 @@ from typing import Any, Self
 import psutil
 
 from hetsim.core.errors import DeviceError, HetsimError, InputError
+from hetsim.core.orphans import end_with
 
 
 class Child:
@@ -71,6 +72,7 @@ class Child:
 
 
 def _serve(name: str) -> None:
+    end_with(os.getppid())
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a kernel's printf must not reach the replies
     module, _, kind = name.partition(":")

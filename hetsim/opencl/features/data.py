@@ -1,5 +1,6 @@
 """The contents of a plan's allocations as its commands go by, made only when they are asked for."""
 
+import hashlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from functools import cached_property
@@ -7,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec import structs
 
-from hetsim.core.data import make_inputs
+from hetsim.core.data import given_inputs, random_input
 from hetsim.core.errors import located
 from hetsim.core.plan import Command, Copy, Fill, Host, Launch, Plan
 from hetsim.core.workload import Arrays, Workload
@@ -46,42 +46,52 @@ class Data:
         self.obstacle: str | None = None
         self._behind: list[Command] = []
         self._changed: set[str] = set()
-        self._first: dict[str, Path] = {}
 
     def passed(self, command: Command) -> None:
         self._behind.append(command)
         self._changed.update(written(self.workload, self.plan, command))
 
     def files(self, names: Collection[str]) -> tuple[dict[str, Path], list[str]]:
-        """Each allocation as it is now, and the buffers whose contents are made up."""
+        """A lasting file of each allocation as it is now, and the buffers that were made up."""
         changed = self._changed.intersection(names)
         self.obstacle = self.obstacle or (self._catch_up() if changed else None)
         if self.obstacle:
             made_up = sorted(self.plan.allocations[name].buffer for name in changed)
-            return {name: self._initial(name) for name in names}, made_up
-        return {n: self._saved(n) if n in changed else self._initial(n) for n in names}, []
+            return {name: self.initial(name) for name in names}, made_up
+        return {n: self._snapshot(n) if n in changed else self.initial(n) for n in names}, []
 
     def _file(self, name: str, stage: str) -> Path:
         return self.folder / f"{list(self.plan.allocations).index(name)}.{stage}"
 
     @cached_property
-    def _inputs(self) -> Arrays:
-        return make_inputs(self.workload)
+    def given(self) -> Arrays:
+        """The inputs that the workload gives, by buffer."""
+        return given_inputs(self.workload, np.random.default_rng(0))
 
-    def _initial(self, name: str) -> Path:
-        """The input, or for another buffer what an input with no generator would be."""
-        if name not in self._first:
+    def initial(self, name: str) -> Path:
+        """The input, or for another buffer what an input that is not given would be."""
+        if not (file := self._file(name, "first")).exists():
             buffer = self.plan.allocations[name].buffer
-            if self.workload.buffers[buffer].is_input:
-                array = self._inputs[buffer]
-            else:
-                alone = {buffer: structs.replace(self.workload.buffers[buffer], role="in")}
-                array = make_inputs(structs.replace(self.workload, buffers=alone, inputs=None))[
-                    buffer
-                ]
-            self._first[name] = self._file(name, "first")
-            array.tofile(self._first[name])
-        return self._first[name]
+            (self.given[buffer] if buffer in self.given else self._random(name)).tofile(file)
+        return file
+
+    def indices(self, name: str, limit: int) -> Path:
+        """Random whole numbers from 0 up to `limit`, exclusive."""
+        if not (file := self._file(name, f"below-{limit}")).exists():
+            self._random(name, limit).tofile(file)
+        return file
+
+    def _random(self, name: str, limit: int = 0) -> Any:
+        rng = np.random.default_rng(list(self.plan.allocations).index(name))
+        return random_input(self.workload, self.plan.allocations[name].buffer, rng, limit)
+
+    def _snapshot(self, name: str) -> Path:
+        """A file that is named after its contents, so that equal contents have equal paths."""
+        with (saved := self._saved(name)).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if not (snapshot := self._file(name, digest)).exists():
+            saved.rename(snapshot)
+        return snapshot
 
     @cached_property
     def _device(self) -> Child:
@@ -90,7 +100,7 @@ class Data:
         self.obstacle = child.call("open", seconds=max(self.seconds, 300))
         for name, allocation in self.plan.allocations.items():
             if allocation.preloaded and not self.obstacle:
-                child.call("load", name, self._initial(name), seconds=self.seconds)
+                child.call("load", name, self.initial(name), seconds=self.seconds)
         return child
 
     def _saved(self, name: str) -> Path:

@@ -2,40 +2,54 @@
 
 import math
 import tempfile
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import accumulate, islice
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from hetsim.core.errors import HetsimError
-from hetsim.core.features import BufferUse, Features, combine
+from hetsim.core.errors import HetsimError, NotApplicableError
+from hetsim.core.features import BufferUse, Features, Inputs, MadeUp, SplitCheck, combine
 from hetsim.core.plan import Call, Launch, unrolled
 from hetsim.core.progress import Progress, silent
+from hetsim.core.strategy import Strategy
 from hetsim.core.workload import Workload
 from hetsim.opencl.features.child import Child
 from hetsim.opencl.features.data import Data, written
 from hetsim.opencl.features.grid import shape
-from hetsim.strategies.planner import solo_plan
+from hetsim.opencl.features.influence import Influence
+from hetsim.opencl.features.ir import Function
+from hetsim.opencl.features.launch_sample import middles, representatives, unseen_error
+from hetsim.opencl.features.made_up import Invention, origins
+from hetsim.opencl.features.splits import check_split
+from hetsim.strategies.parts import divided_steps
+from hetsim.strategies.planner import build_plan, solo_plan
 
-VARYING, REPEATED = 8, 3
-"""Launches sampled of a step whose arguments vary, and of one whose data alone does."""
+SAMPLED = 8
+"""The most launches of one step that are sampled in full."""
+PROBING_EFFORT = 100_000
+"""Interpreted steps that may go into estimating the work of one step's launches."""
+SNAPSHOT_BYTES = 1 << 27
+"""The computed data that is read back from the device for one step, unless `SAMPLED` needs more."""
 MAX_REPLAYED = 2000
 """Commands from the start of a workload among which launches on computed data are sampled."""
 GRACE = 30.0
 """Seconds that a child has, beyond the time limit, to start and to compile."""
 
 
-def _middles(weights: Sequence[int], count: int) -> Counter[int]:
-    """The positions at the middles of `count` equal parts of the weight, with their shares."""
-    if len(weights) <= count:
-        return Counter(dict(enumerate(weights)))
-    ends = list(accumulate(weights))
-    marks = ((part + 0.5) * ends[-1] / count for part in range(count))
-    return Counter(next(i for i, end in enumerate(ends) if end > mark) for mark in marks)
+class _Launch(NamedTuple):
+    """Launches that are equal in all of this do the same work."""
+
+    call: Call
+    files: tuple[tuple[str, Path], ...]  # the allocations that decide branches or addresses
+    inputs: Inputs
+    notes: tuple[str, ...]
 
 
 class Extraction:
@@ -54,7 +68,9 @@ class Extraction:
             if isinstance(command, Launch) and command.call:
                 self.calls[command.step][command.call] += times
         self.spent: dict[str, float] = defaultdict(float)
-        self._samples: dict[str, list[tuple[Features, float]]] = defaultdict(list)
+        self._found: dict[str, Features] = {}
+        self._inventions: dict[str, Invention] = {}
+        self._split_data: dict[str, Path] = {}
 
     def run(self) -> dict[str, Features]:
         with ExitStack() as stack:
@@ -63,87 +79,191 @@ class Extraction:
                 Child("hetsim.opencl.features.sampler:Sampler", self.plan.allocations, self.effort)
             )
             self._data = Data(self.workload, self.plan, folder, stack, self.time_limit)
-            changing = {
+            self._changing = {
                 name
                 for command, _ in self.plan.commands()
                 for name in written(self.workload, self.plan, command)
             }
+            self._influences: dict[str, list[tuple[str, Influence]]] = {
+                step: self._ask(step, "influences", next(iter(calls)))
+                for step, calls in self.calls.items()
+            }
+            self._steering = cache(lambda step, call: self._ask(step, "steering", call))
             # Steps that need no earlier output go first, so their faults never reach a device.
-            later = []
-            for step, calls in self.calls.items():
-                if changing & self._steering(step, next(iter(calls))):
-                    later.append(step)
-                else:
+            later = [step for step in self.calls if self._computed(step)]
+            for step in self.calls:
+                if step not in later:
                     self._sample_calls(step)
             self._sample_in_order(later)
-        return {step: _mean(self._samples[step], calls) for step, calls in self.calls.items()}
+            checks = self._check_split(computed=bool(later))
+        return {s: structs.replace(self._found[s], split=checks.get(s)) for s in self.calls}
 
-    @contextmanager
-    def _working_on(self, step: str, call: Call) -> Iterator[None]:
+    def _ask(self, step: str, method: str, call: Call, *args: object) -> Any:
+        """The sampler's answer about `call`; an error names the step."""
         try:
-            yield
+            answer = self._sampler.call(method, call, *args, seconds=4 * self.time_limit + GRACE)
         except HetsimError as error:
             named = str(error).startswith(str(call.source))
             where = "" if named else f"{call.source}: kernel '{call.kernel}': "
             raise type(error)(f"{self.workload.where}: {step}: {where}{error}") from None
         self.spent[step] += self._sampler.processor_seconds() - sum(self.spent.values())
+        return answer
 
-    def _steering(self, step: str, call: Call) -> set[str]:
-        with self._working_on(step, call):
-            return set(self._sampler.call("steering", call, seconds=self.time_limit + GRACE))
+    def _computed(self, step: str) -> set[str]:
+        """The allocations that steer the step, and that some command writes."""
+        return {name for name, each in self._influences[step] if each.decides} & self._changing
 
-    def _sample(self, step: str, call: Call, share: float) -> None:
-        self.progress("sampling work-groups", len(self._samples) / len(self.calls))
-        files, made_up = self._data.files(self._steering(step, call))
-        inputs = "assumed" if made_up else "real" if files else "unused"
-        with self._working_on(step, call):
-            limit = self.time_limit
-            found = self._sampler.call(
-                "sample", call, files, inputs, share, limit, seconds=4 * limit + GRACE
+    def _launch(self, step: str, call: Call) -> _Launch:
+        """`call` on the data as it is now."""
+        files, stand_ins = self._data.files(self._steering(step, call))
+        if not files:
+            return _Launch(call, (), "unused", ())
+        if step not in self._inventions:
+            self._inventions[step] = Invention(
+                self._data,
+                self._influences[step],
+                origins(self.workload, self.plan, self._influences, self._data.given),
+                lambda name: self._ask(step, "index_range", call, files, name, self.time_limit),
             )
-        if made_up:
-            note = (
-                f"{self._data.obstacle}, so {', '.join(made_up)} held the first input, or else "
-                "uniform floats or integers of 0 and 1, in place of earlier steps' output"
-            )
-            found = structs.replace(found, notes=(*found.notes, note))
-        self._samples[step].append((found, share))
+        invention = self._inventions[step]
+        files |= invention.indices(stand_ins)
+        for name, file in files.items():
+            if name in self._changing or name not in invention.only_branches:
+                self._split_data.setdefault(self.plan.allocations[name].buffer, file)
+        note = (
+            f"{self._data.obstacle}, so {', '.join(stand_ins)} held the first input, or else "
+            "random values, in place of earlier steps' output"
+        )
+        inputs = "assumed" if stand_ins else invention.inputs
+        return _Launch(call, tuple(sorted(files.items())), inputs, (note,) if stand_ins else ())
 
     def _sample_calls(self, step: str) -> None:
-        calls = list(self.calls[step])
-        chosen = _middles(list(self.calls[step].values()), VARYING)
-        for position, weight in chosen.items():
-            self._sample(step, calls[position], weight / chosen.total())
+        calls = self.calls[step]
+        if len({call.build for call in calls}) > 1:  # each would have to be compiled
+            listed, chosen = list(calls), middles(list(calls.values()), SAMPLED)
+            seen = sum(calls[listed[at]] for at in chosen)
+            calls = Counter({listed[at]: weight for at, weight in chosen.items()})
+        else:
+            seen = calls.total()
+        self._sample(step, Counter({self._launch(step, c): n for c, n in calls.items()}), seen)
 
     def _sample_in_order(self, steps: Sequence[str]) -> None:
         commands = list(islice(unrolled(self.plan.threads[0]), MAX_REPLAYED if steps else 0))
-        shares: dict[int, float] = {}
-        beyond = []
+        watched: set[int] = set()
         for step in steps:
             places = [i for i, c in enumerate(commands) if isinstance(c, Launch) and c.step == step]
-            varies = len(self.calls[step]) > 1
-            if not places or (varies and len(places) < self.calls[step].total()):
-                beyond.append(step)
-                continue
-            chosen = _middles([1] * len(places), VARYING if varies else REPEATED)
-            shares |= {places[at]: weight / chosen.total() for at, weight in chosen.items()}
+            if len(self.calls[step]) == 1 or len(places) == self.calls[step].total():
+                size = sum(self.plan.allocations[name].bytes for name in self._computed(step))
+                rebuilt = len({call.build for call in self.calls[step]}) > 1
+                count = SAMPLED if rebuilt else max(SAMPLED, SNAPSHOT_BYTES // size)
+                watched.update(places[at] for at in middles([1] * len(places), count))
+        launches: dict[str, Counter[_Launch]] = defaultdict(Counter)
         for position, command in enumerate(commands):
-            if position in shares and isinstance(command, Launch) and command.call:
-                self._sample(command.step, command.call, shares[position])
+            if position in watched and isinstance(command, Launch) and command.call:
+                launch = self._launch(command.step, command.call)
+                if not launches[command.step]:  # a fault is named before it reaches the device
+                    self._work(command.step, launch)
+                launches[command.step][launch] += 1
             self._data.passed(command)
-        if beyond:
+        for step, seen in launches.items():
+            self._sample(step, seen, seen.total())
+        if beyond := [step for step in steps if step not in launches]:
             self._data.obstacle = f"only the first {MAX_REPLAYED:,} commands are run"
             for command, _ in self.plan.commands():
                 self._data.passed(command)
         for step in beyond:
             self._sample_calls(step)
 
+    def _work(self, step: str, launch: _Launch) -> tuple[float, int]:
+        arguments = dict(launch.files), launch.inputs, self.time_limit
+        found: tuple[float, int] = self._ask(step, "work", launch.call, *arguments)
+        return found
 
-def _mean(samples: Sequence[tuple[Features, float]], calls: Counter[Call]) -> Features:
-    """The mean launch. The true mean of work-groups corrects that of the launches sampled."""
+    def _sample(self, step: str, counts: Counter[_Launch], seen: int) -> None:
+        """Find the step's mean launch. `counts` weighs the distinct ones among those `seen`.
+
+        A few work-groups of each estimate its work. Only one launch of each group with similar
+        work is then sampled in full.
+        """
+        self.progress("sampling work-groups", len(self._found) / len(self.calls))
+        launches, calls = list(counts), self.calls[step]
+        weights: Mapping[int, int] = dict(enumerate(counts.values()))
+        work = dict.fromkeys(weights, 1.0)
+        if len(launches) > SAMPLED or seen < calls.total():
+            effort = self._work(step, launches[len(launches) // 2])[1]
+            weights = middles(list(counts.values()), max(SAMPLED, PROBING_EFFORT // effort))
+            work = {at: self._work(step, launches[at])[0] or 1.0 for at in weights}
+            seen = seen * sum(counts[launches[at]] for at in weights) // counts.total()
+        shares = representatives(work, weights, SAMPLED)
+        samples = []
+        for at, share in shares.items():
+            call, files, inputs, notes = launches[at]
+            arguments = dict(files), inputs, 1 / len(shares), self.time_limit
+            found = self._ask(step, "sample", call, *arguments)
+            samples.append((structs.replace(found, notes=(*found.notes, *notes)), share))
+        # Two known means correct the sample: of the estimated work, and of the work-groups.
+        probed = [*weights.values()]
+        scale = fmean(work.values(), probed) / fmean(
+            [work[at] for at in shares], [*shares.values()]
+        )
+        scale *= _groups([*calls], [*calls.values()])
+        scale /= _groups([launches[at].call for at in weights], probed)
+        mean = _mean(samples, calls, scale)
+        by_group = [work[at] / _groups([launches[at].call], [1]) for at in work]
+        error = unseen_error(by_group, 1 - seen / calls.total(), self._may_peak(step))
+        made_up: Mapping[str, MadeUp] = {}
+        if step in self._inventions:
+            made_up = self._inventions[step].made_up
+        self._found[step] = structs.replace(
+            mean, error=round(math.hypot(mean.error, error), 4), made_up=made_up
+        )
+
+    def _may_peak(self, step: str) -> bool:
+        """Whether something that changes between launches can change the work by a large factor."""
+        first, *others = self.calls[step]
+        varying = {i for call in others for i, arg in enumerate(call.args) if arg != first.args[i]}
+        rebuilt = any(call.build != first.build for call in others)
+        return bool(
+            self._computed(step) or rebuilt or self._ask(step, "loops_follow", first, varying)
+        )
+
+    def _check_split(self, computed: bool) -> dict[str, SplitCheck]:
+        """If `computed` data steers a kernel, the steps that compute it get the given inputs."""
+        steps = [step for step in divided_steps(self.workload) if step in self.calls]
+        try:
+            build_plan(self.workload, Strategy("streams", chunks=2))
+        except NotApplicableError:  # the planner refuses without being told
+            return dict.fromkeys(steps, SplitCheck())
+        except HetsimError:
+            pass  # two halves do not fit the workload's expressions, but aligned parts may
+        if not steps:
+            return {}
+        self.progress("checking the split", 1.0)
+        for name, allocation in self.plan.allocations.items():
+            if computed and allocation.buffer in self._data.given:
+                self._split_data.setdefault(allocation.buffer, self._data.initial(name))
+
+        def compiled(call: Call) -> Function:
+            function: Function = self._ask(steps[0], "function", call)
+            return function
+
+        started = time.process_time()
+        checks = check_split(self.workload, steps, compiled, self._split_data)
+        for step in steps:
+            self.spent[step] += (time.process_time() - started) / len(steps)
+        return checks
+
+
+def _groups(calls: Sequence[Call], weights: Sequence[int]) -> float:
+    """The work-groups of the mean launch."""
+    return fmean([math.prod(shape(call)[1]) for call in calls], weights)
+
+
+def _mean(
+    samples: Sequence[tuple[Features, float]], calls: Counter[Call], scale: float
+) -> Features:
+    """The mean of the launches sampled, with its amounts corrected by the factor `scale`."""
     parts, shares = [part for part, _ in samples], [share for _, share in samples]
-    groups = fmean([math.prod(shape(call)[1]) for call in calls], list(calls.values()))
-    scale = groups / fmean([part.groups for part in parts], shares)
     weights = [share * scale for share in shares]
     work = [share * (sum(part.amounts.issued.values()) or 1) for part, share in samples]
     error = math.hypot(*(part.error * w for part, w in zip(parts, work, strict=True))) / sum(work)
@@ -155,7 +275,7 @@ def _mean(samples: Sequence[tuple[Features, float]], calls: Counter[Call]) -> Fe
     return structs.replace(
         middle,
         launches=calls.total(),
-        groups=groups,
+        groups=_groups([*calls], [*calls.values()]),
         amounts=combine([part.amounts for part in parts], weights),
         buffers=buffers,
         warp_imbalance=round(fmean([part.warp_imbalance for part in parts], work), 4),
@@ -163,6 +283,6 @@ def _mean(samples: Sequence[tuple[Features, float]], calls: Counter[Call]) -> Fe
         group_imbalance=round(fmean([part.group_imbalance for part in parts], work), 4),
         sampled_groups=sum(part.sampled_groups for part in parts),
         error=round(error, 4),
-        inputs=min(part.inputs for part in parts),  # assumed, then real, then unused
+        inputs=min(part.inputs for part in parts),  # assumed, then default, then real, then unused
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
     )

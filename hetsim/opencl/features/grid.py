@@ -33,20 +33,26 @@ def spread(total: int, count: int) -> tuple[Array, Array]:
 
 
 class Grid:
-    """Each sampled work-group takes `span` lanes, a whole number of warps; some are `present`."""
+    """Each sampled work-group takes `span` lanes, a whole number of warps; some are `present`.
 
-    def __init__(self, call: Call, count: int) -> None:
+    `groups` is how many to sample, or the numbers of those to run.
+    """
+
+    def __init__(self, call: Call, groups: int | Array) -> None:
         local, counts = shape(call)
         self.size, self.total = math.prod(local), math.prod(counts)
-        chosen, self.weights = spread(self.total, count)
-        self.groups, self.span = len(chosen), -(-self.size // WARP) * WARP
+        if isinstance(groups, np.ndarray):
+            self.chosen, self.weights = groups, np.ones(len(groups))
+        else:
+            self.chosen, self.weights = spread(self.total, groups)
+        self.groups, self.span = len(self.chosen), -(-self.size // WARP) * WARP
         self.lanes = self.groups * self.span
         self.group, item = np.divmod(np.arange(self.lanes), self.span)
         self.warp_group = self.group[::WARP]
         pad = (1,) * (3 - len(local))
         sizes, extents = np.array([*local, *pad])[:, None], np.array([*call.global_size, *pad])
         local_ids = np.array(np.unravel_index(item % self.size, (*local, *pad), order="F"))
-        group_ids = np.array(np.unravel_index(chosen[self.group], (*counts, *pad), order="F"))
+        group_ids = np.array(np.unravel_index(self.chosen[self.group], (*counts, *pad), order="F"))
         self.ids = group_ids * sizes + local_ids
         self.present = (item < self.size) & (self.ids < extents[:, None]).all(axis=0)
         self.dimensions = len(local)

@@ -87,7 +87,7 @@ class Interpreter:
     def _access(self, one: Instruction) -> Callable[[], None]:
         values, targets = self.values, self.flow.targets(one)
         regions = list(dict.fromkeys(self.regions[name] for name in sorted(targets)))
-        moves = any(region.data is not None for region in regions)
+        moves = targets & self.flow.steering or any(region.data is not None for region in regions)
         # A buffer that is passed twice has data for both parameters, though only one may steer.
         args = [arg.name for arg in one.args[: None if moves else 1]]
         blank = np.zeros((1, 1), np.uint64)
@@ -194,25 +194,37 @@ class Interpreter:
             )
         self._run(loop.body)
 
-    def _shorten(self, loop: Loop, test: Instruction, window: int) -> None:
-        """Run `window` iterations from the middle of those that every lane has left, for them all.
-
-        The last iterations still run, so an overrun at the end is still found.
-        """
+    def _trips_left(self, loop: Loop, test: Instruction) -> tuple[Array, dict[str, Array]]:
+        """Run one iteration, to learn how many each lane has left and what the counters add."""
         values = self.values
 
         def gap() -> Array:
             a, b = (signed(values[arg.name], arg.type).astype(np.int64) for arg in test.args)
             return a - b
 
-        if loop.header not in self._pending:
-            return
         was, counters = gap(), {name: values[name] for name in loop.counters}
         self._iterate(loop)
+        closing = was - gap()
+        trips = np.where(closing != 0, gap() // np.where(closing != 0, closing, 1), 0)
+        return trips, {name: values[name] - value for name, value in counters.items()}
+
+    def _skip(self, steps: Mapping[str, Array], count: int | Array) -> None:
+        """Advance a loop's counters by `count` iterations."""
+        for name, step in steps.items():
+            moved = self.values[name] + step.astype(np.uint64) * np.asarray(count, np.uint64)
+            self.values[name] = fitted(moved, self.flow.defined[name].type)
+
+    def _shorten(self, loop: Loop, test: Instruction, window: int) -> None:
+        """Run `window` iterations from the middle of those that every lane has left, for them all.
+
+        The last iterations still run, so an overrun at the end is still found.
+        """
         if loop.header not in self._pending:
             return
-        lanes, closing = self._pending[loop.header].lanes, was - gap()
-        trips = np.where(closing != 0, gap() // np.where(closing != 0, closing, 1), 0)
+        trips, steps = self._trips_left(loop, test)
+        if loop.header not in self._pending:
+            return
+        lanes = self._pending[loop.header].lanes
         left = int(np.broadcast_to(trips[0], lanes.shape)[lanes].min()) - 2
         if left < 2 * window:
             return
@@ -222,19 +234,12 @@ class Interpreter:
                 f"iterations of the long loop near line {test.line} were skipped, though later "
                 "branches or addresses depend on them"
             )
-        steps = {name: values[name] - value for name, value in counters.items()}
-
-        def skip(count: int) -> None:
-            for name, step in steps.items():
-                moved = values[name] + step.astype(np.uint64) * np.uint64(count)
-                values[name] = fitted(moved, self.flow.defined[name].type)
-
         # The iteration after a jump finds everything new, so it stands only for itself.
         weight, skipped = self.weight, left - 1 - window
-        skip(skipped // 2)
+        self._skip(steps, skipped // 2)
         self._iterate(loop)
         self.weight *= (left - 1) / window
         for _ in range(window):
             self._iterate(loop)
         self.weight = weight
-        skip(skipped - skipped // 2)
+        self._skip(steps, skipped - skipped // 2)

@@ -23,7 +23,8 @@ _UPDATES: dict[str, Operation] = {
 class Region:
     """A buffer or a variable. It has `data` only if that steers the kernel.
 
-    `starts` says where each lane's copy lies in the data of local and private memory.
+    `starts` says where each lane's copy lies in the data of local and private memory. A buffer
+    whose `data` is shorter than its `size` holds one value throughout.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Memory:
         self.tallies: dict[tuple[str | None, str], Tally] = {}
         self.notes: set[str] = set()
         self.held = 0
+        self.ends: dict[tuple[Instruction, str], int] | None = None  # if set: the last byte touched
 
     def add(self, name: str, space: str, size: int, data: Array | None) -> Region:
         base = np.uint64(len(self.regions) + 1 << REGION_SHIFT)
@@ -85,6 +87,9 @@ class Memory:
     ) -> Array | None:
         size = one.moved.stored
         offsets = args[0][0] - region.base
+        if self.ends is not None:
+            end = int(np.broadcast_to(offsets.view(np.int64), active.shape)[active].max()) + size
+            self.ends[one, region.name] = max(end, self.ends.get((one, region.name), end))
         if int(offsets.max()) + size > region.size:
             offsets = self._bounded(one, region, offsets, active)
         offsets = offsets.view(np.int64)
@@ -98,6 +103,8 @@ class Memory:
             return None
         if region.starts is not None:
             offsets = offsets + region.starts
+        elif len(region.data) < region.size:
+            offsets = offsets % (len(region.data) // 2)
         return self._move(one, region.data, offsets, args[1:], active)
 
     def _bounded(self, one: Instruction, region: Region, offsets: Array, active: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +10,15 @@ import numpy as np
 from hetsim.core.errors import InputError
 from hetsim.core.features import CLASSES, Amounts, BufferUse, Features, Inputs
 from hetsim.core.plan import Allocation, Call
+from hetsim.opencl.features.arguments import bind
 from hetsim.opencl.features.census import Census
 from hetsim.opencl.features.compiler import compile_module
 from hetsim.opencl.features.flow import Flow
+from hetsim.opencl.features.fp64 import with_fp32_variant
 from hetsim.opencl.features.grid import Grid, shape
+from hetsim.opencl.features.influence import Influence, controls_a_loop, influence
 from hetsim.opencl.features.interpreter import Interpreter
-from hetsim.opencl.features.ir import Array, Value
+from hetsim.opencl.features.ir import Array, Function, Instruction
 from hetsim.opencl.features.memory import Memory, Region
 from hetsim.opencl.features.merging import merge_accesses
 from hetsim.opencl.features.parser import parse
@@ -24,8 +27,10 @@ PILOT = 4
 """Work-groups that run first, to show how many more can be afforded."""
 EFFORT = 80e6
 """Steps times lanes that one kernel step may take."""
-LOOP_EFFORT = 2000
-"""The steps after which a counted loop is shortened."""
+LOOP_EFFORT, PROBE_LOOP_EFFORT = 2000, 50
+"""The steps after which a counted loop is shortened, in a sample and in a quick estimate."""
+PROBE_LANES, PROBE_OVERHEAD = 1024, 100
+"""The work-items that show how much work a launch has, and the steps that starting them costs."""
 MAX_LANES, MAX_GROUP_SIZE, MAX_VARIABLE_BYTES = 1 << 16, 1 << 13, 1 << 27
 _BY_WARP = ("wide", "joined", "logical", "uniform", "in_loops", "chain", "carried", "load_rounds")
 
@@ -36,7 +41,7 @@ class Sampler:
         self._censuses: dict[object, Census] = {}
 
     def _census(self, call: Call) -> Census:
-        if (key := (call.source, call.kernel, call.defines)) not in self._censuses:
+        if (key := (call.build, call.kernel)) not in self._censuses:
             function = parse(compile_module(call), call.kernel)
             merge_accesses(function)
             self._censuses[key] = Census(Flow(function))
@@ -51,14 +56,70 @@ class Sampler:
         pairs = zip(flow.function.params, call.args, strict=True)
         return {arg for param, arg in pairs if isinstance(arg, str) and param.name in flow.steering}
 
+    def function(self, call: Call) -> Function:
+        return self._census(call).flow.function
+
+    def influences(self, call: Call) -> list[tuple[str, Influence]]:
+        """What each allocation among the arguments decides, and the allocations it flows into."""
+        flow = self._census(call).flow
+        pairs = zip(flow.function.params, call.args, strict=True)
+        names = {param.name: arg for param, arg in pairs if isinstance(arg, str)}
+        found = ((arg, influence(flow, param)) for param, arg in names.items())
+        return [
+            (arg, Influence(each.decides, frozenset(names[p] for p in each.reaches if p in names)))
+            for arg, each in found
+        ]
+
+    def loops_follow(self, call: Call, positions: Collection[int]) -> bool:
+        """Whether the arguments at these positions decide loop counts."""
+        flow = self._census(call).flow
+        return controls_a_loop(flow, {flow.function.params[at].name for at in positions})
+
+    def work(
+        self, call: Call, files: Mapping[str, Path], inputs: Inputs, seconds: float
+    ) -> tuple[float, int]:
+        """A quick estimate of the launch's issued operations, and the steps that it took."""
+        count = max(PILOT, PROBE_LANES // math.prod(shape(call)[0]))
+        run = self._run(call, count, _mapped(files), inputs, seconds, PROBE_LOOP_EFFORT)
+        costs = {block: c.elements.total() for block, c in self._census(call).costs.items()}
+        work = float(_by_warp(run, costs).sum(axis=1) @ run.grid.weights)
+        return work, run.effort + PROBE_OVERHEAD
+
+    def index_range(
+        self, call: Call, files: Mapping[str, Path], indices: str, seconds: float
+    ) -> tuple[int, bool]:
+        """How many values the allocation `indices` can take, and whether that is certain.
+
+        The kernel runs with the indices all 1, all 2 and all 3. An access that moves by equal
+        strides reaches the end of its table at a known index. If none does, as with a hash, the
+        answer is the length of the longest table, or 0 if the indices are floats.
+        """
+        element = np.dtype(self.allocations[indices].type)
+        ends: list[dict[tuple[Instruction, str], int]] = []
+        for value in (1, 2, 3):
+            data = _mapped(files) | {indices: np.full(1 << 12, value, element).view(np.uint8)}
+            ends.append({})
+            memory = self._run(
+                call, PILOT, data, "assumed", seconds, PROBE_LOOP_EFFORT, ends[-1]
+            ).memory
+        limits, longest = [], 0
+        for key in ends[0].keys() & ends[1].keys() & ends[2].keys():
+            (one, two, three), size = (end[key] for end in ends), memory.regions[key[1]].size
+            if (stride := two - one) == three - two > 0:
+                # An index that is added to a position has no range that is safe everywhere.
+                safe, across = (size - one) // stride + 2, size // stride
+                limits.append((safe, True) if 2 * safe > across else (across, False))
+            elif key[0] in memory.indirect and element.kind != "f":
+                longest = max(longest, size // key[0].moved.stored)
+        limit, certain = min(limits, default=(longest, False))
+        most = limit if element.kind == "f" else int(np.iinfo(element).max) + 1
+        return (min(limit, most), certain and not longest) if limit > 2 else (0, False)
+
     def sample(
         self, call: Call, files: Mapping[str, Path], inputs: Inputs, share: float, seconds: float
     ) -> Features:
         """`files` hold the steering allocations. `share` is this launch's part of the effort."""
-        census, local = self._census(call), shape(call)[0]
-        if math.prod(local) > MAX_GROUP_SIZE:
-            raise InputError(f"local is past the limit of {MAX_GROUP_SIZE:,} work-items")
-        run = self._run(call, PILOT, files, inputs, seconds)
+        run = self._run(call, PILOT, _mapped(files), inputs, seconds)
         count = min(
             int(share * self.effort**2 * EFFORT / run.effort) // run.grid.span,
             self.effort * MAX_LANES // run.grid.span,
@@ -66,51 +127,43 @@ class Sampler:
         )
         if min(count, run.grid.total) > PILOT:
             del run
-            run = self._run(call, count, files, inputs, seconds)
-        return _summary(call, census, run, inputs)
+            run = self._run(call, count, _mapped(files), inputs, seconds)
+        return with_fp32_variant(
+            _summary(call, self._census(call), run, inputs),
+            call,
+            self.allocations,
+            lambda in_fp32: self.sample(in_fp32, files, inputs, share, seconds),
+        )
 
     def _run(
-        self, call: Call, count: int, files: Mapping[str, Path], inputs: Inputs, seconds: float
+        self,
+        call: Call,
+        count: int,
+        data: Mapping[str, Array],
+        inputs: Inputs,
+        seconds: float,
+        patience: int = LOOP_EFFORT,
+        ends: dict[tuple[Instruction, str], int] | None = None,
     ) -> Interpreter:
         flow = self._census(call).flow
+        if math.prod(shape(call)[0]) > MAX_GROUP_SIZE:
+            raise InputError(f"local is past the limit of {MAX_GROUP_SIZE:,} work-items")
         memory = Memory(Grid(call, count), forgiving=inputs == "assumed")
-        regions: dict[str, Region] = {}
-        scalars: dict[str, Array] = {}
-        for index, (param, arg) in enumerate(zip(flow.function.params, call.args, strict=True)):
-            name, type_, steers = param.name, param.type, param.name in flow.steering
-            if isinstance(arg, str) and type_.space in (1, 2):
-                allocation = self.allocations[arg]
-                # Mapped copy-on-write, so that only touched pages are read and none is changed.
-                data = np.asarray(np.memmap(files[arg], mode="c")) if arg in files else None
-                regions[name] = memory.add(allocation.buffer, "global", allocation.bytes, data)
-            elif not isinstance(arg, str) and type_.space == 3:
-                regions[name] = memory.add_copies(f"local {name[1:]}", "local", int(arg), steers)
-            else:
-                scalars[name] = _scalar(param, arg, index)
-        for name, variable in flow.function.variables.items():
-            label = f"{variable.space} {name[1:].removeprefix(f'{call.kernel}.')}"
-            if variable.data is None:
-                steers = name in flow.steering
-                regions[name] = memory.add_copies(label, variable.space, variable.size, steers)
-            else:
-                table = np.frombuffer(variable.data, np.uint8)
-                regions[name] = memory.add(label, variable.space, variable.size, table)
+        memory.ends = ends
+
+        def buffer(name: str) -> Region:
+            allocation = self.allocations[name]
+            return memory.add(allocation.buffer, "global", allocation.bytes, data.get(name))
+
+        regions, scalars = bind(flow, memory, call, buffer)
         run = Interpreter(flow, memory, regions, scalars)
-        run.run(seconds, self.effort * LOOP_EFFORT)
+        run.run(seconds, self.effort * patience)
         return run
 
 
-def _scalar(param: Value, arg: str | float, index: int) -> Array:
-    type_ = param.type
-    if not isinstance(arg, str) and type_.width == 1:
-        if type_.kind == "float":
-            return np.full((1, 1), arg, type_.dtype)
-        if type_.kind == "int" and arg % 1 == 0 and -(2 ** (type_.bits - 1)) <= arg < 2**type_.bits:
-            return np.full((1, 1), int(arg) % 2**type_.bits, type_.dtype)
-    wanted = "a buffer" if type_.kind == "ptr" else f"a {type_.bits}-bit {type_.kind}"
-    wanted += " vector" * (type_.width > 1)
-    given = "a buffer" if isinstance(arg, str) else arg
-    raise InputError(f"args[{index}] is {given}, but the kernel takes {wanted}")
+def _mapped(files: Mapping[str, Path]) -> dict[str, Array]:
+    """Copy-on-write, so that only the pages touched are read and no file is changed."""
+    return {name: np.asarray(np.memmap(file, mode="c")) for name, file in files.items()}
 
 
 def _amounts(census: Census, run: Interpreter) -> Amounts:
@@ -140,6 +193,7 @@ def _amounts(census: Census, run: Interpreter) -> Amounts:
         functions=dict(sums["functions"]),
         divergent_branches=run.divergent,
         local={kind: t.local_traffic() for (name, kind), t in tallies.items() if name is None},
+        without_fp64=None,
         **{name: sums["single"][name] for name in ("flops", *_BY_WARP)},
     )
 
