@@ -42,7 +42,7 @@ GUARDED = {
     "mean": ADD.format("x[i] / n"),
     "true_mean": ADD.format("x[i] / total"),
     "products": ADD.format(f"x[i] * {LEFT}"),
-    "far_products": "if (i + 3000 < n) atomic_add((global int *)y, (int)(99 * x[i] * x[i + 3000]));",
+    "far_products": "if (i + 3000 < n)atomic_add((global int *)y, (int)(99 * x[i] * x[i + 3000]));",
     "largest": "atomic_max((global int *)y, as_int(x[i]));",
     "long_loop": "float s = 0; for (int k = 0; k < 100000; k++) s = sin(s) + x[i]; y[i] = s;",
 }
