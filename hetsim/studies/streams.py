@@ -30,7 +30,7 @@ WORKLOADS = ("weighted", "matrices")
 STREAM_COUNTS = (1, 2, 3, 4, 8, 16, 32)
 INTENSITIES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
 ARRAYS = 32
-RULE = Rule(least=11, most=11, seconds=15.0)
+RULE = Rule(least=11, most=11, seconds=15.0, per_case=True)
 """The rounds of each workload, unless the user chose their number."""
 MOST_POINTS = 5_000
 
