@@ -17,7 +17,7 @@ from hetsim.core.errors import InputError, NotApplicableError
 from hetsim.core.strategy import Strategy
 from hetsim.core.system_file import load_system
 from hetsim.report.bench import bench_tables
-from hetsim.studies import bench_measure
+from hetsim.studies import attempts, bench_measure
 from hetsim.studies.bench import bench
 from hetsim.studies.bench_search import roles, with_shares
 from hetsim.studies.measuring import Lab
@@ -159,6 +159,7 @@ def test_a_real_run_gives_joules_where_there_is_a_meter(machine, monkeypatch):
     def watts(draw):
         return Meter(lambda: draw * time.perf_counter())
 
+    monkeypatch.setattr(attempts, "isolated", lambda task, limit, progress: task(progress))
     monkeypatch.setattr(bench_measure, "Lab", lambda *_: Lab(machine=machine))
     meters = {"gpu": watts(100), "cpu": watts(20)}
     monkeypatch.setattr(bench_measure, "open_meters", lambda _: (meters, {}))

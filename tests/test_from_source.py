@@ -200,7 +200,7 @@ def test_predict_says_where_a_time_came_from():
     blind = Predictor(known, SYSTEM, Timings())
     copy = Strategy("copy")
     assert predictor.kernel_times([copy]) == {"gpu": "from source, never timed"}
-    assert "hetsim features" in blind.kernel_times([copy])["gpu"]
+    assert blind.kernel_times([copy]) == {"gpu": "roofline from flops and bytes, never timed"}
     narrow, wide = predictor.result(copy), blind.result(copy)
     assert narrow.low < narrow.seconds < narrow.high
     assert narrow.high / narrow.low < wide.high / wide.low

@@ -26,6 +26,7 @@ def bench(
     device: o.Devices = None,
     halves: o.Halves = False,
     rounds: o.Rounds = None,
+    time_limit: o.TimeLimit = None,
     as_json: o.Json = False,
     as_csv: o.Csv = False,
     plot: o.Plot = None,
@@ -48,6 +49,7 @@ def bench(
             device=device or (),
             halves=halves,
             rounds=rounds,
+            time_limit=time_limit,
             progress=progress,
         )
     emit_tables(as_json, as_csv, bench_tables(done), done.to_dict, lambda: bench_records(done))

@@ -42,6 +42,14 @@ Param = Annotated[
     list[str] | None, _option("--param", "NAME=VALUE", "Set a parameter, as in n=1e6.")
 ]
 Size = Annotated[str | None, _option("--size", "NAME", "A named size, such as small or large.")]
+TimeLimit = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS",
+        help="Leave out a workload if one build or run takes longer.",
+        show_default="60",
+    ),
+]
 Rounds = Annotated[int | None, _option("--rounds", "N", "Time each case so many times.")]
 Seed = Annotated[int | None, _option("--seed", "N", "Draw from this seed.")]
 

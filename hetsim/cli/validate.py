@@ -39,14 +39,7 @@ def validate(
             help="Also write the calibration and the record, without personal details, to share.",
         ),
     ] = None,
-    time_limit: Annotated[
-        float | None,
-        Option(
-            metavar="SECONDS",
-            help="Leave out a workload if one build or run takes longer.",
-            show_default="60",
-        ),
-    ] = None,
+    time_limit: o.TimeLimit = None,
     as_json: o.Json = False,
     as_csv: o.Csv = False,
     plot: o.Plot = None,

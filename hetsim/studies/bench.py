@@ -46,12 +46,14 @@ def bench(
     device: Sequence[str] = (),
     halves: bool = False,
     rounds: int | None = None,
+    time_limit: float | None = None,
     progress: Progress = silent,
 ) -> Bench:
     """Predict the workloads on each system or, with `measure`, run them on this machine.
 
     `weights` gives each workload, by name, its weight in the means. Without `workloads`, those
-    that it names are taken, or else the whole suite. A saved subset gives both.
+    that it names are taken, or else the whole suite. A saved subset gives both. A measured
+    workload is given up if one build or one run takes over `time_limit` seconds.
     """
     systems = several(system)
     if saved := saved_among(workloads):
@@ -66,10 +68,14 @@ def bench(
         # Imported here, so that predicting loads no OpenCL library.
         from hetsim.studies.bench_measure import measured
 
-        found = [measured(sized, systems[0], set or {}, device, halves, rounds, progress)]
+        found = [
+            measured(sized, systems[0], set or {}, device, halves, rounds, progress, time_limit)
+        ]
     else:
-        if device or halves or rounds is not None:
-            raise InputError("--device, --halves and --rounds have a meaning only with --measure")
+        if device or halves or rounds is not None or time_limit is not None:
+            raise InputError(
+                "--device, --halves, --rounds and --time-limit have a meaning only with --measure"
+            )
         chosen = choose_contenders(systems, several(arch), several(gpu), [Settings()], set or {})
         analyses = [Analysis(workload, progress) for workload in sized]
         for analysis, workload in zip(analyses, sized, strict=True):

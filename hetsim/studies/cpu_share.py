@@ -13,6 +13,11 @@ from functools import reduce
 from hetsim.model.arithmetic import larger, smaller
 from hetsim.studies.settings import Score
 
+STEP = 0.01
+"""A step of a staircase that is lower than this share of the time is not looked for."""
+FURTHEST = 8
+"""The most shares that are skipped at once in looking for such a step."""
+
 
 def promising_shares(
     shares: Sequence[float],
@@ -44,6 +49,28 @@ def promising_shares(
                 yield share
                 break
             heapq.heappush(queue, (-possible, share))
+
+
+def shares_beside_the_best(
+    shares: Sequence[float], known: Mapping[float, float]
+) -> Iterator[float]:
+    """Yield shares that bisect the gaps on both sides of the best one in `known`.
+
+    A kernel of few work-groups runs in whole waves, so its curve is a staircase, and the bounds
+    of a V can pass over its lowest step. The caller adds each share's score to `known`.
+    """
+    for side in (1, -1):
+        start = min(known, key=known.__getitem__)
+        beyond = [share for share in shares[::side] if side * (share - start) > 0]
+        worse = next((at for at, share in enumerate(beyond) if share in known), len(beyond))
+        # One processor loses this much of its work across a gap, so no more than that is gained.
+        while worse > 0 and abs(beyond[worse - 1] - start) > STEP * max(start, 1 - start):
+            middle = min(worse // 2, FURTHEST)
+            yield (share := beyond[middle])
+            if known[share] <= known[start] * (1 + STEP / 4):
+                start, beyond, worse = share, beyond[middle + 1 :], worse - middle - 1
+            else:
+                worse = middle
 
 
 def _lower_bound(

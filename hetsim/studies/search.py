@@ -8,6 +8,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
+from itertools import chain
 from typing import Any, Literal, get_args
 
 from msgspec import Struct, structs
@@ -17,7 +18,7 @@ from hetsim.core.strategy import MAX_STREAMS, Mode, Strategy
 from hetsim.core.system import System
 from hetsim.model.arithmetic import larger, smaller
 from hetsim.model.capacity import DoesNotFitError
-from hetsim.studies.cpu_share import promising_shares
+from hetsim.studies.cpu_share import promising_shares, shares_beside_the_best
 from hetsim.studies.settings import (
     CPU_SHARES,
     MARGIN,
@@ -45,6 +46,7 @@ class Effort(Struct, frozen=True):
 
     tolerance: float  # A strategy that can save at most this share of the time is not tried.
     every_setting: bool = False  # Also vary the streams, the issue order and unusual chunk counts.
+    staircases: bool = False  # Look for steps beside the best CPU share. For one system only.
     on_average: bool = False  # Judge a saving by its root mean square over systems, not its peak.
 
     def saving(self, score: Score, best: Score) -> float:
@@ -67,10 +69,12 @@ class Effort(Struct, frozen=True):
         return chosen
 
 
-DEFAULT = Effort(0.004)
+DEFAULT = Effort(0.004, staircases=True)
 """For `predict`, `bench`, `map`, `streams` and `whatif`."""
-FULL = Effort(0.002, every_setting=True)
+FULL = Effort(0.002, every_setting=True, staircases=True)
 """For `tune`."""
+BLOCK = Effort(0.004)
+"""For the closed form's shortlist at the points of a sweep, which are then simulated."""
 GRID = Effort(0.003, on_average=True)
 """For a sweep with too many points to simulate."""
 MEASURED = Effort(0.05)
@@ -259,9 +263,8 @@ class Search:
 
     def _best_co_run(self) -> Score:
         """The score that a further split has to beat."""
-        splits = [score for s, score in self.tried.items() if s.mode == "co-run"]
         singles = [*self._gpu_alone().values(), self.tried.get(Strategy("cpu"), math.inf)]
-        return reduce(smaller, [*splits, *(score / MARGIN for score in singles)])
+        return reduce(smaller, [*self._co_runs().values(), *(score / MARGIN for score in singles)])
 
     def _find_co_runs(self) -> None:
         """Split the work for zero-copy and for copies, and then try other numbers of chunks."""
@@ -279,11 +282,18 @@ class Search:
         ]
         for start in dict.fromkeys(starts):
             self._find_share(start, self._best_co_run())
-        self._find_co_run_chunks()
-        self._vary_settings("co-run")
-        splits = {s: score for s, score in self.tried.items() if s.mode == "co-run"}
-        for leader in self._effort.leaders(splits):
-            self._find_share(without_cpu_share(leader), self._best_co_run())
+        leaders: list[Strategy] = []
+        # The best share depends on the chunks, and the best chunks on the share.
+        while leaders != (leaders := self._effort.leaders(self._co_runs())):
+            self._find_co_run_chunks()
+            self._vary_settings("co-run")
+            for leader in self._effort.leaders(self._co_runs()):
+                self._find_share(without_cpu_share(leader), self._best_co_run(), thorough=True)
+            if not self._effort.staircases:
+                return
+
+    def _co_runs(self) -> dict[Strategy, Score]:
+        return {s: score for s, score in self.tried.items() if s.mode == "co-run"}
 
     def _usual_streams(self) -> Strategy:
         return self._chunked(self._chunk_counts()[0])
@@ -310,7 +320,7 @@ class Search:
                     ):
                         self._find_share(way, self._best_co_run())
 
-    def _find_share(self, alone: Strategy, to_beat: Score) -> None:
+    def _find_share(self, alone: Strategy, to_beat: Score, thorough: bool = False) -> None:
         if self.settings.cpu_share is not None:
             self._score(with_cpu_share(alone, self.settings.cpu_share))
             return
@@ -326,9 +336,11 @@ class Search:
             if s.mode == "co-run" and without_cpu_share(s) == alone
         }
         ends = 0.0 if on_gpu is None else on_gpu, self.tried[Strategy("cpu")]
-        for share in promising_shares(
-            shares, known, ends, to_beat, self._effort.saving, self._effort.tolerance
-        ):
+        saving, tolerance = self._effort.saving, self._effort.tolerance
+        candidates = promising_shares(shares, known, ends, to_beat, saving, tolerance)
+        if thorough and self._effort.staircases and self._is_near(min(known.values()), to_beat):
+            candidates = chain(candidates, shares_beside_the_best(shares, known))
+        for share in candidates:
             if (score := self._score(with_cpu_share(alone, share))) is None:
                 return
             known[share] = score

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hetsim.calibrate.stopping import Rule, exactly
+from hetsim.calibrate.stopping import Rule, budget, exactly
 from hetsim.core.display import Shown
 from hetsim.core.errors import InputError, NotApplicableError
 from hetsim.core.expressions import Expression
@@ -32,7 +32,7 @@ from hetsim.studies.trace_forms import OPTIONS, as_traced, refuse, tuned
 BUDGET = 60_000
 """The search stops refining once it has simulated this many commands."""
 VERIFIED, WORTH_RUNNING = 5, 2.5
-VERIFY_RULE = Rule(least=11, most=21, steady=0.02, seconds=10.0)
+VERIFY_RULE = budget(seconds=5.0)
 PLAIN, PINNED = Strategy("copy", "pageable"), Strategy("copy")
 
 
@@ -264,23 +264,21 @@ def _verified(
 ) -> Tuning:
     """For time, the pick is the fastest that was measured. Energy is not measured."""
     # Imported here, so that tuning from a system file loads no OpenCL library.
-    from hetsim.studies.measuring import Trial, time_together
+    from hetsim.studies.measuring import Trial, rounds_note, time_together
     from hetsim.studies.recording import calibrated_lab
 
-    lab, own = calibrated_lab(system, device, halves)
-    progress("timing the kernels alone", 0)
+    lab, own = calibrated_lab(system, device, halves, progress)
     trial = Trial(lab, workload)
     for kind in lab.machine.devices:
         with suppress(NotApplicableError):
             trial.add_solo(kind)
-    time_together([trial], Rule(5, 5, seconds=3.0))
+    time_together([trial], Rule(5, 5, seconds=2.0, per_case=True), progress=progress)
     store_profile(profile := trial.profile(), workload, lab.system)
     for kind in lab.machine.devices:
         trial.drop_solo(kind)
     predictor = Predictor(workload, own, from_profile(workload, profile, own))
     tuner = Tuner(predictor, settings, objective)
     top = tuner.shortlist()
-    progress("compiling and checking", 0)
     for strategy in tuner.usable([*top, PINNED, PLAIN]):
         with suppress(NotApplicableError):
             trial.add(strategy)
@@ -290,4 +288,4 @@ def _verified(
     if not ran:
         raise NotApplicableError(f"none of the {len(top)} best strategies runs on this machine")
     pick = min(ran, key=measured.__getitem__) if objective == "time" else ran[0]
-    return tuner.tuning(f"this machine, {lab.name}", pick, measured)
+    return tuner.tuning(f"this machine, {lab.name}", pick, measured, [rounds_note(trial.times)])

@@ -19,7 +19,7 @@ from hetsim.model.intervals import interval
 from hetsim.model.lanes import Shape, shape_of
 from hetsim.model.simulator import simulate
 from hetsim.strategies.planner import build_plan
-from hetsim.studies.search import DEFAULT, GRID, Effort, Search, one_copy_lane
+from hetsim.studies.search import BLOCK, DEFAULT, GRID, Effort, Search, one_copy_lane
 from hetsim.studies.settings import rank, ranked
 from hetsim.studies.sweep.blocks import Block, Box, Solved, boxes, digest
 from hetsim.studies.sweep.lattice import Lattice
@@ -106,7 +106,7 @@ class _Solver:
 
         if block.fixed:
             return {block.fixed: score(block.fixed)}
-        return self.search(score, GRID if block.thrifty else DEFAULT)
+        return self.search(score, GRID if block.thrifty else BLOCK)
 
     def search(self, score: Callable[[Strategy], Any], effort: Effort) -> dict[Strategy, Any]:
         search = Search(self.block.settings, score, self.strict, effort)
