@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import pickle
 import subprocess
 import sys
 import time
@@ -159,7 +160,10 @@ def test_a_real_run_gives_joules_where_there_is_a_meter(machine, monkeypatch):
     def watts(draw):
         return Meter(lambda: draw * time.perf_counter())
 
-    monkeypatch.setattr(attempts, "isolated", lambda task, limit, progress: task(progress))
+    def in_this_process(task, limit, progress):
+        return pickle.loads(pickle.dumps(task))(progress)
+
+    monkeypatch.setattr(attempts, "isolated", in_this_process)
     monkeypatch.setattr(bench_measure, "Lab", lambda *_: Lab(machine=machine))
     meters = {"gpu": watts(100), "cpu": watts(20)}
     monkeypatch.setattr(bench_measure, "open_meters", lambda _: (meters, {}))
