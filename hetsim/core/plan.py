@@ -76,8 +76,7 @@ class Work(Struct, frozen=True, kw_only=True):
     line; they are `mapped_loads` of all its loads. A part whose last work-groups are not full has
     `padding` times its share of them.
     Where its source has been counted, the launch does `share` of that `code`. So many `parts` take
-    turns in the device's cache. It is `at_home` if its time is known to be this processor's own,
-    whatever figures of that were changed.
+    turns in the device's cache.
 
     Each work-item holds `registers` 32-bit registers, and each work-group `local_memory` bytes.
     """
@@ -102,7 +101,6 @@ class Work(Struct, frozen=True, kw_only=True):
     code: Code | None = None
     share: float = 1.0
     parts: int = 1
-    at_home: bool = False
     registers: int = 0
     local_memory: int = 0
 

@@ -9,7 +9,7 @@ from hetsim.core.plan import Work
 from hetsim.core.system import Processor
 from hetsim.model.arithmetic import remainder
 from hetsim.model.costs import UNITS, Cost
-from hetsim.model.source import typical_warps
+from hetsim.model.source import as_built, typical_warps
 from hetsim.model.warps import first_cache, issue_rate
 
 ISSUE, CACHE = UNITS["gpu"], "GPU cache"
@@ -28,7 +28,7 @@ SLIGHT = 0.02
 
 def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
     """Seconds for which a launch that has its `code` would take each resource of the device."""
-    code, costs = work.code, gpu.warps or typical_warps()
+    code, costs = as_built(work, gpu).code, gpu.warps or typical_warps()
     assert code is not None
     peak = issue_rate(work, gpu, costs)
 

@@ -3,6 +3,9 @@
 from collections import deque
 from functools import cache
 
+from msgspec import structs
+
+from hetsim.core.errors import NotApplicableError
 from hetsim.core.files import convert
 from hetsim.core.plan import Work
 from hetsim.core.system import Cores, Processor, Warps
@@ -32,6 +35,18 @@ def costs_of(processor: Processor) -> Warps | Cores:
     return typical_cores() if is_cpu else typical_warps()
 
 
+def as_built(work: Work, processor: Processor) -> Work:
+    """The launch as this processor's driver compiles it. Without fp64, literals become floats.
+
+    Raises `NotApplicableError` if the source needs fp64 and the processor has none.
+    """
+    if processor.fp64 is not None or work.code is None:
+        return work
+    if work.code.needs_fp64:
+        raise NotApplicableError(f"{processor.name} has no fp64, and {work.code.needs_fp64}")
+    return structs.replace(work, code=work.code.without_fp64 or work.code)
+
+
 _latest: deque[tuple[Work, Processor, float, Times]] = deque(maxlen=8)
 """One launch's cost asks the same few questions several times, and so does its next part's."""
 
@@ -41,10 +56,10 @@ def from_source(work: Work, processor: Processor, bandwidth: float) -> Times:
     for was, there, rate, times in tuple(_latest):
         if there is processor and rate is bandwidth and was == work:
             return times
-    costs = costs_of(processor)
+    costs, built = costs_of(processor), as_built(work, processor)
     if isinstance(costs, Cores):
-        times = on_cores(work, processor, costs, bandwidth)
+        times = on_cores(built, processor, costs, bandwidth)
     else:
-        times = on_warps(work, processor, costs, bandwidth)
+        times = on_warps(built, processor, costs, bandwidth)
     _latest.append((work, processor, bandwidth, times))
     return times

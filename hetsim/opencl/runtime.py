@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 from hetsim.core.build_options import BuildOptions
-from hetsim.core.errors import DeviceError, InputError, unknown
+from hetsim.core.errors import DeviceError, InputError, NotApplicableError, unknown
 from hetsim.core.files import read_text
 from hetsim.core.plan import Call
 from hetsim.opencl.discovery import Device
@@ -119,6 +119,10 @@ class Runtime:
                 program.build(flags, cache_dir=False)  # type: ignore[arg-type]
             except cl.Error as error:
                 log = "\n".join(filter(_is_message, str(error).splitlines()[1:]))
+                if not self.device.fp64 and "requires cl_khr_fp64" in log:
+                    raise NotApplicableError(
+                        f"{self.device.name} has no fp64, and {source} needs doubles"
+                    ) from None
                 raise InputError(f"{source} does not compile:\n{log}") from None
         return program
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from hetsim.opencl.features.ir import VOID, Function, Instruction, Type, Value, unsupported
 
-_IGNORED = ("prefetch", "mem_fence", "read_mem_fence", "write_mem_fence")
+_IGNORED = ("prefetch", "mem_fence", "read_mem_fence", "write_mem_fence", "atomic_work_item_fence")
 _SECOND_RESULTS = {
     "sincos": ("sin", "cos"),
     "fract": ("fract", "floor"),
@@ -24,7 +24,7 @@ def _named(call: Instruction) -> Instruction:
     """The call with its name demangled. The first argument's type says whether it is signed."""
     if mangled := re.match(r"_Z(\d+)(.*)", call.detail):
         name, types = mangled[2][: int(mangled[1])], mangled[2][int(mangled[1]) :]
-        first = re.sub(r"^(P|U3AS\d|V|K|Dv\d+_)*", "", types)[:1]
+        first = re.sub(r"^(P|U3AS\d|U7_Atomic|V|K|Dv\d+_)*", "", types)[:1]
         return replace(call, detail=name, signed=first not in "htjm")
     if not call.detail.startswith("llvm."):
         raise unsupported(f"the function '{call.detail}', which is recursive or has no body")
@@ -41,7 +41,9 @@ def lower_call(call: Instruction, function: Function) -> list[Instruction]:
     if re.match(r"v(load|store)", name):
         return _vector_access(call)
     if name.startswith(("atomic_", "atom_")):
-        return [replace(call, op="atomic", detail=name.split("_")[1], align=call.type.size)]
+        return [_atomic(call)]
+    if name == "work_group_barrier":
+        return [replace(call, detail="barrier")]
     if name in ("memcpy", "memmove", "memset") and args[2].name in function.constants:
         return _block_access(call, function)
     if name in _SECOND_RESULTS:
@@ -55,6 +57,22 @@ def lower_call(call: Instruction, function: Function) -> list[Instruction]:
     if any(arg.type.kind == "ptr" for arg in args):
         raise unsupported(f"the function '{name}'")
     return [call]
+
+
+def _atomic(call: Instruction) -> Instruction:
+    """OpenCL 2.0's atomics have longer names, and end in arguments that only order memory."""
+    operation = call.detail.split("_", 1)[1].removesuffix("_explicit")
+    if operation == "load":
+        return replace(call, op="load", detail="", args=call.args[:1], align=call.type.size)
+    if operation in ("store", "init"):
+        size = call.args[1].type.size
+        return replace(call, op="store", detail="", args=call.args[:2], align=size)
+    if operation.startswith(("compare_exchange", "flag_")):
+        raise unsupported(f"the function '{call.detail}'")
+    if operation.startswith("fetch_") or operation == "exchange":
+        operation = operation.removeprefix("fetch_").replace("exchange", "xchg")
+        call = replace(call, args=call.args[:2])
+    return replace(call, op="atomic", detail=operation, align=call.type.size)
 
 
 def _vector_access(call: Instruction) -> list[Instruction]:

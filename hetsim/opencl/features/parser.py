@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from hetsim.opencl.features.address_spaces import resolve_generic_pointers
 from hetsim.opencl.features.calls import lower_call
 from hetsim.opencl.features.ir import (
     SPACES,
@@ -23,6 +24,7 @@ _LISTED = ("select", "fneg", "freeze", "extractelement", "insertelement", "shuff
 
 def parse(module: str, kernel: str) -> Function:
     function = _Parser(module).read(kernel)
+    resolve_generic_pointers(function)
     close_loops(function)
     return function
 
@@ -61,7 +63,7 @@ class _Parser:
             self.declare(tokens.next)
         if tokens.next[0] in "%@":
             return Value(tokens.take(), type_)
-        if tokens.next not in ("getelementptr", "ptrtoint", "inttoptr"):
+        if tokens.next not in ("getelementptr", "ptrtoint", "inttoptr", "addrspacecast"):
             return self.function.constant(type_, tokens.elements(type_))
         op = tokens.take()
         while tokens.take() != "(":

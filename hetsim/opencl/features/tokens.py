@@ -15,7 +15,7 @@ _FLOATS = {"half": 16, "float": 32, "double": 64}
 _NOTHING = ("zeroinitializer", "undef", "poison", "null", "false")
 _TYPE = re.compile(r"i\d+$|half$|float$|double$|ptr$|void$|[<\[{%]")
 _VALUE = re.compile(
-    rf"[-%@<\[\d]|({'|'.join(_NOTHING)}|true|splat|getelementptr|ptrtoint|inttoptr)$"
+    rf"[-%@<\[\d]|({'|'.join(_NOTHING)}|true|splat|getelementptr|ptrtoint|inttoptr|addrspacecast)$"
 )
 
 
