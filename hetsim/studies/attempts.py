@@ -26,9 +26,12 @@ EVERY_WORKLOAD = ""
 class Attempt(Struct, frozen=True):
     """What one child process is asked to measure."""
 
-    workloads: Mapping[str, Workload]  # all of them, by name, in the user's order
+    loaders: Mapping[str, bytes]  # every workload, pickled, by name, in the user's order
     wanted: frozenset[str]  # the names that this process measures
     without_cpu: Mapping[str, str]  # why the CPU's device must not run a workload, by name
+
+    def workloads(self) -> dict[str, Workload]:
+        return {name: pickle.loads(loader)() for name, loader in self.loaders.items()}
 
 
 class Attempts:
@@ -40,7 +43,8 @@ class Attempts:
         self._time_limit = TIME_LIMIT if time_limit is None else time_limit
         if not 0 < self._time_limit < math.inf:
             raise InputError(f"the time limit is {time_limit}, but must be above zero seconds")
-        self._workloads = {name: _Portable(workload) for name, workload in workloads.items()}
+        self._workloads = workloads
+        self._loaders = {name: _pickled_loader(workload) for name, workload in workloads.items()}
         self._progress = progress
         self._without_cpu: dict[str, str] = {}
         self.lost: dict[str, HetsimError] = {}
@@ -59,7 +63,7 @@ class Attempts:
         groups = [frozenset(self._workloads)]
         while groups:
             if wanted := groups.pop() - self.finished - self.lost.keys():
-                attempt = Attempt(self._workloads, wanted, self._without_cpu)  # type: ignore[arg-type]
+                attempt = Attempt(self._loaders, wanted, self._without_cpu)
                 try:
                     yield from isolated(partial(task, attempt), self._time_limit, self._progress)
                 except ChildFailedError as failure:
@@ -83,7 +87,7 @@ class Attempts:
 
     def reason(self, name: str, cause: HetsimError) -> str:
         """The message of `cause`, for a line that already names the workload."""
-        where = self._workloads[name].workload.where if name else ""
+        where = self._workloads[name].where if name else ""
         return str(cause).removeprefix(f"{where}: ")
 
     def nothing_measured(self, causes: str) -> HetsimError:
@@ -95,21 +99,14 @@ class Attempts:
         return (InputError if bad_input else DeviceError)(f"nothing could be measured: {causes}")
 
 
-class _Portable:
-    """Unpickles as the workload, with its functions, even those that are lambdas or closures."""
-
-    def __init__(self, workload: Workload) -> None:
-        self.workload = workload
-        self._recipe: tuple[Callable[..., Workload], tuple[object, ...]]
-        try:
-            self._recipe = pickle.loads, (cloudpickle.dumps(workload),)
-        except (pickle.PicklingError, AttributeError, TypeError, ValueError) as error:
-            if not (workload.origin and workload.origin.suffix == ".py"):
-                raise InputError(
-                    f"{workload.where}: its functions cannot be sent to the measuring process "
-                    f"({error}); put the workload in a Python file, and give that file"
-                ) from None
-            self._recipe = load_workload, (workload.origin, workload.params)
-
-    def __reduce__(self) -> tuple[Callable[..., Workload], tuple[object, ...]]:
-        return self._recipe
+def _pickled_loader(workload: Workload) -> bytes:
+    """A function that gives the workload in another process, with its lambdas and closures."""
+    try:
+        return bytes(cloudpickle.dumps(lambda: workload))
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError) as error:
+        if workload.origin and workload.origin.suffix == ".py":
+            return pickle.dumps(partial(load_workload, workload.origin, workload.params))
+        raise InputError(
+            f"{workload.where}: its functions cannot be sent to the measuring process ({error}); "
+            "put the workload in a Python file, and give that file"
+        ) from None

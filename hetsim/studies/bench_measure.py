@@ -92,10 +92,10 @@ def _measure(
             *(f"the {kind.upper()}'s joules are unknown: {why}" for kind, why in lacking.items()),
         ],
     )
-    for done, (name, workload) in enumerate(attempt.workloads.items()):
+    for done, (name, workload) in enumerate(attempt.workloads().items()):
         if name not in attempt.wanted:
             continue
-        lab.progress = partial(_numbered, progress, f"{done + 1} of {len(attempt.workloads)}")
+        lab.progress = partial(_numbered, progress, f"{done + 1} of {len(attempt.loaders)}")
         try:
             trial = Trial(lab, workload, without_cpu=attempt.without_cpu.get(name, ""))
             score = _score(trial, rule, Gauge(meters) if meters else None, dollars)

@@ -59,8 +59,10 @@ def measure(
     lab, system = calibrated_lab(
         request.system, request.devices, request.halves, progress, without_cpu
     )
-    names = list(attempt.workloads)
-    drawn = cases.draw_sizes(list(attempt.workloads.values()), system, request.sizes, request.seed)
+    names = list(attempt.loaders)
+    drawn = cases.draw_sizes(
+        list(attempt.workloads().values()), system, request.sizes, request.seed
+    )
     batch = _Batch(lab, system, request)
     for place, workload in enumerate(drawn):
         name = names[place % len(names)]
