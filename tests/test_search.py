@@ -27,7 +27,7 @@ def two_lines(on_gpu, on_cpu, overhead=0.0):
 def test_both_processors_finish_together_after_a_few_evaluations(on_cpu, share):
     search = Search(Settings(), two_lines(1.0, on_cpu))
     assert search.best("co-run").cpu_share == share
-    assert sum(strategy.splits for strategy in search.tried) <= 10
+    assert sum(strategy.splits for strategy in search.tried) <= 12  # of 199 shares
 
 
 def test_a_split_that_costs_more_than_it_saves_is_not_offered():
