@@ -33,6 +33,8 @@ MADE_UP = 1.0
 """The spread of counts that depend on data which was made up."""
 WIDEST = 20_000
 """The largest ratio between two values of a parameter that are interpolated between."""
+POWERS = (1, 2, 3, 0, 0.5, -1)
+"""The powers of a parameter that work may be linear in, in the order tried. 0 is its logarithm."""
 
 T = TypeVar("T")
 
@@ -122,10 +124,10 @@ class Analysis:
                 middle, checked = _checkpoints(values)
                 if value in checked:
                     break
-                if self._interpolates(names, workload, checked):
+                if (power := self._power(names, workload, checked)) is not None:
                     above = bisect(checked, value)
                     low, high = (self._at(names, workload, checked[i]) for i in (above - 1, above))
-                    return interpolated(low, high, workload, name)
+                    return interpolated(low, high, workload, name, power)
                 values = values[: middle + 1] if value < values[middle] else values[middle:]
             return self._along(names[1:], workload)
 
@@ -138,28 +140,32 @@ class Analysis:
             ("at", names), moved, lambda: self._along(names[1:], load_workload(moved))
         )
 
-    def _interpolates(
+    def _power(
         self, names: tuple[str, ...], workload: Workload, values: Sequence[Number]
-    ) -> bool:
-        """Whether the first and last of `values` predict the features at the others."""
+    ) -> float | None:
+        """The power with which the first and last of `values` predict the others, if any does."""
+        name = names[0]
 
-        def check() -> bool:
+        def fit() -> float | None:
             low, high = (self._at(names, workload, values[end]) for end in (0, -1))
+            powers: Sequence[float] = POWERS if values[0] > 0 else (1,)
             for value in values[1:-1]:
-                if not same_shape(low, high):
-                    return False
-                guess = interpolated(low, high, workload.with_params({names[0]: value}), names[0])
-                found = self._at(names, workload, value)
-                if not (same_shape(low, found) and agrees(guess, found)):
-                    return False
-            return True
+                if not (powers and same_shape(low, high)):
+                    return None
+                found, there = self._at(names, workload, value), workload.with_params({name: value})
+                if not same_shape(low, found):
+                    return None
+                powers = [
+                    p for p in powers if agrees(interpolated(low, high, there, name, p), found)
+                ]
+            return next(iter(powers), None)
 
         if values[0] > 0 and values[-1] > WIDEST * values[0]:
-            return False
+            return None
         try:
-            return self._once((names, *values), workload.with_params({names[0]: values[0]}), check)
+            return self._once((names, *values), workload.with_params({name: values[0]}), fit)
         except HetsimError:  # it is reported if the study asks for the value that fails
-            return False
+            return None
 
 
 def _checkpoints(values: Sequence[Number]) -> tuple[int, list[Number]]:

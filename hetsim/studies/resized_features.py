@@ -53,14 +53,16 @@ def rescaled(
 
 
 def interpolated(
-    low: WorkloadFeatures, high: WorkloadFeatures, workload: Workload, name: str
+    low: WorkloadFeatures, high: WorkloadFeatures, workload: Workload, name: str, power: float = 1
 ) -> WorkloadFeatures:
     """The features between two values of the parameter `name`. Both must have the same steps.
 
-    The counts per work-group are linear in the parameter. That is exact for a parameter that sets
-    the size of the grid, the trip count of a loop, or both.
+    The counts per work-group are linear in the parameter to this `power`, or in its logarithm if
+    that is 0. A power of 1 is exact for the size of the grid, the trip count of a loop, or both.
     """
-    share = (workload.params[name] - low.params[name]) / (high.params[name] - low.params[name])
+    values = (each.params[name] for each in (low, workload, high))
+    start, here, end = (value**power if power else math.log(value) for value in values)
+    share = (here - start) / (end - start)
     low, high = (rescaled(end, workload, by_groups) for end in (low, high))
     steps = {key: _mixed(low.steps[key], high.steps[key], share) for key in low.steps}
     return structs.replace(low, steps=steps)
@@ -95,7 +97,7 @@ def same_shape(*records: WorkloadFeatures) -> bool:
 
 def _shape(features: Features) -> tuple[object, ...]:
     split = features.split and (bool(features.split.obstacle), features.split.multiple)
-    return features.group_size, features.local_bytes, features.inputs, split
+    return features.group_size, features.local_bytes, features.static.loops, features.inputs, split
 
 
 def agrees(guess: WorkloadFeatures, found: WorkloadFeatures) -> bool:
@@ -115,6 +117,10 @@ def _totals(features: Features) -> list[float]:
         issued * features.warp_imbalance,
         issued * features.efficiency,
         *(amounts.issued.get(name, 0.0) for name in ("fp64", "special", "int_div", "barrier")),
+        amounts.in_loops,
+        amounts.chain,
+        amounts.carried,
+        amounts.load_rounds,
         sum(local.passes for local in amounts.local.values()),
         traffic.sectors,
         traffic.group_sectors,
