@@ -115,6 +115,15 @@ def test_a_sweep_analyses_a_few_values_and_agrees_with_predict(write, empty_home
     assert (again.seconds == study.seconds).all()
 
 
+def test_work_that_grows_as_a_square_is_interpolated_too(write, analysed):
+    workload = hetsim.load_workload(write("iters * iters"))
+    analysis = Analysis(workload)
+    analysis.sweep("iters", range(16, 257))
+    found = analysis.features(workload.with_params({"iters": 50})).steps["steps[0]"]
+    assert found.amounts.flops == pytest.approx(2e6 * 50**2, rel=0.02)
+    assert len(analysed) == 4
+
+
 def test_a_jump_in_the_work_is_not_interpolated_across(write):
     workload = hetsim.load_workload(write("(iters > 3000 ? 200 : 100)"))
     analysis = Analysis(workload)

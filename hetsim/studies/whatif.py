@@ -113,7 +113,6 @@ def _answer(study: Study, workers: Workers) -> WhatIf:
     free = [a.key for a in sweep.axes if a.kind == "figure" and a.key not in study.cost]
     if study.pareto and (free := [key for key in free if not key.startswith("price.")]):
         unknowns.append(f"the front takes any {' or '.join(free)} as free; --cost prices it")
-    warned = warnings(grid)
     nothing_else = not sweep.axes and len(sweep.contenders) == 1
     return WhatIf(
         title=study.title,
@@ -122,8 +121,8 @@ def _answer(study: Study, workers: Workers) -> WhatIf:
         findings=found,
         sensitivity=levers(sweep) if study.sensitivity or nothing_else else [],
         front=front,
-        notes=[*left_out(grid), *unknowns, *(n for n in assumptions(grid) if n not in warned)],
-        warnings=warned,
+        notes=[*left_out(grid), *unknowns, *assumptions(grid)],
+        warnings=warnings(grid),
     )
 
 

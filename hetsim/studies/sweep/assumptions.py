@@ -77,7 +77,9 @@ def _kernel_times(grid: Grid, index: int) -> Iterator[str]:
     sweep, target = grid.sweep, grid.sweep.contenders[index].target
     for row, workload in enumerate(sweep.workloads):
         if isinstance(workload, Traced):
-            yield from trace_notes(workload, sweep.contenders[index])
+            yield from trace_notes(
+                workload, sweep.contenders[index], [axis.key for axis in sweep.axes]
+            )
             continue
         timings = sweep.timings(row, workload, sweep.contenders[index])
         predictor = Predictor(workload, target.system, timings)
