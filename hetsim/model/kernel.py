@@ -118,12 +118,12 @@ def _corrected(work: Work, timing: Timing, processor: Processor, bandwidth: floa
     compute = timed.compute * (here.compute + TINY) / (there.compute + TINY)
     memory = timed.memory * (here.memory + TINY) / (there.memory + TINY)
     traffic = _memory(work, processor, bandwidth)[1]
+    correction = timed.spread_out / there.spread_out
 
     costs, its_costs = costs_of(processor), costs_of(then)
     if isinstance(costs, Warps) and isinstance(its_costs, Warps):
         # A GPU's waits belong to neither part alone, so the whole time is corrected.
         modelled = max(as_timed.seconds, _memory(was, then, then.bandwidth)[0])
-        correction = timed.spread_out / there.spread_out
         if amount > 1:  # more data may no longer fit in the cache, which only the source shows
             correction = max(correction, body / modelled)
         times = Times(compute, memory, traffic, here.stretch, timed.overlap)
@@ -134,7 +134,9 @@ def _corrected(work: Work, timing: Timing, processor: Processor, bandwidth: floa
         waves = _waves(work, processor, costs) / _waves(was, then, its_costs)
         times = times.at_least(seconds=explained * times.seconds + (1 - explained) * body * waves)
     else:
+        # An error in the arithmetic must not multiply the time of a slower memory.
         times = in_waves(work, processor, compute, memory, traffic, timed.overlap)
+        times = times.scaled_to(smaller(times.seconds, correction * here.seconds))
     # However far the model overshot there, the traffic must still pass through the memory.
     passed = smaller(1, body * then.bandwidth / larger(as_timed.traffic, 1))
     return times.at_least(seconds=passed * here.traffic / bandwidth)
