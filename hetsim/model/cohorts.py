@@ -27,18 +27,19 @@ class Resident:
 
     It has `waited` for a limit, `behind` kernels whose pace the memory set for this share. It is
     `losing` a share of its time to a `cause`, and `unhindered` if nothing slows its running groups.
+    Alone it would end at the time `due`.
     """
 
     __slots__ = (
-        "behind", "cause", "cohorts", "losing", "lost", "room", "run", "unhindered", "unplaced",
-        "waited", "waves",
+        "behind", "cause", "cohorts", "due", "losing", "lost", "room", "run", "unhindered",
+        "unplaced", "waited", "waves",
     )  # fmt: skip
 
-    def __init__(self, run: Progress, waves: Waves) -> None:
+    def __init__(self, run: Progress, waves: Waves, now: float) -> None:
         self.run, self.waves, self.unplaced, self.room = run, waves, waves.groups, 0
         self.cohorts: list[Cohort] = []
         self.waited, self.cause, self.losing, self.unhindered = "", "", 0.0, True
-        self.behind = 0.0
+        self.behind, self.due = 0.0, now + run.left
         self.lost: dict[str, float] = {}
 
     def advance(self, elapsed: float) -> None:
@@ -67,6 +68,13 @@ class Resident:
         if self.unplaced and 1 - flow > 2 * worst:
             worst, blamed = 1 - flow, self.waited
         self.run.speed, self.losing, self.cause = flow, worst, blamed
+
+    def keep_to_solo_time(self, now: float) -> None:
+        """Slow its last groups if they would end sooner than the kernel does on an idle device."""
+        needs = max([cohort.left / cohort.speed for cohort in self.cohorts])
+        if 0 < needs < (self.due - now) * (1 - 1e-9):
+            for cohort in self.cohorts:
+                cohort.speed *= needs / (self.due - now)
 
     def delayed(self) -> bool:
         return sum(self.lost.values()) > NOTICED * self.waves.seconds * self.run.weight

@@ -185,13 +185,13 @@ class Flows:
         for run in self._placed[len(residents.kernels) if residents else 0 :]:
             assert run.demand.waves is not None
             if residents:
-                residents.add(run, run.demand.waves)
+                residents.add(run, run.demand.waves, now)
             else:
-                residents = self._residents = Residents(run, run.demand.waves)
+                residents = self._residents = Residents(run, run.demand.waves, now)
         assert residents is not None
         others = [run for run in self._running if not run.demand.waves]
         speeds = self._speeds([r.demand for r in others], residents.uses(now, elapsed))
-        residents.pace(speeds[len(others) :])
+        residents.pace(speeds[len(others) :], now)
         for run, (speed, _) in zip(others, speeds, strict=False):
             run.speed = speed
         return min((r for r in self._running if r.speed), key=lambda r: r.left / r.speed)

@@ -20,16 +20,16 @@ def meet(first: Demand, second: Demand, gap: float) -> tuple[float, float, float
     """
     assert first.waves and second.waves and gap < first.seconds
     one, other = running = [_Launch(first.seconds - gap), _Launch(second.seconds)]
-    residents, now, elapsed = Residents(one, first.waves), gap, 0.0
-    residents.add(other, second.waves)
+    residents, now, elapsed = Residents(one, first.waves, gap), gap, 0.0
+    residents.add(other, second.waves, gap)
     while running:
         uses = residents.uses(now, elapsed)
         mine, theirs = uses[0], uses[1] if uses[1:] else {}
         needs = [*theirs.values(), *[need + theirs.get(name, 0.0) for name, need in mine.items()]]
         if needs and max(needs) > 1 + 1e-12:
-            residents.pace(share(uses, [1.0] * len(uses), {}))
+            residents.pace(share(uses, [1.0] * len(uses), {}), now)
         else:
-            residents.pace([(1.0, "")] * len(uses))
+            residents.pace([(1.0, "")] * len(uses), now)
         times = [run.left / run.speed if run.speed else float("inf") for run in running]
         soonest = running[times[-1] < times[0]]
         now += (elapsed := max(0.0, min(times)))

@@ -51,8 +51,8 @@ def _speeds(cohorts: Sequence[Cohort], lines: float) -> list[tuple[float, str]]:
 class Residents:
     """Starts with a kernel that has so far had the units to itself, and has `run.left` to go."""
 
-    def __init__(self, run: Progress, waves: Waves) -> None:
-        first = Resident(run, waves)
+    def __init__(self, run: Progress, waves: Waves, now: float) -> None:
+        first = Resident(run, waves, now)
         self.kernels, self._banks = {id(run): first}, [Bank(waves.units)]
         self._running: dict[Resident, list[tuple[Cohort, float, str]]] = {}
         self._calm, self._blocked = True, False
@@ -60,8 +60,8 @@ class Residents:
         first.unplaced, first.room = waves.last, waves.width
         self._lone: Resident | None = first  # its `run.left` covers its last wave too
 
-    def add(self, run: Progress, waves: Waves) -> None:
-        self.kernels[id(run)] = Resident(run, waves)
+    def add(self, run: Progress, waves: Waves, now: float) -> None:
+        self.kernels[id(run)] = Resident(run, waves, now)
 
     def stage_ended(self, run: Progress, elapsed: float) -> bool:
         """Whether the kernel has ended, and not just its flow or some of its cohorts."""
@@ -206,7 +206,7 @@ class Residents:
         usual = heap_depth(groups / waves.units, waves.warps, kernel.behind)
         return max(1, round(waves.heap * usual))
 
-    def pace(self, speeds: Sequence[tuple[float, str]]) -> None:
+    def pace(self, speeds: Sequence[tuple[float, str]], now: float) -> None:
         """Set each running kernel's speed, given what the shared resources allow it."""
         for (kernel, cohorts), (speed, resource) in zip(self._running.items(), speeds, strict=True):
             kernel.pace(cohorts, speed, resource)
@@ -214,6 +214,8 @@ class Residents:
         for kernel in self.kernels.values():
             run = kernel.run
             if kernel.cohorts:
+                if not kernel.unplaced:
+                    kernel.keep_to_solo_time(now)
                 # While nobody waits or is slowed, the end of a cohort changes nothing.
                 if self._blocked and kernel.waves.layer < kernel.waves.held:
                     times = [cohort.until_layer() / cohort.speed for cohort in kernel.cohorts]
@@ -223,4 +225,4 @@ class Residents:
             elif not kernel.room:
                 run.speed, kernel.losing, kernel.cause = 0.0, 1.0, kernel.waited
             elif len(self.kernels) == 1 and kernel.unhindered:
-                self._lone, run.left = kernel, run.left + kernel.tail()
+                self._lone, run.left = kernel, max(run.left + kernel.tail(), kernel.due - now)
