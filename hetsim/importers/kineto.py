@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import lru_cache
 from operator import attrgetter
 from sys import intern
 from typing import Literal
@@ -192,25 +193,30 @@ def _add_operators(
     and is shared by time if that kernel is launched several times.
     """
     launched: dict[int, list[Activity]] = defaultdict(list)
+    works: dict[int, Operator] = {}
     for activity, event in zip(activities, events, strict=True):
-        if activity.kind == "kernel" and event.args:
-            launched[max(event.args.operator, event.args.operator_2021)].append(activity)
+        if not (activity.kind == "kernel" and (own := event.args)):
+            continue
+        number = own.operator if own.operator >= 0 else own.operator_2021
+        if number >= 0 and (caller := operators.get(number)) and (args := caller.args):
+            types, dims = bytes(args.types), args.dims or args.dims_2021
+            activity.operands = _first_type(types)
+            if dims and (work := operator_of(caller.name, bytes(dims), types)):
+                works[number] = work
+                launched[number].append(activity)
     for number, kernels in launched.items():
-        if not (number >= 0 and (caller := operators.get(number)) and (args := caller.args)):
-            continue
-        types = bytes(args.types)
-        operands = intern(types.partition(b",")[0].strip(b'[]" \r\n\t').decode())
-        for kernel in kernels:
-            kernel.operands = operands
-        dims = bytes(args.dims) or bytes(args.dims_2021)
-        if not (dims and (work := operator_of(caller.name, dims, types))):
-            continue
+        work = works[number]
         main = max(kernels, key=lambda kernel: kernel.end - kernel.start).name
         parts = [kernel for kernel in kernels if kernel.name == main]
         total = sum(part.end - part.start for part in parts)
         for part in parts if total > 0 else ():
             share = (part.end - part.start) / total
             part.operator = work if share == 1 else Operator(work.flops * share, work.bytes * share)
+
+
+@lru_cache(maxsize=1 << 12)
+def _first_type(types: bytes) -> str:
+    return types.partition(b",")[0].strip(b'[]" \r\n\t').decode()
 
 
 def _add_unrecorded_waits(calls: list[HostCall], activities: list[Activity]) -> tuple[str, ...]:

@@ -80,7 +80,7 @@ def recorder_of(trace: Trace, given: SystemLike | None) -> Recorder:
             f"the trace's GPU has {seen.units} units, but that of {found.name}, on which it is "
             f"said to be recorded, has {gpu.units:g}"
         )
-    elif not given and seen.name != gpu.name:
+    elif not given and (other or _words(seen.name) != _words(gpu.name)):
         notes.append(
             f"assumed: the trace's {seen.name} is like the {gpu.name} of {found.name}; "
             "--recorded-on names another system"

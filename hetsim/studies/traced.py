@@ -87,6 +87,7 @@ class Recording:
         self.kernels = recorded_kernels(self.trace, gpu if self.recorder.known else None)
         self.replay = replay_of(self.trace, gpu, self.kernels.sampled, self.host_scale)
         self._plans: dict[tuple[str, bool], Plan] = {}
+        self._pricers: dict[int, tuple[System, Pricer]] = {}
         self._paths: dict[int, tuple[Plan, LongestPath]] = {}
 
     def target(
@@ -226,9 +227,12 @@ class Recording:
         return len(self.trace.activities) > LONG
 
     def pricer(self, system: System, way: int = 0) -> Pricer:
-        own, doubt = self.recorder.system, self.recorder.doubt
-        move = Move(own, self._doubted(system, way), doubt, self.kernel_scale, self.recorder.known)
-        return Pricer(move, self.replay.delays, way)
+        """The forms share most commands, so the pricers of the latest system are kept."""
+        if way not in self._pricers or self._pricers[way][0] is not system:
+            own, doubt, known = self.recorder.system, self.recorder.doubt, self.recorder.known
+            move = Move(own, self._doubted(system, way), doubt, self.kernel_scale, known)
+            self._pricers[way] = system, Pricer(move, self.replay.delays, way)
+        return self._pricers[way][1]
 
     def _run(self, plan: Plan, price: Pricer) -> Timeline:
         system, timeline = price.move.now, None
