@@ -38,7 +38,9 @@ HETSIM_VECTORS(double)
 #define NULL ((void *)0)
 #define kernel_exec(X, type) __kernel __attribute__((work_group_size_hint(X, 1, 1)))
 #define __kernel_exec kernel_exec
+#if __OPENCL_C_VERSION__ >= 120
 int printf(__constant const char *format, ...);
+#endif
 
 #define CHAR_BIT 8
 #define SCHAR_MAX 127

@@ -13,7 +13,7 @@ from hetsim.opencl.features.ir import VOID, Type, unsupported
 _TOKEN = re.compile(r'[%@c]?"[^"]*"|[%@!#]?[-+\w.$]+|\S')
 _FLOATS = {"half": 16, "float": 32, "double": 64}
 _NOTHING = ("zeroinitializer", "undef", "poison", "null", "false")
-_TYPE = re.compile(r"i\d+$|half$|float$|double$|ptr$|void$|[<\[{%]")
+_TYPE = re.compile(r"i\d+$|half$|float$|double$|ptr$|target$|void$|[<\[{%]")
 _VALUE = re.compile(
     rf"[-%@<\[\d]|({'|'.join(_NOTHING)}|true|splat|getelementptr|ptrtoint|inttoptr|addrspacecast)$"
 )
@@ -76,6 +76,8 @@ class Tokens:
             count, _, element, _ = int(self.take()), self.take(), self.type(), self.take()
             array = Type("array", width=count, fields=(element,))
             return array if token == "[" else replace(element, width=count)
+        if token == "target":
+            raise unsupported("an image, a sampler, a pipe or an asynchronous copy")
         if token == "ptr":
             space = [self.take() for _ in "(n)"][1] if self.accept("addrspace") else 0
             return Type("ptr", 64, space=int(space))
