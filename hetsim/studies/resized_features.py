@@ -97,7 +97,14 @@ def same_shape(*records: WorkloadFeatures) -> bool:
 
 def _shape(features: Features) -> tuple[object, ...]:
     split = features.split and (bool(features.split.obstacle), features.split.multiple)
-    return features.group_size, features.local_bytes, features.static.loops, features.inputs, split
+    return (
+        features.group_size,
+        features.local_bytes,
+        features.static.loops,
+        features.inputs,
+        split,
+        bool(features.needs_fp64),
+    )
 
 
 def agrees(guess: WorkloadFeatures, found: WorkloadFeatures) -> bool:

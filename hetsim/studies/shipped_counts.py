@@ -98,6 +98,8 @@ def _corrected(features: Features, true: Features, stated: Features) -> Features
     scale = features.groups / stated.groups
 
     def changed(value: Any, right: Any, wrong: Any) -> Any:
+        if value is None or right is None or wrong is None:
+            return value
         if isinstance(value, Struct):
             return type(value)(**changed(*map(structs.asdict, (value, right, wrong))))
         if isinstance(value, Mapping):
