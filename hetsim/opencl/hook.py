@@ -29,7 +29,7 @@ _RECT = "buffer_origin host_origin region buffer_pitches host_pitches wait_for i
 _COMMANDS = {
     "enqueue_nd_range_kernel": (
         "kernel",
-        "queue kernel global_work_size local_work_size global_offset wait_for",
+        "queue kernel global_work_size local_work_size global_offset wait_for g_times_l",
     ),
     "_enqueue_write_buffer": ("up", "queue mem hostbuf dst_offset wait_for is_blocking"),
     "_enqueue_read_buffer": ("down", "queue mem hostbuf src_offset wait_for is_blocking"),
