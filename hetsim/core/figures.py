@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, get_args
 
@@ -9,7 +10,7 @@ import msgspec.inspect
 from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError, located, unknown
-from hetsim.core.system import Origin, Power, Price, Source, System
+from hetsim.core.system import Origin, Power, Price, Source, System, schedulers
 from hetsim.core.units import Dimension, format_quantity, parse_quantity, split_quantity
 
 S = TypeVar("S", bound=Struct)
@@ -37,13 +38,16 @@ DERIVED: dict[str, tuple[str, ...]] = {
 }
 """The ceilings that scale when a figure is set."""
 
-IMPLIED: dict[str, tuple[str, str | None]] = {
-    "gpu.rated_units": ("gpu.units", None),
-    "cpu.rated_units": ("cpu.units", None),
-    "gpu.cache.left_over": ("gpu.cache.capacity", None),
-    "gpu.warps.slots.product": ("gpu.fp32", "gpu.int32"),
+IMPLIED: dict[str, Callable[[Mapping[str, Any]], float]] = {
+    "gpu.rated_units": lambda known: known["gpu.units"],
+    "cpu.rated_units": lambda known: known["cpu.units"],
+    "gpu.cache.left_over": lambda known: known["gpu.cache.capacity"],
+    "gpu.warps.slots.product": lambda known: known["gpu.fp32"] / known["gpu.int32"],
+    "gpu.groups.schedulers": lambda known: schedulers(
+        known["gpu.fp32"], known["gpu.units"], known["gpu.clock"], known.get("gpu.groups.warp")
+    ),
 }
-"""Figures that a system may leave out, each with the figure, or the ratio of two, that it equals.
+"""Figures that a system may leave out, each with its value in terms of the others.
 
 They describe how a processor behaves, and stay as they are when those others are set.
 """
@@ -160,12 +164,12 @@ def with_derived(system: System, values: Mapping[str, Any]) -> dict[str, Any]:
 def implied(values: Mapping[str, Any]) -> dict[str, float]:
     """The `IMPLIED` figures that `values` lack, of the parts that they have."""
     parts = {key.rpartition(".")[0] for key in values}
-    return {
-        key: values[over] / (values[under] if under else 1)
-        for key, (over, under) in IMPLIED.items()
-        if key not in values and key.rpartition(".")[0] in parts
-        if over in values and (under is None or under in values)
-    }
+    found = {}
+    for key, rule in IMPLIED.items():
+        if key not in values and key.rpartition(".")[0] in parts:
+            with suppress(KeyError):
+                found[key] = rule(values)
+    return found
 
 
 def completed(system: System) -> System:

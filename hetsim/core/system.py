@@ -122,6 +122,12 @@ class Groups(Struct, frozen=True):
     slots: Count | None = None
     warp: Count | None = None
     local_step: Capacity | None = None
+    schedulers: Count | None = None  # warp schedulers in a unit
+
+
+def schedulers(fp32: float, units: float, clock: float, warp: float | None) -> float:
+    """The warp schedulers that a unit needs for its peak rate, at one warp a cycle each."""
+    return max(1, round(fp32 / (2 * units * clock * (warp or 32))))
 
 
 class Kernels(Struct, frozen=True):

@@ -15,6 +15,7 @@ from hetsim.model.staging import staging
 UP, DOWN, STAGING, CHIP = "link up", "link down", "pageable staging", "chip"
 HOST_THREAD, OVERHEAD = "host thread", "command overhead"
 UNITS = {"gpu": "GPU compute", "cpu": "CPU compute"}
+MEMORIES = ("memory", "host memory", "GPU memory")
 GIB = 1 << 30
 PAGE = 1 << 16
 """A copy engine is assumed to find the host's memory in pages of this size, as NVIDIA's do."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hetsim.core.system import System
-from hetsim.model.costs import DOWN, UP, Cost, opposed
+from hetsim.model.costs import DOWN, MEMORIES, UP, Cost, opposed
 from hetsim.model.lanes import Load
 
 Grid = Any
@@ -126,7 +126,8 @@ def least_seconds(load: Load, costs: list[Cost]) -> Grid:
 def _speeds(one: _Side, other: _Side, system: System) -> tuple[Grid, Grid]:
     """The pace of each of two lanes while both run, where 1 is its pace alone."""
     pull: Grid = 1.0
-    for name in one.resources & other.resources:
+    common = one.resources & other.resources
+    for name in common.difference(MEMORIES):
         pull = np.maximum(pull, one.use(name) + other.use(name))
     speeds = [1 / pull, 1 / pull]
     if system.link:
@@ -140,4 +141,10 @@ def _speeds(one: _Side, other: _Side, system: System) -> tuple[Grid, Grid]:
                     if mine.trips is not None:
                         most = 1 / opposed(use, mine.trips, theirs.use(back), left)
                     speeds[index] = np.minimum(speeds[index], most)
+    for name in filter(common.__contains__, MEMORIES):
+        # Each gets half of a memory, and whatever the other leaves of its own half.
+        wants = speeds[0] * one.use(name), speeds[1] * other.use(name)
+        for index in (0, 1):
+            allowed = np.maximum(0.5, 1 - wants[1 - index])
+            speeds[index] = speeds[index] * np.minimum(1.0, allowed / (wants[index] + 1e-30))
     return speeds[0], speeds[1]

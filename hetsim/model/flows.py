@@ -7,10 +7,10 @@ import simpy
 
 from hetsim.core.plan import Command, Launch, kind_of
 from hetsim.core.system import System
-from hetsim.model.costs import DOWN, UP, Cost, opposed
+from hetsim.model.costs import DOWN, MEMORIES, UNITS, UP, Cost, opposed
 from hetsim.model.placement import Waves, waves_of
 from hetsim.model.residents import Residents
-from hetsim.model.sharing import Uses, place, share
+from hetsim.model.sharing import Uses, place, ration, share
 
 NEVER, NOT_YET = float("inf"), -1.0
 MAX_REMEMBERED = 50_000
@@ -226,7 +226,12 @@ class Flows:
             for i, placed in zip(kernels, place([demands[i].slots for i in kernels]), strict=True):
                 weights[i] = placed
         uses = [*(demand.uses for demand in demands), *cohorts]
-        speeds = self._shared(demands, uses, weights)
+        engines = [*(demand.engine for demand in demands), *[UNITS["gpu"]] * len(cohorts)]
+        if len(set(engines)) == 1:
+            speeds = self._shared(demands, uses, weights)
+        else:
+            others = [{k: v for k, v in use.items() if k not in MEMORIES} for use in uses]
+            speeds = _within_memories(self._shared(demands, [*others], weights), uses, engines)
         if cohorts or any(demand.on_gpu for demand in demands):
             for i, demand in enumerate(demands):
                 if speeds[i][0] * demand.crowded > 1:
@@ -250,6 +255,26 @@ class Flows:
             if demand.trips:
                 way = UP if UP in demand.uses else DOWN
                 stretches[i] = opposed(demand.uses.get(way, 0), demand.trips, busy[way], left[way])
-                uses[i] = {name: use / stretches[i] for name, use in demand.uses.items()}
+                uses[i] = {name: use / stretches[i] for name, use in uses[i].items()}
         shared = zip(share(uses, weights, left), stretches, strict=True)
         return [(speed / stretch, limit) for (speed, limit), stretch in shared]
+
+
+def _within_memories(
+    speeds: list[tuple[float, str]], uses: Sequence[Uses], engines: Sequence[str]
+) -> list[tuple[float, str]]:
+    """`speeds`, lowered so that no memory is overdrawn. Engines share a memory byte for byte.
+
+    So a kernel that has been made faster takes no more from a copy that runs beside it.
+    """
+    for memory in MEMORIES:
+        wanted: dict[str, float] = {}
+        for (speed, _), use, engine in zip(speeds, uses, engines, strict=True):
+            if memory in use:
+                wanted[engine] = wanted.get(engine, 0.0) + speed * use[memory]
+        if sum(wanted.values()) > 1 + 1e-12:
+            shares = ration(wanted)
+            for i, (use, engine) in enumerate(zip(uses, engines, strict=True)):
+                if memory in use and shares[engine] < 1:
+                    speeds[i] = speeds[i][0] * shares[engine], memory
+    return speeds

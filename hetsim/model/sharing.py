@@ -41,6 +41,18 @@ def share(
     return result
 
 
+def ration(wanted: Mapping[str, float]) -> dict[str, float]:
+    """The share of what it wants that each user gets of one resource, which is dealt out evenly.
+
+    A user that wants more never takes anything from one that gets less than it does.
+    """
+    left, shares = 1.0, {}
+    for done, user in enumerate(sorted(wanted, key=wanted.__getitem__)):
+        got = min(wanted[user], left / (len(wanted) - done))
+        left, shares[user] = left - got, got / wanted[user] if wanted[user] else 1.0
+    return shares
+
+
 def place(slots: Sequence[float]) -> list[float]:
     """The share of its wanted slots that each kernel gets, in order of arrival, of what is left."""
     free, shares = 1.0, []

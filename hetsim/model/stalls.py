@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from hetsim.core.features import WARP
 from hetsim.core.plan import Work
-from hetsim.core.system import Processor
+from hetsim.core.system import Processor, schedulers
 from hetsim.model.pipelines import FIRST_CACHE, INTEGER, ISSUE
 from hetsim.model.source import typical_warps
 
@@ -59,8 +59,8 @@ class Stalls(Struct, frozen=True):
     held: float = 0.0
 
 
-def _schedulers(gpu: Processor) -> int:
-    return max(1, round(gpu.fp32 / (2 * gpu.units * gpu.clock * (gpu.groups.warp or WARP))))
+def _schedulers(gpu: Processor) -> float:
+    return gpu.groups.schedulers or schedulers(gpu.fp32, gpu.units, gpu.clock, gpu.groups.warp)
 
 
 def scheduled_warps(work: Work, gpu: Processor) -> float:
