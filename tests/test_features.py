@@ -356,11 +356,9 @@ def test_the_command():
     assert run("spmv", "--csv").splitlines()[0] == run("histogram", "--csv").splitlines()[0]
 
 
-@pytest.mark.parametrize(
-    ("body", "source", "noted"),
-    [("y[i] = pow(x[i], 1.7f);", "from source", False), ("y[i - 1] = 0;", "roofline", True)],
-)
-def test_map_counts_the_source_or_says_why_not(tmp_path, body, source, noted):
-    answer = hetsim.map(workload_of(tmp_path, {"k": body}), system="h100", split=False).answer
-    assert answer.kernel_times["cpu"].startswith(source)
-    assert any("out of bounds" in note for note in answer.notes) == noted
+def test_map_counts_the_source_or_says_why_not(tmp_path):
+    right = workload_of(tmp_path, {"k": "y[i] = pow(x[i], 1.7f);"})
+    answer = hetsim.map(right, system="h100", split=False).answer
+    assert answer.kernel_times["cpu"].startswith("from source")
+    with pytest.raises(InputError, match="out of bounds"):
+        hetsim.map(workload_of(tmp_path, {"k": "y[i - 1] = 0;"}), system="h100", split=False)

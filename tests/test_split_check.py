@@ -30,6 +30,7 @@ GUARDED = {
     "scatter": "y[(int)((long)i * 419431 % n)] = x[i];",
     "first_one": "y[i] = x[i] - x[0];",
     "rare": f"y[i] = x[i] > 0.999f ? {LEFT} : x[i];",
+    "counting": "y[i] = 1; atomic_inc((global int *)x);",
     "own_id": "y[i] = x[i] + i;",
     "true_id": "y[i] = x[i] + (first + i) / (float)total;",
     "own_size": "y[i] = x[i] / n;",
@@ -55,7 +56,7 @@ OTHERS = {
 }
 GRIDS = {
     "rows": "y[r * 96 + c] = x[r * 96 + c] + x[r * 96 + 95 - c];",
-    "columns": "y[c * n + r] = x[c * n + r];",
+    "one_column": "y[r * 960 + c] = x[r * 960 + c] + (c == 700 && r ? x[r * 960 + c - 960] : 0);",
     "transposed": "y[c * n + r] = x[r * 96 + c];",
     "downwards": "if (!r) for (int k = 1; k < n; k++) y[k * 96 + c] += y[k * 96 - 96 + c];",
 }
@@ -167,13 +168,14 @@ def test_a_right_split_passes(build, kernel, declared, multiple):
         ("smooth", {}, "declare halo = 1 on 'x'"),
         ("wide", {"halo": 2}, "but its halo is 2; declare halo = 3 on 'x'"),
         ("far", {}, "declare halo = 5000 on 'x'"),
-        ("striding_far", {"grid": [1024]}, "declare halo = 5000 on 'x'"),
+        ("striding_far", {"grid": [1024]}, "reads 'x' at least 5,000 units"),
         ("rare", {}, "declare halo = 1 on 'x'"),
         ("true_edges", {}, "declare halo = 1 on 'x'"),
         ("periodic", {"halo": 1}, "write total(n) in its shape"),
         ("reverse", {}, "write total(n) in its shape"),
         ("first_one", {}, "write total(n) in its shape"),
         ("scatter", {}, "writes 'y' outside a part's slice"),
+        ("counting", {"x": ["total(n)"]}, "writes 'x', which is not sliced"),
         ("own_id", {}, "pass offset(n) and total(n)"),
         ("own_size", {}, "pass offset(n) and total(n)"),
         ("threshold", {}, "pass offset(n) and total(n)"),
@@ -187,6 +189,7 @@ def test_a_right_split_passes(build, kernel, declared, multiple):
         ("largest", summed(), "copies of 'y' by sum"),
         ("transposed", TALL, "slowest axis first"),
         ("rows", TALL | {"x": [96, "n"], "y": [96, "n"]}, "slowest axis first"),
+        ("one_column", {"x": ["n", 960], "y": ["n", 960], "grid": [960, "n"]}, "halo = 1 on 'x'"),
         ("downwards", TALL, "'y'"),
         (None, {"steps": twice, "halo": 1, "more": scratch()}, "declare halo = 1 on 't'"),
         (None, {"steps": sweeps, "halo": 4, "more": scratch()}, "declare halo = 1 on 'y'"),
@@ -249,3 +252,12 @@ def test_every_built_in_split_was_checked_and_passed(name):
     workload = load_workload(name)
     steps = read_record(workload.origin.with_name("features.json"), WorkloadFeatures).steps
     assert all(steps[key].split == SplitCheck() for key in divided_steps(workload))
+
+
+def test_a_halo_leaves_uploads_and_downloads_overlapping(build):
+    workload = build("smooth", halo=1).with_params({"n": 1 << 24})
+    copy, streams = (
+        hetsim.predict(workload, system="h100", mode=mode, host_memory="pinned").fastest.seconds
+        for mode in ("copy", "streams")
+    )
+    assert copy / streams == pytest.approx(1.3, abs=0.1)

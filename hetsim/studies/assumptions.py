@@ -1,5 +1,6 @@
 """What the analysis of a workload's source had to assume, in words for the user."""
 
+import math
 from collections.abc import Mapping
 
 from hetsim.core.errors import InputError
@@ -77,7 +78,7 @@ def data_notes(workload: Workload, steps: Mapping[str, Features]) -> list[str]:
 
 
 def split_notes(workload: Workload, steps: Mapping[str, Features]) -> list[str]:
-    """A note if the workload's `divide`, halos and merges are trusted without a check."""
+    """A note if the declared split is trusted without a check, or is right only when aligned."""
     checks = {key: step.split for key, step in steps.items() if step.split}
     if any(check.obstacle for check in checks.values()):
         return []
@@ -90,4 +91,9 @@ def split_notes(workload: Workload, steps: Mapping[str, Features]) -> list[str]:
             why = "" if key in steps else f"the source of kernel '{step.kernel}' was not analysed"
         if why:
             return [f'streams and co-run trust divide = "{workload.divide}" unchecked: {why}']
+    if (multiple := math.lcm(*(check.multiple for check in checks.values()))) > 1:
+        return [
+            f"chunks and co-run shares start at multiples of {multiple:,} units of "
+            f"{workload.divide}, since a cut elsewhere would change the result or overrun a buffer"
+        ]
     return []

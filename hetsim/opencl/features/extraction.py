@@ -122,7 +122,7 @@ class Extraction:
             self._inventions[step] = Invention(
                 self._data,
                 self._influences[step],
-                origins(self.workload, self.plan, self._influences, self._data.given),
+                origins(self._data, step, self._influences, self._found),
                 lambda name: self._ask(step, "index_range", call, files, name, self.time_limit),
             )
         invention = self._inventions[step]
@@ -251,6 +251,11 @@ class Extraction:
         checks = check_split(self.workload, steps, compiled, self._split_data)
         for step in steps:
             self.spent[step] += (time.process_time() - started) / len(steps)
+            for name, data in self._found[step].made_up.items():
+                # Invented counts say nothing about how far the real loops reach.
+                if data.decides == "loop counts" and not checks[step].obstacle:
+                    why = f"loop counts depend on '{name}', which the workload does not give"
+                    checks[step] = structs.replace(checks[step], unchecked=why)
         return checks
 
 

@@ -4,9 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
-from hetsim.core.features import Decision, Inputs, MadeUp
-from hetsim.core.plan import Command, Launch, Plan, touched
-from hetsim.core.workload import Workload
+from hetsim.core.features import Decision, Features, Inputs, MadeUp
+from hetsim.core.plan import Command, Launch, Program, Repeat, touched
 from hetsim.opencl.features.data import Data, written
 from hetsim.opencl.features.influence import Influence
 
@@ -15,27 +14,41 @@ Influences = Sequence[tuple[str, Influence]]
 
 
 def origins(
-    workload: Workload, plan: Plan, influences: Mapping[str, Influences], given: Collection[str]
+    data: Data, step: str, influences: Mapping[str, Influences], counted: Mapping[str, Features]
 ) -> dict[str, set[str]]:
-    """For each buffer, the inputs that are not `given` and that its contents may depend on."""
+    """For each buffer as `step` finds it, the inputs not given that its contents may depend on.
+
+    The features of the steps `counted` so far show which buffers those overwrite in full.
+    """
+    workload, plan = data.workload, data.plan
+    now = {
+        name: {name} if buffer.is_input and name not in data.given else set()
+        for name, buffer in workload.buffers.items()
+    }
+    found: dict[str, set[str]] = {name: set() for name in now}
 
     def flows(command: Command) -> Iterator[tuple[str, str]]:
         if isinstance(command, Launch) and command.step in influences:
             return ((a, b) for a, each in influences[command.step] for b in each.reaches)
         return ((a, b) for a in touched(command) for b in written(workload, plan, command))
 
-    edges = {
-        (plan.allocations[source].buffer, plan.allocations[target].buffer)
-        for command, _ in plan.commands()
-        for source, target in flows(command)
-    }
-    found = {
-        name: {name} if buffer.is_input and name not in given else set()
-        for name, buffer in workload.buffers.items()
-    }
-    while growing := [(a, b) for a, b in edges if found[a] - found[b]]:
-        for source, target in growing:
-            found[target] |= found[source]
+    def follow(program: Program) -> None:
+        for item in program:
+            if isinstance(item, Repeat):
+                for _ in range(min(item.count, 3)):
+                    follow(item.body)
+                continue
+            before = dict(now)
+            if item.step == step:
+                found.update({name: found[name] | before[name] for name in now})
+            for name, use in counted[item.step].buffers.items() if item.step in counted else ():
+                if min(use.writes.bytes, use.writes.footprint) >= use.size:
+                    now[name] = set()
+            for source, target in flows(item):
+                buffer = plan.allocations[target].buffer
+                now[buffer] = now[buffer] | before[plan.allocations[source].buffer]
+
+    follow(plan.threads[0])
     return found
 
 
@@ -55,14 +68,18 @@ class Invention:
     ) -> None:
         self._data, self._index_range = data, index_range
         self._ranges: dict[str, tuple[int, bool]] = {}
-        self._indices = [name for name, each in influences if each.decides == "addresses"]
+        self._indices = [
+            name
+            for name, each in influences
+            if each.decides == "addresses" and self._buffer(name) not in data.given
+        ]
         self._invented = {name for name, _ in influences if origins[self._buffer(name)]}
         self.only_branches = set(self._invented)
         self.made_up: dict[str, MadeUp] = {}
         for decides in reversed(get_args(Decision)):  # the more serious replace the others
             for name, each in influences:
                 if each.decides == decides and name in self._invented:
-                    limit, certain = self._range(name) if decides == "addresses" else (0, False)
+                    limit, certain = self._range(name) if name in self._indices else (0, False)
                     for origin in sorted(origins[self._buffer(name)]):
                         own = origin == self._buffer(name)
                         self.made_up[origin] = MadeUp(decides, limit, certain and own)

@@ -75,6 +75,7 @@ class Runner:
         self._launchers = {key: Launcher(workload, key, s) for key, s in self._steps.items()}
         self._kernels: dict[object, values.Kernel] = {}
         self._has_local_memory: dict[str, bool] = {}
+        self._light: set[str] = set()
         self._sources: dict[str, Array] = {}
         self._shared: dict[str, Contents] = {}
         self._samples: dict[tuple[str, Call], Sample] = {}
@@ -104,9 +105,9 @@ class Runner:
                 self._sources[buffer] = np.asarray(np.memmap(self._files[buffer], dtype, "r"))
             else:
                 random = np.random.default_rng(zlib.crc32(buffer.encode())).random(PERIOD)
-                self._sources[buffer] = (random if "float" in dtype else 1 + 99 * random).astype(
-                    dtype
-                )
+                # Integers lean towards 0 and 1, so that flags take both ways of a branch.
+                random = random if "float" in dtype else 100 * random**4
+                self._sources[buffer] = random.astype(dtype)
         return self._sources[buffer]
 
     def whole(self, buffer: str) -> Contents:
@@ -162,17 +163,22 @@ class Runner:
             self._has_local_memory[key] = kernel.has_local_memory
         return self._kernels[key, call.build]
 
+    def _divided(self, key: str) -> list[bool]:
+        """For each axis of the step's grid, whether it depends on the dividing parameter."""
+        return [self.name in names_in(extent) for extent in self._steps[key].global_size]
+
     def groups(self, key: str, call: Call, lanes: int | None = None) -> Array:
         """The work-groups to run: all along the axes that are divided, and a few across them.
 
-        With `lanes`, it is a sample of those that has about so many work-items.
+        A step that is light enough runs all across them too. With `lanes`, it is a sample of
+        those that has about so many work-items.
         """
         local, counts = shape(call)
-        divided = [self.name in names_in(extent) for extent in self._steps[key].global_size]
+        divided = self._divided(key)
         across = {
             axis: np.unique(np.minimum([0, 1, count // 2, count - 1], count - 1))
             for axis, count in enumerate(counts)
-            if any(divided) and not divided[axis]
+            if any(divided) and not divided[axis] and key not in self._light
         }
         kept = [len(across[axis]) if axis in across else n for axis, n in enumerate(counts)]
         total = math.prod(kept)
@@ -198,6 +204,12 @@ class Runner:
 
         if (key, call) not in self._samples:
             pilot, lanes = run(1)
+            local, counts = shape(call)
+            row = math.prod(local) * math.prod(
+                n for n, d in zip(counts, self._divided(key), strict=True) if not d
+            )
+            if row <= lanes and not any(step == key for step, _ in self._samples):
+                self._light.add(key)
             larger = run(min(lanes, SAMPLE_LANES))[0] if lanes else pilot
             self._samples[key, call] = larger if larger.contents else pilot
         return self._samples[key, call]
@@ -209,7 +221,8 @@ class Runner:
         """The error for wrong values in `buffer`, or for a `stray` load or store outside it."""
         found = self.reaches(key, log)
         access = "atomic" if (buffer, "atomic") in log.used else stray
-        reason = reasons.explain(self.workload, self._steps[key], buffer, found, access)
+        complete = any(sample.log is log and sample.contents for sample in self._samples.values())
+        reason = reasons.explain(self.workload, self._steps[key], buffer, found, access, complete)
         return UnsafeSplitError(key, reason, max(found.values()).cut if found else None)
 
 
@@ -313,6 +326,9 @@ class PartRun:
         for first in range(0, len(groups), batch):
             grid = Grid(call, groups[first : first + batch])
             kernel.run(call, grid, contents, log, runner.budget)
+        for buffer, op in sorted(log.used):
+            if op != "load" and contents[buffer] is not self._own.get(buffer):
+                raise UnsafeSplitError(key, reasons.shared_write(call.kernel, buffer))
         for (buffer, op), distance in log.outside.items():
             # A work-item in the halo may read a halo's width further; its result is thrown away.
             if buffer in runner.sliced:

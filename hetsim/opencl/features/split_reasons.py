@@ -14,9 +14,17 @@ WIDEST_HALO = 1 / 16
 
 
 def explain(
-    workload: Workload, step: Kernel, buffer: str, reaches: Mapping[str, Reach], stray: str
+    workload: Workload,
+    step: Kernel,
+    buffer: str,
+    reaches: Mapping[str, Reach],
+    stray: str,
+    complete: bool,
 ) -> str:
-    """For wrong values in `buffer` or, if `stray` names an access, one beyond a part's own."""
+    """For wrong values in `buffer` or, if `stray` names an access, one beyond a part's own.
+
+    The `reaches` are lower bounds, unless they come from a `complete` run at full size.
+    """
     name, kernel, scope = workload.divide, f"kernel '{step.kernel}'", workload.scope()
     if stray == "atomic":
         return (
@@ -35,10 +43,13 @@ def explain(
     if beyond := [read for read, reach in reaches.items() if reach.units > halos[read]]:
         read = max(beyond, key=lambda read: reaches[read].units)
         units = reaches[read].units
+        distance = f"{'up to' if complete else 'at least'} {units:,} unit{'s' * (units > 1)}"
         found = (
-            f"{kernel} reads '{read}' up to {units:,} unit{'s' * (units > 1)} of {name} away from "
-            f"what it writes, but its halo is {halos[read]:,}"
+            f"{kernel} reads '{read}' {distance} of {name} away from what it writes, but its halo "
+            f"is {halos[read]:,}"
         )
+        if not complete:
+            return f"{found}; declare a halo that covers it, or {_whole_advice(workload, read)}"
         if units <= max(2, WIDEST_HALO * scope[str(name)]):
             inner = name not in names_in(workload.buffers[read].shape[0])
             return (
@@ -77,6 +88,13 @@ def wrong_merge(workload: Workload, step: Kernel, merge: Merge) -> str:
         f"'{step.kernel}' computes undivided. Check the merge's 'how' and 'clear', that the "
         f"kernels read no neighbouring units, and that they use offset({name}) and total({name}) "
         "where they need the true position or size"
+    )
+
+
+def shared_write(kernel: str, buffer: str) -> str:
+    return (
+        f"kernel '{kernel}' writes '{buffer}', which is not sliced, in every part; list it in the "
+        "step's 'writes' and give it a merge, or put the step in a whole phase"
     )
 
 

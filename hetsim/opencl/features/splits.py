@@ -32,7 +32,7 @@ from hetsim.strategies.launches import DRIVER_GROUP_SIZE
 from hetsim.strategies.merges import combiner, neutral
 from hetsim.strategies.parts import Range, divided_steps
 
-EFFORT, LAST_EFFORT = 3e9, 3e8
+EFFORT, LAST_EFFORT = 2e9, 3e8
 """Steps times lanes for each step, and for each alignment beyond that of one work-group."""
 STRETCH = 1 << 14
 """The most elements by which the short stretch grows, to hold both ends of a distant read."""
@@ -170,7 +170,8 @@ class _Trial:
         count = evaluate_count(phase.repeat, {**self.workload.scope(), **counters})
         buffers = [self.workload.buffers[name] for name in self.runner.sliced]
         wearing = any(buffer.role != "in" and not buffer.halo for buffer in buffers)
-        first = range(min(count, 2 + 2 * self.runner.halo * wearing))
+        halo = self.runner.halo
+        first = range(min(count, 2 + 2 * halo * wearing if halo else 1))
         return sorted({*first, count // 2, count - 1} if phase.counter and count else first)
 
     def step(self, step: Kernel | HostStep | Phase, key: str, counters: Counters) -> None:
