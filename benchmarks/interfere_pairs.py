@@ -3,7 +3,7 @@
 python benchmarks/interfere_pairs.py measure RAW.json.gz [--seed N] [--halves --tiny]
 python benchmarks/interfere_pairs.py score RAW.json.gz [--system NAME|FILE] [--table PAIRS.csv]
 
-Measuring needs no calibration, and scoring no device but the `features` extra. Targets, on 300 or
+Measuring needs no calibration, and scoring no device. Targets, on 300 or
 more pairs of which a third gain: a mean error of 6% and half that of the better of sum and max,
 and "gains or not" right for 93%.
 """

@@ -23,7 +23,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = dict(reference.commands())
 MEASURING = {"calibrate", "run", "record", "validate", "--measure", "--evaluate", "--verify"}
 QUICK_TO_SIMULATE = ("pipeline", "reduction", "spmv", "transpose", "fft", "matmul")
-EXTRAS = {"features": "llvmlite", "--train": "sklearn"}
+EXTRAS = {"--train": "sklearn"}
 
 
 def blocks(page, language=r"\w*"):
@@ -101,8 +101,6 @@ def test_python_examples_run(page, folder):
     system, plan = hetsim.load_system(), build_plan(hetsim.load_workload("knn"), Strategy("copy"))
     assumed = {"system": system, "plan": plan, "timeline": simulate(plan, system)}
     for code in blocks(page, "python"):
-        if "hetsim.features" in code:
-            pytest.importorskip(EXTRAS["features"])
         exec(code, {"hetsim": hetsim, "Path": Path, **assumed})
 
 

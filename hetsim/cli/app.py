@@ -22,6 +22,7 @@ from hetsim.cli.terminal import spell_missing_characters
 from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.file_kinds import PAGE, PLOT, TIMELINE
 from hetsim.core.files import is_file, paths_among, protecting_inputs
+from hetsim.opencl.binding import missing_pyopencl
 
 _OUTPUTS = {"plot": PLOT, "html": PAGE, "timeline": TIMELINE, "output": None, "export": None}
 """Options that name a file to write. Where its kind depends on the command, the study checks it."""
@@ -131,6 +132,10 @@ def dispatch() -> None:
         _fail("interrupted", interrupt, interrupts.STATUS)
     except HetsimError as error:
         _fail(str(error), error, 2 if isinstance(error, InputError) else 1)
+    except ModuleNotFoundError as error:
+        if error.name != "pyopencl":
+            raise
+        _fail(missing_pyopencl(), error, 1)
     except MemoryError as error:
         _fail("out of host memory; choose a smaller size", error, 1)
     except OSError as error:

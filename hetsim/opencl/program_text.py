@@ -9,7 +9,7 @@ text holds a digest of every header.
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,23 +28,26 @@ class ProgramText(Struct, frozen=True):
 def program_text(path: Path, options: BuildOptions) -> Iterator[ProgramText]:
     """The copies of the headers exist until the `with` block ends."""
     source = read_source(path, options)
-    by_macro = any(file.names_by_macro for file in source.files.values())
+    if any(file.names_by_macro for file in source.files.values()):
+        # Only the compiler can follow such a name, so it reads the files where they are.
+        head = _head(source, options, [*source.forced, source.path])
+        yield ProgramText(_as_text(head), source.folders)
+        return
     with tempfile.TemporaryDirectory(prefix="hetsim-") as folder:
-        # A header that is reached both by name and by macro must be one file, for #pragma once.
-        places = {
-            header: header if by_macro else Path(folder, f"{number}.h")
-            for number, header in enumerate(source.files)
-        }
-        for header, place in places.items() if source.headers and not by_macro else ():
-            place.write_bytes(_rewritten(source, header, places))
-        lines = [f"// {source.digest}"]
-        for name, value in options.macros:
-            lines.append(f"#undef {name.partition('(')[0]}")
-            lines += [] if value is None else [f"#define {name} {value}"]
-        lines += [f'#include "{places[header].as_posix()}"' for header in source.forced]
-        head = os.fsencode("".join(f"{line}\n" for line in lines))
-        text = _as_text(head + _rewritten(source, source.path, places))
-        yield ProgramText(text, (source.path.parent, *source.folders) if by_macro else ())
+        places = {file: Path(folder, f"{number}.h") for number, file in enumerate(source.files)}
+        for file, place in places.items():
+            place.write_bytes(_rewritten(source, file, places))
+        head = _head(source, options, [places[header] for header in source.forced])
+        yield ProgramText(_as_text(head + places[source.path].read_bytes()), ())
+
+
+def _head(source: KernelSource, options: BuildOptions, included: Iterable[Path]) -> bytes:
+    lines = [f"// {source.digest}"]
+    for name, value in options.macros:
+        lines.append(f"#undef {name.partition('(')[0]}")
+        lines += [] if value is None else [f"#define {name} {value}"]
+    lines += [f'#include "{file.as_posix()}"' for file in included]
+    return os.fsencode("".join(f"{line}\n" for line in lines))
 
 
 def _as_text(source: bytes) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hetsim.core.build_options import STANDARD_FLAGS, BuildOptions
 from hetsim.core.errors import HetsimError, InputError, unknown
+from hetsim.core.kernel_source import read_source
 from hetsim.core.plan import Call
 from hetsim.opencl.features.prelude import prelude
 from hetsim.opencl.program_text import program_text
@@ -52,7 +53,7 @@ _NOISE = re.compile(
 
 def compile_module(call: Call) -> str:
     """The text of the module that holds the kernel. Raises `InputError` if it does not build."""
-    module = _module(*call.build)
+    module = _module(*call.build, read_source(*call.build).digest)
     kernels = re.findall(r"^define .*\bspir_kernel .*?@(\w+)\(", module, re.M)
     if call.kernel not in kernels:
         raise InputError(f"{call.source}: {unknown('kernel', call.kernel, kernels)}")
@@ -60,7 +61,8 @@ def compile_module(call: Call) -> str:
 
 
 @cache
-def _module(source: Path, options: BuildOptions) -> str:
+def _module(source: Path, options: BuildOptions, digest: str) -> str:
+    """The `digest` makes an edited source or header compile again."""
     return _optimised(source, _from_opencl(source, options))
 
 
