@@ -85,15 +85,15 @@ kernel void gather(global const int *in, global int *out, int steps, float rate)
 """
 
 
-def launched(kernel, steps, options="-I '/secret folder' -D ONE=1.0f"):
-    """One launch over 64 MiB, which took 10 ms whatever it did."""
+def launched(kernel, steps, options="-I '/secret folder' -D ONE=1.0f", seconds=0.01):
+    """One launch over 64 MiB, which took `seconds` whatever it did."""
     buffers = [Argument(name, bytes=1 << 26) for name in "ab"]
     scalars = Argument(hex=steps.to_bytes(4, "little").hex()), Argument(hex="00006040")
     return Trace(
         tool="pyopencl recording",
         api="OpenCL",
         gpu=Gpu("NVIDIA Toy"),
-        activities=[Activity("kernel", kernel, "queue", 1e-5, 0.01, 0, buffers=("a", "b"))],
+        activities=[Activity("kernel", kernel, "queue", 1e-5, seconds, 0, buffers=("a", "b"))],
         calls=[HostCall(0, "issue", 0, 0.0, 5e-6)],
         sources=[Source(KERNELS, options)],
         invocations=[Invocation(0, kernel, (1 << 24,), (256,), (*buffers, *scalars), (0,))],
@@ -105,10 +105,12 @@ def with_twice_the_bandwidth(trace):
     return hetsim.predict(trace, recorded_on=system(), set=faster, mode="recorded")
 
 
-@pytest.mark.parametrize(("steps", "least", "most"), [(0, 0.005, 0.0065), (3000, 0.0098, 0.0101)])
-def test_a_recorded_kernel_is_carried_as_its_source_and_arguments_say(steps, least, most):
-    answer = with_twice_the_bandwidth(launched("orbit", steps))
-    assert least < answer.results[0].seconds < most
+@pytest.mark.parametrize(
+    ("steps", "took", "least", "most"), [(0, 160e-6, 0.5, 0.65), (3000, 0.01, 0.98, 1.01)]
+)
+def test_a_recorded_kernel_is_carried_as_its_source_and_arguments_say(steps, took, least, most):
+    answer = with_twice_the_bandwidth(launched("orbit", steps, seconds=took))
+    assert least < answer.results[0].seconds / took < most
     assert answer.trace.kernel_shares == {"from source": 1.0}
     assert "kernel orbit: carried by the kernel model, from the source" in answer.notes
 

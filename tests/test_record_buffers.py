@@ -28,7 +28,8 @@ f = cl.Program(context, source).build("-I include -DSTEP=2.0f -cl-fast-relaxed-m
 data = np.ones(1 << 22, "f")
 whole, half = cl.Buffer(context, cl.mem_flags.READ_WRITE, data.nbytes), data.nbytes // 2
 cl.enqueue_copy(queue, whole, data)
-f(queue, (1 << 21,), (64,), whole.get_sub_region(0, half), whole.get_sub_region(half, half))
+halves = whole.get_sub_region(0, half), whole.get_sub_region(half, half)
+f(queue, (1 << 15,), (64,), *halves, g_times_l=True)
 cl.enqueue_copy(queue, data[: 1 << 21], whole, src_offset=half)
 """
 
@@ -42,6 +43,7 @@ def test_sub_buffers_options_and_headers_are_followed(tmp_path, real_machine):
     trace = record(command, tmp_path / "t.json").trace
     for header in folder.iterdir():
         header.unlink()
+    assert trace.invocations[0].global_size == (1 << 21,)
     assert trace.peak_memory == 16 << 20
     answer = hetsim.predict(trace, recorded_on="h100", system=system(), mode="zero-copy")
     assert answer.trace.kernel_shares == {"from source": 1.0}
@@ -59,7 +61,7 @@ def test_a_header_that_changed_after_the_build_is_not_kept(tmp_path):
 
 def test_counts_follow_the_header_and_need_no_data_folder(tmp_path, monkeypatch):
     def seconds(steps):
-        trace = launched("orbit", 0, "-DONE=1.0f")
+        trace = launched("orbit", 0, seconds=160e-6)
         text = '#include "header-0.h"\n' + trace.sources[0].text.replace("j < steps", "j < STEPS")
         source = Source(text, "-DONE=1.0f", (f"#define STEPS {steps}",))
         answer = with_twice_the_bandwidth(structs.replace(trace, sources=[source]))

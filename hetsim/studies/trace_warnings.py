@@ -73,13 +73,12 @@ def _geometry(
     ]
     took, total = (sum(seconds for _, seconds in each) for each in (small, times))
     if took > max(DECISIVE * total, NOTABLE * run):
-        longest = max(seconds for _, seconds in small)
-        sizes = {w.groups * w.group_size for w, seconds in small if seconds > NOTABLE * longest}
-        items = " to ".join(f"{size:,.0f}" for size in sorted({min(sizes), max(sizes)}))
+        work = max(small, key=lambda each: each[1])[0]
         device = "a CPU" if on_cpu else f"a GPU of {old.units:g} units"
         yield (
-            f"Launches of {items} work-items were sized for {device}, and leave much of the "
-            f"{new.name} idle. They take {took / total:.0%} of the kernels' time here. If the "
-            "program sizes its launches by the device, it will be faster than this: record it on "
-            "a similar GPU."
+            f"Launches of {work.groups * work.group_size:,.0f} work-items were sized for {device} "
+            f"({work.groups:,.0f} × {work.group_size:,} in work-groups), and leave much of the "
+            f"{new.name} idle. Such launches take {took / total:.0%} of the kernels' time here. If "
+            "the program sizes them by the device, it will be faster than this: record it on a "
+            "similar GPU."
         )
