@@ -208,7 +208,7 @@ def test_samples_outlive_a_disk_that_fills_while_they_are_taken(cli, home, monke
         return taken
 
     monkeypatch.setattr(sampling, "sample", sample)
-    monkeypatch.setattr("hetsim.opencl.machine.open_machine", lambda *_: None)
+    monkeypatch.setattr("hetsim.opencl.machine.open_machine", lambda *_: Machine({}))
     monkeypatch.setattr("hetsim.studies.calibrate.fit", lambda *_: hetsim.load_system("h100"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     status, _, err = cli("calibrate")

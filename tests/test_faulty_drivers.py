@@ -75,6 +75,29 @@ def test_a_cpu_that_builds_nothing_does_not_stop_the_gpu(pair, monkeypatch):
     assert ({device for device, _ in lost}, sources) == ({"cpu"}, ["measured", "assumed"])
 
 
+def test_a_cpu_driver_that_crashes_is_left_out(pair, monkeypatch, tmp_path):
+    monkeypatch.setattr("hetsim.opencl.machine.open_machine", lambda *_: pair)
+    monkeypatch.setattr("hetsim.studies.calibrate._rehearse_cpu", lambda *_: os._exit(3))
+    done = hetsim.calibrate(quick=True, output=tmp_path / "mine.toml")
+    assert (done.system.cpu, done.system.origins["gpu.fp32"].source) == (None, "measured")
+    assert "left out of the system: the driver crashed" in done.problems[0]
+
+
+def test_a_rehearsal_runs_each_kernel_once(pair, monkeypatch):
+    prepared = []
+    monkeypatch.setattr(sampling._Prober, "prepare", lambda _, made: prepared.append(made.probe))
+    monkeypatch.setattr(sampling, "families", lambda: {"overheads": overheads})
+    sampling.rehearse(Machine({"cpu": pair["cpu"]}), quick=True)
+    assert prepared == ["overheads.commands"]
+
+
+def test_a_missing_pyopencl_is_not_blamed_on_a_driver(monkeypatch):
+    monkeypatch.setattr(discovery, "util", SimpleNamespace(find_spec=lambda name: None))
+    for command in (discovery.discover.__wrapped__, hetsim.calibrate):
+        with pytest.raises(DeviceError, match="pyopencl is not installed"):
+            command()
+
+
 def test_a_broken_unmap_costs_only_the_probes_that_unmap(pair, monkeypatch):
     def fail(block, queue, wait_for=None):
         raise DeviceError("clEnqueueUnmapMemObject failed")

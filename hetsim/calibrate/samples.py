@@ -73,4 +73,5 @@ class Samples(Struct, forbid_unknown_fields=True, kw_only=True):
     unmetered: Mapping[DeviceKind, str] = {}
     arch_reason: str = ""
     mapped_by: Mapping[DeviceKind, str] = {}
+    lost_cpu: str = ""  # why a CPU device that is listed was left out
     resident: int = 0  # work-items on a unit of the GPU, if measured because its driver is silent

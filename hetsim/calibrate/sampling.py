@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib import metadata, resources
 from typing import Any
@@ -22,6 +23,7 @@ from hetsim.calibrate.samples import TOLD, Samples, Series
 from hetsim.calibrate.sharing import share_memory
 from hetsim.calibrate.stopping import Rule, rounds
 from hetsim.core.errors import DeviceError, HetsimError
+from hetsim.core.plan import Launch
 from hetsim.core.progress import Progress, silent
 from hetsim.core.workload import DeviceKind
 from hetsim.opencl.executor import Job
@@ -178,6 +180,21 @@ def sample(
     finally:
         keep(samples)
     return samples
+
+
+def rehearse(machine: Machine, quick: bool) -> None:
+    """Build and run each kernel of the probes once, to see whether the driver survives that."""
+    prober = _Prober(machine, {})
+    tried: set[object] = set()
+    bench = Bench(machine.devices, quick, False, lambda _: math.inf)  # the smallest sizes
+    for family in families().values():
+        for made in family.recipes(bench):
+            calls = (c.call for c, _ in build(made).plan.commands() if isinstance(c, Launch))
+            kernels = {(call.source, call.kernel, call.defines) for call in calls if call}
+            if kernels - tried:
+                tried |= kernels
+                with suppress(HetsimError):  # the calibration itself will report it
+                    prober.prepare(made)
 
 
 def _problem(error: HetsimError) -> str:

@@ -16,6 +16,8 @@ import msgspec
 import platformdirs
 from msgspec import Struct
 
+from hetsim.core.errors import DeviceError
+
 TRIAL_SECONDS = 120
 
 
@@ -66,12 +68,21 @@ class Device(Struct, frozen=True, kw_only=True):
         return f"{self.platform}|{self.name}|{self.ordinal}"
 
 
+def require_pyopencl() -> None:
+    """Raises `DeviceError` without it. Call this before importing a module that opens devices."""
+    if util.find_spec("pyopencl") is None:
+        raise DeviceError(
+            "pyopencl is not installed, so no device can be used (it has no wheel for Windows on "
+            "ARM). Predicting works without it."
+        )
+
+
 def cpu_advice() -> str:
     """How to get an OpenCL device for the CPU on this kind of computer, if there is a way."""
     if sys.platform == "darwin":
         return (
-            "On macOS, pyopencl uses Apple's OpenCL and loads no other driver, and Apple's has no "
-            "CPU device on Apple Silicon."
+            "On macOS, pyopencl's wheel loads only Apple's OpenCL, which has no CPU device on "
+            "Apple Silicon. conda-forge's pyopencl, pocl and ocl_icd_wrapper_apple give one."
         )
     extra = "hetsim's 'cpu' extra or " if platform.machine().lower() in ("x86_64", "amd64") else ""
     return f"For the CPU, install {extra}the system's PoCL (Debian, Ubuntu: pocl-opencl-icd)."
@@ -173,6 +184,7 @@ def discover() -> tuple[Device, ...]:
 
     This process's loader is then set to see the same drivers, less any that crash when loaded.
     """
+    require_pyopencl()
     _pin_threads()
     named = _named_drivers()
     environment = {"OCL_ICD_FILENAMES": os.pathsep.join(named)} if named else {}

@@ -66,7 +66,8 @@ def open_machine(names: Sequence[str] = (), halves: bool = False) -> Machine:
     for device in (*named, *working):
         chosen.setdefault("gpu" if device.kind == "gpu" else "cpu", device)
     if not halves:
-        return Machine({k: Runtime(d, handles[d.identity][1]) for k, d in chosen.items()})
+        gpu_first = sorted(chosen.items(), key=lambda item: item[0] != "gpu")
+        return Machine({k: Runtime(d, handles[d.identity][1]) for k, d in gpu_first})
     if "cpu" not in chosen:
         raise DeviceError(f"there is no OpenCL CPU device to halve. {cpu_advice()}")
     return _halved(chosen["cpu"], handles[chosen["cpu"].identity][1])

@@ -3,8 +3,9 @@
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -20,6 +21,7 @@ from hetsim.core.locks import exclusively
 from hetsim.core.progress import Progress, salvage, silent
 from hetsim.core.system import System
 from hetsim.core.system_file import LOCAL, read_system, user_folder, write_system
+from hetsim.opencl.discovery import TRIAL_SECONDS, require_pyopencl
 
 ROOM = 1 << 18
 """Bytes enough for a calibration's samples and system, and for a copy of the last ones."""
@@ -104,7 +106,8 @@ def _problems(samples: Samples) -> tuple[str, ...]:
     for series in samples.series:
         if series.problem:
             lost.setdefault(series.problem, []).append(series)
-    return tuple(
+    left_out = f"on the CPU, which is left out of the system: {samples.lost_cpu}"
+    return (left_out,) * bool(samples.lost_cpu) + tuple(
         f"{first.recipe}{f' (and {len(others)} more)' if others else ''}: {problem}"
         for problem, (first, *others) in lost.items()
     )
@@ -195,13 +198,44 @@ def _measure(
     arch: str | None,
     progress: Progress,
 ) -> Samples:
+    require_pyopencl()
     # Imported here, so that fitting stored samples loads no OpenCL library.
     from hetsim.calibrate.sampling import sample
-    from hetsim.opencl.machine import open_machine
+    from hetsim.opencl.machine import Machine, open_machine
 
     machine = open_machine(device, halves)
+    lost_cpu = ""
+    if len(machine.devices) == 2 and not halves:
+        progress("checking the drivers", 0)
+        if lost_cpu := _cpu_crash(device, quick):
+            machine = Machine({"gpu": machine["gpu"]})
     if arch:
         if "gpu" not in machine.devices:
             raise InputError(f"--arch {arch} describes a GPU, and no OpenCL GPU works here")
         machine.set_integrated(arch == "integrated")
-    return sample(machine, quick, keep, progress)
+    return structs.replace(sample(machine, quick, keep, progress), lost_cpu=lost_cpu)
+
+
+def _cpu_crash(device: Sequence[str], quick: bool) -> str:
+    """What the CPU's driver does to a child process that tries the probes; empty if all is well.
+
+    In this process, a crash would take the GPU's calibration with it.
+    """
+    from hetsim.studies.isolation import ChildFailedError, isolated
+
+    try:
+        list(isolated(partial(_rehearse_cpu, device, quick), TRIAL_SECONDS, silent))
+    except ChildFailedError as error:
+        return "its driver hung" if error.hung else str(error).partition(";")[0]
+    return ""
+
+
+def _rehearse_cpu(device: Sequence[str], quick: bool, _: Progress) -> Iterator[None]:
+    from hetsim.calibrate.sampling import rehearse
+    from hetsim.opencl.machine import Machine, open_machine
+    from hetsim.studies.isolation import working_on
+
+    machine = Machine({"cpu": open_machine(device)["cpu"]})
+    working_on("the probes", on_cpu=True)
+    rehearse(machine, quick)
+    yield None
