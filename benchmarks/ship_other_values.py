@@ -21,7 +21,6 @@ VALUES = {
     "kmeans": {"features": (4,), "clusters": (2, 32)},
     "mandelbrot": {"limit": (2, 8, 32)},
     "matmul": {"cols": (16, 64), "depth": (16, 64)},
-    "mlp": {"batch": (4, 32)},
     "softmax": {"cols": (8, 64, 256)},
     "winograd": {"cols": (16, 64, 512)},
 }

@@ -294,6 +294,9 @@ def test_a_built_in_follows_a_parameter_that_its_flops_do_not():
     # A work-group costs nearly as much with 32 columns as with 64.
     wider, narrower = (seconds("softmax", mode="cpu", params={"cols": n}) for n in (64, 32))
     assert 0.7 * wider < narrower <= wider
+    # But half the columns are half the bytes over the link.
+    wider, narrower = (seconds("softmax", mode="zero-copy", params={"cols": n}) for n in (64, 32))
+    assert narrower < 0.6 * wider
 
 
 def test_the_features_shipped_at_other_values_are_fresh():

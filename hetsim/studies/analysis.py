@@ -83,7 +83,9 @@ class Analysis:
         """What plans need of `record`, which has features at the workload's parameters."""
         params = self.shipped.default.params if self.shipped else workload.params
         resized = RESIZED * math.sqrt(distance(params, workload))
-        straddling, counted, warm = _straddling(workload.with_params(params)), {}, set[str]()
+        sources = self.shipped.extracted_at(workload) if self.shipped else [params]
+        straddling = frozenset[str]().union(*map(_straddling, map(workload.with_params, sources)))
+        counted, warm = {}, set[str]()
         for key, work in solo_work(workload).items():
             if features := record.steps.get(key):
                 made_up = MADE_UP * (features.inputs == "assumed")
@@ -124,7 +126,10 @@ class Analysis:
                 middle, checked = _checkpoints(values)
                 if value in checked:
                     break
-                if (power := self._power(names, workload, checked)) is not None:
+                # Rows that are whole cache lines are fetched differently from rows that are not.
+                rows = {_straddling(workload.with_params({name: v})) for v in (value, *checked)}
+                power = self._power(names, workload, checked) if len(rows) == 1 else None
+                if power is not None:
                     above = bisect(checked, value)
                     low, high = (self._at(names, workload, checked[i]) for i in (above - 1, above))
                     return interpolated(low, high, workload, name, power)

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from msgspec import Struct, structs
 
+from hetsim.core.expressions import Number
 from hetsim.core.features import Features, WorkloadFeatures
 from hetsim.core.files import is_file, read_record
 from hetsim.core.workload import Workload
@@ -62,6 +63,11 @@ class ShippedCounts:
             if not (ends := self._usual(workload, name))[0] <= value <= ends[1]
         ]
         return [name for name in outside if name in self._others]
+
+    def extracted_at(self, workload: Workload) -> list[Mapping[str, Number]]:
+        """The parameters of the extractions that the workload's features may draw on."""
+        others = (record for name in self.unusual(workload) for record in self._others[name])
+        return [record.params for record in (self.default, *others)]
 
     def at(self, workload: Workload) -> WorkloadFeatures:
         """The features. Each unusual parameter corrects them as much as it would by itself."""
