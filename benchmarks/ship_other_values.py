@@ -16,7 +16,7 @@ from hetsim.studies.shipped_counts import OTHER_VALUES, OtherValues
 VALUES = {
     "cg": {"cols": (32, 256)},
     "conv2d": {"cols": (16, 64, 512)},
-    "conv3d": {"cols": (8, 32)},
+    "conv3d": {"cols": (8, 16, 32)},
     "histogram": {"bins": (16, 1024, 1 << 20)},
     "kmeans": {"features": (4,), "clusters": (2, 32)},
     "mandelbrot": {"limit": (2, 8, 32)},
