@@ -15,7 +15,8 @@ from hetsim.model.staging import staging
 UP, DOWN, STAGING, CHIP = "link up", "link down", "pageable staging", "chip"
 HOST_THREAD, OVERHEAD = "host thread", "command overhead"
 UNITS = {"gpu": "GPU compute", "cpu": "CPU compute"}
-MEMORIES = ("memory", "host memory", "GPU memory")
+MEMORIES = ("memory", "GPU memory")
+"""A GPU's engines share its memory byte for byte. Across a link, a host's users slow alike."""
 GIB = 1 << 30
 PAGE = 1 << 16
 """A copy engine is assumed to find the host's memory in pages of this size, as NVIDIA's do."""
