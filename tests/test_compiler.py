@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -114,3 +115,25 @@ def test_without_pyopencl_a_kernel_is_analysed_and_measuring_is_explained(tmp_pa
 
     assert "coalesced" in command("features", "transpose", "--refresh").stdout
     assert "hetsim: pyopencl is not installed" in command("run", "transpose").stderr
+
+
+def test_an_interpreter_that_is_still_installed_is_never_used(monkeypatch, capsys):
+    """Oclgrind reports every device type at once."""
+    cl = pytest.importorskip("pyopencl")
+    from hetsim.opencl import trial
+
+    platform = SimpleNamespace(name="Oclgrind", get_devices=lambda: [handle])
+    sizes = "max_compute_units max_clock_frequency global_mem_size max_mem_alloc_size"
+    sizes += " global_mem_cache_size max_work_group_size native_vector_width_float vendor_id"
+    handle = SimpleNamespace(
+        name="Oclgrind Simulator",
+        platform=platform,
+        type=cl.device_type.CPU | cl.device_type.GPU | cl.device_type.ACCELERATOR,
+        driver_version="19.10",
+        extensions="",
+        get_info=lambda key: 0,
+        **dict.fromkeys(sizes.split(), 1),
+    )
+    monkeypatch.setattr(cl, "get_platforms", lambda: [platform])
+    trial.main([])
+    assert '"problem": "it is an interpreter, not hardware"' in capsys.readouterr().out
