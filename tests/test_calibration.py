@@ -150,7 +150,7 @@ def test_a_wrong_output_fails_its_probe_and_no_other(hurried, monkeypatch, tmp_p
 
 def test_an_interrupt_loses_neither_the_old_system_nor_the_samples(hurried, tmp_path):
     output = tmp_path / "mine.toml"
-    output.write_text("the earlier calibration")
+    output.write_text(earlier := 'format = 1\nextends = "h100"\n')
     sampling.QUICK, calls = Rule(9, 9), []
 
     def interrupt(doing, done):
@@ -161,6 +161,6 @@ def test_an_interrupt_loses_neither_the_old_system_nor_the_samples(hurried, tmp_
     with pytest.raises(KeyboardInterrupt) as stopped:
         hetsim.calibrate(quick=True, output=output, progress=interrupt)
     [partial] = tmp_path.glob("*partial*")
-    assert output.read_text() == "the earlier calibration"
+    assert output.read_text() == earlier
     assert str(partial) in stopped.value.__notes__[0]
     assert "cut short" in hetsim.calibrate(samples=partial, output=output).system.notes[-1]

@@ -92,7 +92,7 @@ def test_a_rehearsal_runs_each_kernel_once(pair, monkeypatch):
 
 
 def test_a_missing_pyopencl_is_not_blamed_on_a_driver(monkeypatch):
-    monkeypatch.setattr(discovery, "util", SimpleNamespace(find_spec=lambda name: None))
+    monkeypatch.setattr("hetsim.opencl.binding.util", SimpleNamespace(find_spec=lambda name: None))
     for command in (discovery.discover.__wrapped__, hetsim.calibrate):
         with pytest.raises(DeviceError, match="pyopencl is not installed"):
             command()

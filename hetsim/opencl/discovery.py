@@ -17,6 +17,7 @@ import platformdirs
 from msgspec import Struct
 
 from hetsim.core.errors import DeviceError
+from hetsim.opencl.binding import missing_pyopencl
 
 TRIAL_SECONDS = 120
 
@@ -70,11 +71,8 @@ class Device(Struct, frozen=True, kw_only=True):
 
 def require_pyopencl() -> None:
     """Raises `DeviceError` without it. Call this before importing a module that opens devices."""
-    if util.find_spec("pyopencl") is None:
-        raise DeviceError(
-            "pyopencl is not installed, so no device can be used (it has no wheel for Windows on "
-            "ARM). Predicting works without it."
-        )
+    if reason := missing_pyopencl():
+        raise DeviceError(reason)
 
 
 def cpu_advice() -> str:
