@@ -144,3 +144,11 @@ def test_a_rare_heavy_launch_stands_for_itself():
 def test_launches_that_were_not_seen_leave_an_error():
     assert unseen_error([5.0] * 8, unseen=0.0, may_peak=True) == 0
     assert unseen_error([5.0] * 8, unseen=0.9, may_peak=True) > 0.1
+
+
+def test_a_trend_past_the_launches_looked_at_is_not_called_known(build, real_machine, monkeypatch):
+    monkeypatch.setattr("hetsim.opencl.features.extraction.MAX_REPLAYED", 20)
+    workload = build("work", "next", repeat=500, inputs=lambda rng, p: {"at": np.zeros(N)})
+    step, _ = hetsim.features(workload).steps.values()
+    assert (step.inputs, step.error >= 1) == ("assumed", True)
+    assert "only the first 10 of its 500 launches were looked at" in step.notes

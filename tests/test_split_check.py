@@ -201,7 +201,7 @@ def test_a_wrong_split_is_refused_with_its_reason(build, kernel, declared, reaso
 
 def test_a_kernel_that_cannot_be_followed_is_trusted_and_says_so(build, monkeypatch):
     monkeypatch.setattr("hetsim.opencl.features.splits.EFFORT", 1e7)
-    monkeypatch.setattr("hetsim.opencl.features.part_runs.SAMPLE_EFFORT", 1e6)
+    monkeypatch.setattr("hetsim.opencl.features.split_runner.SAMPLE_EFFORT", 1e6)
     check = verdict(build("endless"))
     assert not check.obstacle
     assert "kernel 'endless'" in check.unchecked

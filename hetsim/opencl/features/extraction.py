@@ -39,6 +39,8 @@ SNAPSHOT_BYTES = 1 << 27
 """The computed data that is read back from the device for one step, unless `SAMPLED` needs more."""
 MAX_REPLAYED = 2000
 """Commands from the start of a workload among which launches on computed data are sampled."""
+STEADY = 0.1
+"""Work that varies by less than this share in those commands is taken to stay within it."""
 GRACE = 30.0
 """Seconds that a child has, beyond the time limit, to start and to compile."""
 
@@ -145,7 +147,12 @@ class Extraction:
             calls = Counter({listed[at]: weight for at, weight in chosen.items()})
         else:
             seen = calls.total()
-        self._sample(step, Counter({self._launch(step, c): n for c, n in calls.items()}), seen)
+        self._sample(
+            step,
+            Counter({self._launch(step, c): n for c, n in calls.items()}),
+            seen,
+            self.calls[step].total(),
+        )
 
     def _sample_in_order(self, steps: Sequence[str]) -> None:
         commands = list(islice(unrolled(self.plan.threads[0]), MAX_REPLAYED if steps else 0))
@@ -166,7 +173,8 @@ class Extraction:
                 launches[command.step][launch] += 1
             self._data.passed(command)
         for step, seen in launches.items():
-            self._sample(step, seen, seen.total())
+            replayed = sum(isinstance(c, Launch) and c.step == step for c in commands)
+            self._sample(step, seen, seen.total(), replayed)
         if beyond := [step for step in steps if step not in launches]:
             self._data.obstacle = f"only the first {MAX_REPLAYED:,} commands are run"
             for command, _ in self.plan.commands():
@@ -179,11 +187,11 @@ class Extraction:
         found: tuple[float, int] = self._ask(step, "work", launch.call, *arguments)
         return found
 
-    def _sample(self, step: str, counts: Counter[_Launch], seen: int) -> None:
+    def _sample(self, step: str, counts: Counter[_Launch], seen: int, among: int) -> None:
         """Find the step's mean launch. `counts` weighs the distinct ones among those `seen`.
 
-        A few work-groups of each estimate its work. Only one launch of each group with similar
-        work is then sampled in full.
+        Those are evenly spaced `among` so many first launches. A few work-groups of each estimate
+        its work, and one launch of each group with similar work is then sampled in full.
         """
         self.progress("sampling work-groups", len(self._found) / len(self.calls))
         launches, calls = list(counts), self.calls[step]
@@ -210,7 +218,9 @@ class Extraction:
         scale /= _groups([launches[at].call for at in weights], probed)
         mean = _mean(samples, calls, scale)
         by_group = [work[at] / _groups([launches[at].call], [1]) for at in work]
-        error = unseen_error(by_group, 1 - seen / calls.total(), self._may_peak(step))
+        error = unseen_error(by_group, 1 - seen / among, self._may_peak(step))
+        if among < calls.total():
+            mean = _extrapolated(mean, among, max(work.values()) / min(work.values()) - 1)
         made_up: Mapping[str, MadeUp] = {}
         if step in self._inventions:
             made_up = self._inventions[step].made_up
@@ -257,6 +267,18 @@ class Extraction:
                     why = f"loop counts depend on '{name}', which the workload does not give"
                     checks[step] = structs.replace(checks[step], unchecked=why)
         return checks
+
+
+def _extrapolated(mean: Features, first: int, variation: float) -> Features:
+    """The `mean` of the `first` launches, whose work differed by `variation`, taken for all."""
+    error = max(variation, STEADY) * (1 - first / mean.launches)
+    note = f"only the first {first:,} of its {mean.launches:,} launches were looked at"
+    return structs.replace(
+        mean,
+        error=math.hypot(mean.error, min(error, 1.0)),
+        inputs="assumed" if variation > STEADY else mean.inputs,
+        notes=(*mean.notes, note),
+    )
 
 
 def _groups(calls: Sequence[Call], weights: Sequence[int]) -> float:

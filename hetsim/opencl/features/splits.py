@@ -25,8 +25,9 @@ from hetsim.core.plan import Call
 from hetsim.core.workload import HostStep, Kernel, Merge, Phase, Workload, step_key
 from hetsim.opencl.features import split_reasons as reasons
 from hetsim.opencl.features.ir import Array, Function
-from hetsim.opencl.features.part_runs import PartRun, Runner, UnsafeSplitError
+from hetsim.opencl.features.part_runs import PartRun
 from hetsim.opencl.features.reach import widest_step
+from hetsim.opencl.features.split_runner import Counters, Runner, UnsafeSplitError
 from hetsim.opencl.features.values import Budget, Log
 from hetsim.strategies.launches import DRIVER_GROUP_SIZE
 from hetsim.strategies.merges import combiner, neutral
@@ -42,8 +43,6 @@ ROUNDING = 5e-5
 """The error, relative to a buffer's largest value, that another order of summation may cause."""
 ALIGNMENTS = (64, 4096)
 """Units that parts are also tried at multiples of, after those of one work-group."""
-
-Counters = Mapping[str, Number]
 
 
 def check_split(
