@@ -13,6 +13,7 @@ from hetsim.core.data import given_inputs, random_input
 from hetsim.core.errors import located
 from hetsim.core.plan import Command, Copy, Fill, Host, Launch, Plan
 from hetsim.core.workload import Arrays, Workload
+from hetsim.opencl.binding import missing_pyopencl
 from hetsim.opencl.features.child import Child
 
 PREPARING = 12
@@ -97,7 +98,7 @@ class Data:
     def _device(self) -> Child:
         child = Child("hetsim.opencl.features.replay:Replay", self.plan.allocations)
         self.stack.enter_context(child)
-        self.obstacle = child.call("open", seconds=max(self.seconds, 300))
+        self.obstacle = missing_pyopencl() or child.call("open", seconds=max(self.seconds, 300))
         for name, allocation in self.plan.allocations.items():
             if allocation.preloaded and not self.obstacle:
                 child.call("load", name, self.initial(name), seconds=self.seconds)
