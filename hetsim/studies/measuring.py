@@ -9,8 +9,6 @@ from functools import partial
 
 from msgspec import structs
 
-from hetsim.calibrate import checks
-from hetsim.calibrate.sharing import share_memory
 from hetsim.calibrate.skeleton import machine_name
 from hetsim.calibrate.stopping import FEWEST_ROUNDS, Rule, affordable_runs, rounds, uncertainty
 from hetsim.core.data import make_inputs
@@ -30,15 +28,22 @@ from hetsim.core.system_file import (
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_size
 from hetsim.core.workload import DeviceKind, Workload
-from hetsim.opencl.executor import Job
-from hetsim.opencl.machine import Machine, host_memory, open_machine
-from hetsim.opencl.memory import Arena
+from hetsim.opencl.discovery import require_pyopencl
 from hetsim.strategies.planner import build_plan, solo_plan
 from hetsim.studies.analysis import counted_steps
 from hetsim.studies.assumptions import index_limits
 from hetsim.studies.expected import Expected
 from hetsim.studies.isolation import working_on
 from hetsim.studies.stored_profiles import calibration_of
+
+# Every study that measures imports this module, so a missing pyopencl is explained once, here.
+require_pyopencl()
+
+from hetsim.calibrate import checks  # noqa: E402
+from hetsim.calibrate.sharing import share_memory  # noqa: E402
+from hetsim.opencl.executor import Job  # noqa: E402
+from hetsim.opencl.machine import Machine, host_memory, open_machine  # noqa: E402
+from hetsim.opencl.memory import Arena  # noqa: E402
 
 LONG_RUN = 0.25
 """Seconds from which a warm run is too slow to repeat just to get a steadier estimate."""
