@@ -1,6 +1,7 @@
 """Splits that would change the result are refused with a reason, and the others are allowed."""
 
 import pytest
+from msgspec import structs
 
 import hetsim
 from hetsim import Buffer, Kernel, Merge, Phase, Workload
@@ -252,6 +253,20 @@ def test_every_built_in_split_was_checked_and_passed(name):
     workload = load_workload(name)
     steps = read_record(workload.origin.with_name("features.json"), WorkloadFeatures).steps
     assert all(steps[key].split == SplitCheck() for key in divided_steps(workload))
+
+
+@pytest.mark.parametrize("name", ["knn", "montecarlo"])
+def test_a_missing_offset_shows_through_a_merge(name):
+    def without_offset(step):
+        if isinstance(step, Phase):
+            return structs.replace(step, steps=[*map(without_offset, step.steps)])
+        if not isinstance(step, Kernel):
+            return step
+        return structs.replace(step, args=[0 if "offset" in str(a) else a for a in step.args])
+
+    workload = load_workload(name)
+    wrong = structs.replace(workload, steps=[*map(without_offset, workload.steps)])
+    assert "merging the parts' copies" in verdict(wrong).obstacle
 
 
 def test_a_halo_leaves_uploads_and_downloads_overlapping(build):

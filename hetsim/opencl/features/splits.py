@@ -41,6 +41,9 @@ READ_AHEAD = 16
 """Units by which an unrolled loop may read ahead of what it has written."""
 ROUNDING = 5e-5
 """The error, relative to a buffer's largest value, that another order of summation may cause."""
+SURELY_ROUNDING, TRIALS = 2e-6, 3
+"""Sums of different random terms can agree by chance, so a merge that is off by more than this
+is tried again with other cuts, up to so many times in all."""
 ALIGNMENTS = (64, 4096)
 """Units that parts are also tried at multiples of, after those of one work-group."""
 
@@ -66,7 +69,12 @@ def check_split(
                 runner.budget.left = LAST_EFFORT
             cuts = [failure.cut for failure in failures if failure.cut is not None]
             try:
-                _Trial(runner, steps, length, multiple, cuts[0] if cuts else None).run()
+                for extra in range(TRIALS):
+                    longer = length + 2 * extra * multiple
+                    trial = _Trial(runner, steps, longer, multiple, cuts[0] if cuts else None)
+                    trial.run()
+                    if not trial.doubtful:
+                        break
             except UnsafeSplitError as failure:
                 failures.append(failure)
             else:
@@ -112,11 +120,11 @@ def _first_iteration(workload: Workload) -> dict[str, Number]:
     return {p.counter: 0 for _, p in workload.walk() if isinstance(p, Phase) and p.counter}
 
 
-def _differ(got: Array, wanted: Array) -> bool:
+def _differ(got: Array, wanted: Array, rounding: float = ROUNDING) -> bool:
     if (equal := np.array_equal(got, wanted)) or got.dtype.kind != "f":
         return not equal
     largest = float(np.max(np.abs(wanted), where=np.isfinite(wanted), initial=0))
-    allowed = largest * max(ROUNDING, 16 * float(np.finfo(got.dtype).eps))
+    allowed = largest * max(rounding, 16 * float(np.finfo(got.dtype).eps))
     return not np.allclose(got, wanted, rtol=0, atol=allowed, equal_nan=True)
 
 
@@ -137,13 +145,16 @@ class _Trial:
         shift = 0 if cut is None else cut - edges[1]
         self.uncut = PartRun(runner, (edges[0], edges[-1]), multiple, shift)
         self.parts = [PartRun(runner, owned, multiple, shift) for owned in pairwise(edges)]
+        self.doubtful = False
         self.compared: set[tuple[str, Call]] = set()
 
     def _edges(self, length: int) -> list[int]:
         """Three parts in the middle of the range, of which one spans several work-groups."""
         multiple, total = self.multiple, self.runner.total
         blocks = -(-total // multiple)
-        sizes = [length + 1 | 1, 2, 3] if multiple == 1 else [length // multiple + 1, 1, 1]
+        # A fault in a thin part would be lost in a merge, or pass for rounding.
+        second = length + 2 if self.runner.merged else 2
+        sizes = [length + 1 | 1, second, 3] if multiple == 1 else [length // multiple + 1, 1, 1]
         if sum(sizes) > blocks:
             return sorted({min(total, blocks * k // 3 * multiple) for k in range(4)})
         start = (blocks - sum(sizes)) // 2
@@ -272,6 +283,8 @@ class _Trial:
         known = all(
             name in self.steps for name in divided_steps(self.workload) if name.startswith(key)
         )
-        if _differ(merged(self.parts), merged([self.uncut])) and writers and known:
+        got, wanted = merged(self.parts), merged([self.uncut])
+        self.doubtful |= _differ(got, wanted, SURELY_ROUNDING)
+        if _differ(got, wanted) and writers and known:
             step = self.workload.kernels()[writers[-1]]
             raise UnsafeSplitError(writers[-1], reasons.wrong_merge(self.workload, step, merge))
