@@ -178,3 +178,9 @@ def test_every_public_log_imports_and_none_as_the_wrong_kind():
         saved = parse_system(system_text(system))
         (result,) = hetsim.predict(system=saved, mode="copy" if saved.gpu else "cpu").results
         assert 0 < result.low < result.seconds < result.high, log
+
+
+def test_an_intel_gpu_is_counted_in_subslices(imported):
+    log = device("Intel(R) UHD Graphics").replace(": 10\n", ": 96\n")
+    assert imported(log, arch="integrated").gpu.units == 12
+    assert imported(log.replace("Intel(R)", "Other"), arch="integrated").gpu.units == 96

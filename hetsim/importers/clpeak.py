@@ -1,6 +1,7 @@
 """A system from a clpeak log. What the log does not show comes, as assumed, from shipped parts."""
 
 import math
+import re
 from pathlib import Path
 from statistics import harmonic_mean
 
@@ -23,6 +24,9 @@ SPREAD = {"gpu": 8, "cpu": 30}
 """In percent: how far another run, driver or clock moves a peak rate."""
 TYPICAL = {"gpu": (1.2e9, 256, 1024), "cpu": (2.5e9, 8, 256)}
 """A usual clock, and a unit's usual and greatest operations a cycle."""
+INTEL = re.compile(r"Intel|Iris")
+EUS_PER_SUBSLICE, WIDEST_EU = 8, 40
+"""Intel counts EUs, of at most so many operations a cycle. A work-group spans a subslice."""
 LEAST_CLOCK = 50e6
 LONGEST_LAUNCH = 1e-3
 """A longer latency has timed something else, such as compiling."""
@@ -126,6 +130,8 @@ def _size(kind: str, found: Found) -> Entries:
     units_text = f"{units:.0f}"
     if fp32 > units * clock * widest:
         units_text = f"{max(2, round(fp32 / clock / usual_width))} assumed (from the fp32 rate)"
+    elif kind == "gpu" and fp32 <= units * clock * WIDEST_EU and INTEL.search(found.name):
+        units_text = f"{max(1, round(units / EUS_PER_SUBSLICE))} assumed (subslices of 8 EUs)"
     return {f"{kind}.name": found.name, f"{kind}.units": units_text, f"{kind}.clock": clock_text}
 
 
