@@ -162,6 +162,8 @@ class _Costs:
         now, then = self.workload, self.workload.with_params(profile.params)
         if any(then.params[name] != now.params[name] for name in now.params.keys() - {now.divide}):
             return
+        # A merge works on one result from each part, whatever the size.
+        self.host |= {key: solo.seconds for key, solo in profile.host.items()}
         for key, step in now.walk():
             if isinstance(step, HostStep) and key in profile.host:
                 new, old = (
