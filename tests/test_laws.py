@@ -48,6 +48,7 @@ ONCE_BROKEN = [
     (laws.larger, "h100", "mlp", "batch", 2),
     (laws.nudged, "m4-max", "regression"),
     (laws.nudged, "gh200", "conv3d"),
+    (laws.nudged, "gh200", "mlp"),
     (laws.interfere, "gh200", "mlp", "cg"),
     (laws.interfere, "m4-max", "nbody", "histogram"),
 ]
