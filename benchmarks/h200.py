@@ -37,8 +37,8 @@ MEMORY_BOUND = 0.5
 """A kernel is memory-bound if its stated traffic took this share of the H100's bandwidth."""
 HOST = ("host.", "link.", "cpu.", "gpu.enqueue.", "gpu.latency.")
 """The figures that come with the computer that a card is in."""
-TELLING = {"cpu.units": 0, "cpu.clock": 0.01, "link.duplex.up": 0.1, "link.duplex.down": 0.1}
-TELLING |= dict.fromkeys(("link.pageable.bandwidth.up", "link.pageable.bandwidth.down"), 0.15)
+TELLING = {"cpu.units": 0, "cpu.clock": 0.01, "link.duplex.h2d": 0.1, "link.duplex.d2h": 0.1}
+TELLING |= dict.fromkeys(("link.pageable.bandwidth.h2d", "link.pageable.bandwidth.d2h"), 0.15)
 """Two hosts differ if one of these does by more than this share."""
 
 Row = tuple[str, float, list[float]]

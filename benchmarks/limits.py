@@ -32,7 +32,7 @@ from hetsim.studies.sweep import axes, contenders, grid, question
 
 MEMORY, SECONDS, SECONDS_TO_REFUSE = 8 << 30, 300, 10
 """The address space, and the processor time at a limit and past it."""
-FIGURES = """link.bandwidth.up link.bandwidth.down gpu.fp32 gpu.fp64 gpu.int32 gpu.bandwidth
+FIGURES = """link.bandwidth.h2d link.bandwidth.d2h gpu.fp32 gpu.fp64 gpu.int32 gpu.bandwidth
 host.bandwidth host.step cpu.fp32 cpu.fp64 cpu.int32 cpu.bandwidth gpu.latency.start
 gpu.latency.wake gpu.enqueue.copy gpu.enqueue.launch gpu.enqueue.map""".split()  # noqa: SIM905
 STEP = 'kernel = "k", args = ["x"], global = ["n"], flops = "n"'

@@ -42,7 +42,7 @@ SPREADS: dict[str, dict[str, float | None]] = {
         "cpu.cache.bandwidth": 1.5,
         "cpu.groups.rate": 2,
         "cpu.groups.tail": 1,
-        "cpu.kernels.overlap": 0.5,
+        "cpu.kernels.norm_exponent": 0.5,
         "cpu.kernels": 2,
         "cpu.copies.bandwidth": 2,
         "cpu.enqueue": 2,
@@ -51,7 +51,7 @@ SPREADS: dict[str, dict[str, float | None]] = {
         "cpu.cores": 0,
     },
     "host": {"link.pageable": 1},
-    "link": {"link.mapped.duplex": 0.25, "link.mapped.overlap": 0.4, "link.mapped": 2},
+    "link": {"link.mapped.duplex": 0.25, "link.mapped.norm_exponent": 0.4, "link.mapped": 2},
     "server-2023": {
         "host.memory.bandwidth": 0.5,
         "link.pageable.bandwidth": 0.7,

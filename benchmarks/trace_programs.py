@@ -44,7 +44,7 @@ class TorchProgram:
         self.slots = [self.pageable[0].to(device, copy=True) for _ in range(2)]
         self.results = [self.pin(step(self.slots[0]).cpu()) for _ in range(BATCHES)]
         self.plain_results = [torch.ones(r.shape, dtype=r.dtype) for r in self.results]
-        self.up, self.down = self.backend.Stream(), self.backend.Stream()
+        self.h2d, self.d2h = self.backend.Stream(), self.backend.Stream()
 
     def pin(self, tensor):
         return tensor.pin_memory() if self.device == "cuda" else tensor.clone()
@@ -66,7 +66,7 @@ class TorchProgram:
         outputs = []
 
         def upload(index):
-            with backend.stream(self.up):
+            with backend.stream(self.h2d):
                 if index >= 2:
                     used[index - 2].wait()
                 self.slots[index % 2].copy_(self.pinned[index], non_blocking=True)
@@ -82,7 +82,7 @@ class TorchProgram:
             if output.ndim == 0:
                 output.item()
                 continue
-            with backend.stream(self.down):
+            with backend.stream(self.d2h):
                 used[index].wait()
                 self.results[index].copy_(output, non_blocking=True)
                 saved[index].record()
@@ -187,7 +187,7 @@ class OpenclProgram:
     def __init__(self, cl, context, kernel, count, amount):
         self.cl, self.kernel, self.count = cl, kernel, count
         self.numbers = np.int32(count), np.int32(amount)
-        self.queue, self.up, self.down = (cl.CommandQueue(context) for _ in range(3))
+        self.queue, self.h2d, self.d2h = (cl.CommandQueue(context) for _ in range(3))
         flags, size = cl.mem_flags, 4 * count
         self.slots = [[cl.Buffer(context, flags.READ_WRITE, size) for _ in "io"] for _ in range(2)]
         data = np.random.default_rng(0).random(count, np.float32)
@@ -221,7 +221,7 @@ class OpenclProgram:
 
         def upload(index):
             slot, free = self.slots[index % 2][0], used[index - 2 : index - 1] if index > 1 else []
-            arrived.append(copy(self.up, slot, self.pinned[index][0], free))
+            arrived.append(copy(self.h2d, slot, self.pinned[index][0], free))
 
         upload(0)
         for index in range(BATCHES):
@@ -229,9 +229,7 @@ class OpenclProgram:
                 upload(index + 1)
             used.append(self.launch(index % 2, [arrived[index]]))
             self.queue.flush()
-            saved.append(
-                copy(self.down, self.pinned[index][1], self.slots[index % 2][1], used[-1:])
-            )
+            saved.append(copy(self.d2h, self.pinned[index][1], self.slots[index % 2][1], used[-1:]))
             if index:
                 saved[index - 1].wait()
         saved[-1].wait()

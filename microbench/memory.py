@@ -99,21 +99,21 @@ def copy(device: DeviceKind, place: Place, size: int, words: int) -> Probe:
     return rig.probe(solo=True)
 
 
-def tiles(up: bool, rows: int, cols: int) -> Probe:
-    """Copy an array from mapped memory (`up`) or to it, in runs of 128 bytes."""
+def tiles(h2d: bool, rows: int, cols: int) -> Probe:
+    """Copy an array from mapped memory (`h2d`) or to it, in runs of 128 bytes."""
     rig, size = Rig(), 4 * rows * cols
-    x = rig.memory("mapped" if up else "device", size, source=True)
-    y = rig.memory("device" if up else "mapped", size, source=False)
+    x = rig.memory("mapped" if h2d else "device", size, source=True)
+    y = rig.memory("device" if h2d else "mapped", size, source=False)
     rig.expect(Expectation(y, pattern))
-    if up:
+    if h2d:
         rig.map(x, release=True)
     runs = size / 128 * (1 - math.gcd(cols, 32) / 32)
     work = structs.replace(
-        _work(rows * 32 * -(-cols // 32), "mapped", size * up, size * (not up), size),
+        _work(rows * 32 * -(-cols // 32), "mapped", size * h2d, size * (not h2d), size),
         bytes=2 * size,
         footprint=2 * size,
-        misaligned_reads=runs * up,
-        misaligned_writes=runs * (not up),
+        misaligned_reads=runs * h2d,
+        misaligned_writes=runs * (not h2d),
     )
     rig.launch(SOURCE, "copy_tiles", [x, y, cols], work)
     return rig.probe(solo=True)
@@ -233,5 +233,5 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
             yield recipe(copy, device="gpu", place="mapped", size=size, words=4)
         yield recipe(copy, device="gpu", place="mapped", size=big, words=1)
         # Tiles show what a misaligned run costs on a link.
-        for up, cols in product((True, False), (4000, 3001, 2502) * (not shared)):
-            yield recipe(tiles, up=up, rows=2048, cols=cols)
+        for h2d, cols in product((True, False), (4000, 3001, 2502) * (not shared)):
+            yield recipe(tiles, h2d=h2d, rows=2048, cols=cols)

@@ -130,10 +130,10 @@ def staged(
         if stage == 1:
             _launch(rig, x, y, steps, chunk % queues, _alone("gpu", size, steps))
             continue
-        up = stage == 0
-        host = Region((source if up else target).name, chunk * part, part)
-        device = Region((x if up else y).name, 0, part)
-        rig.transfer(up, host, device, chunk % queues)
+        h2d = stage == 0
+        host = Region((source if h2d else target).name, chunk * part, part)
+        device = Region((x if h2d else y).name, 0, part)
+        rig.transfer(h2d, host, device, chunk % queues)
     return rig.probe()
 
 

@@ -23,11 +23,11 @@ def gated(script: str, size: int, queues: int, groups: int, steps: int) -> Probe
             if letter == "k":
                 add_mark(rig, "gpu", groups, index % queues, index)
                 continue
-            up = letter == "u"
-            host = rig.memory("pinned", COUNT * size, source=up)
-            there = rig.memory("device", size, source=not up, slot=1 + index)
+            h2d = letter == "u"
+            host = rig.memory("pinned", COUNT * size, source=h2d)
+            there = rig.memory("device", size, source=not h2d, slot=1 + index)
             ends = Region(host.name, index * size, size), Region(there.name, 0, size)
-            rig.transfer(up, *ends, index % queues)
+            rig.transfer(h2d, *ends, index % queues)
     return rig.probe()
 
 

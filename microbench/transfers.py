@@ -9,21 +9,21 @@ from hetsim.core.workload import DeviceKind
 
 
 def copies(
-    up: bool, size: int, pageable: bool, count: int, queues: int, device: DeviceKind = "gpu"
+    h2d: bool, size: int, pageable: bool, count: int, queues: int, device: DeviceKind = "gpu"
 ) -> Probe:
     """`count` copies in one direction, dealt to `queues` queues."""
     rig = Rig()
     for index in range(count):
-        rig.copy(up, size, index % queues, pageable, index, device)
+        rig.copy(h2d, size, index % queues, pageable, index, device)
     return rig.probe()
 
 
-def duplex(up: int, down: int, pageable: bool, count: int) -> Probe:
-    """`count` copies each way, of `up` and of `down` bytes, with a queue for each direction."""
+def duplex(h2d: int, d2h: int, pageable: bool, count: int) -> Probe:
+    """`count` copies each way, of `h2d` and of `d2h` bytes, with a queue for each direction."""
     rig = Rig()
     for index in range(count):
-        rig.copy(True, up, 0, pageable, slot=index)
-        rig.copy(False, down, 1, pageable, slot=index)
+        rig.copy(True, h2d, 0, pageable, slot=index)
+        rig.copy(False, d2h, 1, pageable, slot=index)
     return rig.probe()
 
 
@@ -33,41 +33,41 @@ def _gathered(device: Allocation, offset: int, length: int, pitch: int) -> Expec
     return Expectation(device, lambda i: pattern((offset + i // words * pitch) // 4 + i % words))
 
 
-def strided(up: bool, rows: int, length: int, pageable: bool = False) -> Probe:
+def strided(h2d: bool, rows: int, length: int, pageable: bool = False) -> Probe:
     """One copy of `rows` runs of `length` bytes, which lie apart in the host's memory."""
     rig, pitch = Rig(), 4 * length
-    host = rig.memory("pageable" if pageable else "pinned", rows * pitch, source=up)
-    device = rig.memory("device", rows * length, source=not up)
+    host = rig.memory("pageable" if pageable else "pinned", rows * pitch, source=h2d)
+    device = rig.memory("device", rows * length, source=not h2d)
     ends = Region(host.name, 0, length, rows, pitch), Region(device.name, 0, length, rows, length)
-    if up:
+    if h2d:
         rig.expect(_gathered(device, 0, length, pitch))
-    rig.transfer(up, *ends)
+    rig.transfer(h2d, *ends)
     return rig.probe()
 
 
-def columns(up: bool, rows: int, length: int, pitch: int) -> Probe:
+def columns(h2d: bool, rows: int, length: int, pitch: int) -> Probe:
     """A pinned array of wide rows, copied whole in strips of `length` bytes."""
     rig = Rig()
-    host = rig.memory("pinned", rows * pitch, source=up)
-    device = rig.memory("device", rows * length, source=not up)
+    host = rig.memory("pinned", rows * pitch, source=h2d)
+    device = rig.memory("device", rows * length, source=not h2d)
     offsets = range(0, pitch - length + 1, length)
-    if up:
+    if h2d:
         rig.expect(_gathered(device, offsets[-1], length, pitch))
     for offset in offsets:
         strip = Region(host.name, offset, length, rows, pitch)
-        rig.transfer(up, strip, Region(device.name, 0, length, rows, length))
+        rig.transfer(h2d, strip, Region(device.name, 0, length, rows, length))
     return rig.probe()
 
 
-def chunks(up: bool, size: int, count: int) -> Probe:
+def chunks(h2d: bool, size: int, count: int) -> Probe:
     """A pageable array of this probe's own, copied in `count` chunks of `size` on two queues."""
     rig = Rig()
-    host = rig.memory("pageable", count * size, source=up)
-    device = rig.memory("device", count * size, source=not up)
-    rig.expect(Expectation(device if up else host, pattern))
+    host = rig.memory("pageable", count * size, source=h2d)
+    device = rig.memory("device", count * size, source=not h2d)
+    rig.expect(Expectation(device if h2d else host, pattern))
     for index in range(count):
         ends = (Region(end.name, index * size, size) for end in (host, device))
-        rig.transfer(up, next(ends), next(ends), index % 2)
+        rig.transfer(h2d, next(ends), next(ends), index % 2)
     return rig.probe()
 
 
@@ -75,12 +75,12 @@ def shifted(ways: str, size: int, shift: int) -> Probe:
     """A pinned copy `u`p, `d`own or both, whose host end starts `shift` bytes out of line."""
     rig, length = Rig(), size - 4 * KIB
     for queue, way in enumerate(ways):
-        up = way == "u"
+        h2d = way == "u"
         host, device = (
-            rig.memory("pinned", size, source=up),
-            rig.memory("device", size, source=not up),
+            rig.memory("pinned", size, source=h2d),
+            rig.memory("device", size, source=not h2d),
         )
-        rig.transfer(up, Region(host.name, shift, length), Region(device.name, 0, length), queue)
+        rig.transfer(h2d, Region(host.name, shift, length), Region(device.name, 0, length), queue)
     return rig.probe()
 
 
@@ -88,7 +88,7 @@ BUILDERS = (copies, duplex, strided, columns, chunks, shifted)
 
 
 def _upload(size: int) -> Recipe:
-    return recipe(copies, up=True, size=size, pageable=False, count=1, queues=1)
+    return recipe(copies, h2d=True, size=size, pageable=False, count=1, queues=1)
 
 
 def _around_the_step(bench: Bench, largest: int) -> Iterator[Recipe]:
@@ -104,7 +104,7 @@ def _around_the_step(bench: Bench, largest: int) -> Iterator[Recipe]:
 
 def recipes(bench: Bench) -> Iterator[Recipe]:
     for size in (4 * KIB, MIB, 16 * MIB) if "cpu" in bench.devices else ():
-        yield recipe(copies, up=False, size=size, pageable=False, count=1, queues=1, device="cpu")
+        yield recipe(copies, h2d=False, size=size, pageable=False, count=1, queues=1, device="cpu")
     if "gpu" not in bench.devices:
         return
     largest = bench.affordable(_upload, bench.size("gpu", 128 * MIB), 0.04)
@@ -114,13 +114,13 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         sizes += [256 * KIB, 2 * MIB, 8 * MIB, 32 * MIB, 64 * MIB]
         trains += [(256 * KIB, 1), (256 * KIB, 4), (4 * MIB, 1), (4 * MIB, 4)]
     for pageable in (False, True):
-        for up in (True, False):
+        for h2d in (True, False):
             for size in sorted({min(size, largest) for size in sizes}):
-                yield recipe(copies, up=up, size=size, pageable=pageable, count=1, queues=1)
+                yield recipe(copies, h2d=h2d, size=size, pageable=pageable, count=1, queues=1)
             for size, queues in trains:
-                yield recipe(copies, up=up, size=size, pageable=pageable, count=16, queues=queues)
-        yield recipe(duplex, up=MIB, down=MIB, pageable=pageable, count=16)
-        yield recipe(duplex, up=largest // 4, down=largest // 4, pageable=pageable, count=1)
+                yield recipe(copies, h2d=h2d, size=size, pageable=pageable, count=16, queues=queues)
+        yield recipe(duplex, h2d=MIB, d2h=MIB, pageable=pageable, count=16)
+        yield recipe(duplex, h2d=largest // 4, d2h=largest // 4, pageable=pageable, count=1)
     if bench.devices["gpu"].unified:
         hurried = bench.quick and bench.devices["gpu"].kind == "gpu"
         beyond = bench.affordable(
@@ -129,17 +129,17 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         if beyond > largest:
             yield _upload(beyond)
         yield from _around_the_step(bench, max(beyond, largest))
-    for up in (True, False):
+    for h2d in (True, False):
         for rows, length in ((16384, 500), (4096, 2300)):
-            yield recipe(strided, up=up, rows=rows, length=length)
+            yield recipe(strided, h2d=h2d, rows=rows, length=length)
         if not bench.devices["gpu"].unified:
             if largest >= 128 * MIB and not bench.quick:
                 for length in (2500, 7000):
-                    yield recipe(columns, up=up, rows=1000, length=length, pitch=84_000)
-            yield recipe(strided, up=up, rows=2048, length=4300, pageable=True)
+                    yield recipe(columns, h2d=h2d, rows=1000, length=length, pitch=84_000)
+            yield recipe(strided, h2d=h2d, rows=2048, length=4300, pageable=True)
             # A driver stages a MiB at a time, and these leave it an odd piece.
-            for size in (MIB + 20 * KIB, 3 * MIB + 40 * KIB) if up else (1400 * KIB, 3700 * KIB):
-                yield recipe(chunks, up=up, size=size, count=8)
+            for size in (MIB + 20 * KIB, 3 * MIB + 40 * KIB) if h2d else (1400 * KIB, 3700 * KIB):
+                yield recipe(chunks, h2d=h2d, size=size, count=8)
     for ways, shift in product(("u", "d", "ud"), (20, 40)):
         yield recipe(shifted, ways=ways, size=largest // 4, shift=shift)
     # The longer copy finishes alone, so these two tell the directions' slowdowns apart.
@@ -148,4 +148,4 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         (largest, largest // 2),
         (largest // 2, largest),
     ):
-        yield recipe(duplex, up=up_size, down=down_size, pageable=False, count=1)
+        yield recipe(duplex, h2d=up_size, d2h=down_size, pageable=False, count=1)

@@ -91,8 +91,8 @@ class Interpreter:
             self.with_host[command.allocation] = not command.release
         else:
             assert isinstance(command, Copy)
-            target = self.bytes_of(command.target, command, "down")
-            target[...] = self.bytes_of(command.source, command, "up")
+            target = self.bytes_of(command.target, command, "d2h")
+            target[...] = self.bytes_of(command.source, command, "h2d")
 
     def bytes_of(self, region, command, host_if):
         name = region.allocation

@@ -63,11 +63,11 @@ def shipped():
 @pytest.mark.parametrize(
     "truth",
     [
-        {"link.bandwidth.up": "12 GB/s", "link.bandwidth.down": "13 GB/s", "link.duplex.up": "0.6",
-         "link.pageable.bandwidth.down": "3 GB/s", "link.mapped.bandwidth.up": "7 GB/s",
+        {"link.bandwidth.h2d": "12 GB/s", "link.bandwidth.d2h": "13 GB/s", "link.duplex.h2d": "0.6",
+         "link.pageable.bandwidth.d2h": "3 GB/s", "link.mapped.bandwidth.h2d": "7 GB/s",
          "gpu.enqueue.copy": "20 us"},
         {"gpu.copies.engines": "1", "gpu.copies.in_issue_order": "true",
-         "link.bandwidth.down": "5 GB/s", "link.mapped.bandwidth": "45 GB/s"},
+         "link.bandwidth.d2h": "5 GB/s", "link.mapped.bandwidth": "45 GB/s"},
     ],
 )  # fmt: skip
 def test_known_figures_are_recovered_from_synthetic_samples(shipped, truth):

@@ -45,7 +45,7 @@ def test_an_unmeasured_system_is_whole_and_plausible(name):
     assert cpu.bandwidth <= system.memory_of("cpu")[1].bandwidth
     if system.link:
         assert system.link.power
-        assert system.link.mapped.bandwidth.up < system.link.bandwidth.up < gpu.bandwidth
+        assert system.link.mapped.bandwidth.h2d < system.link.bandwidth.h2d < gpu.bandwidth
     else:
         assert gpu.capacity < system.memory.capacity
 

@@ -22,7 +22,7 @@ def system(round_system):
 
 def chunk(system, code, groups, slower=1.0):
     """Of a kernel that took so many times its source's time."""
-    gpu, whole = system.gpu, Work(groups=GROUPS, group_size=256, code=code)
+    gpu, whole = system.gpu, Work(groups=GROUPS, group_size=256, counts=code)
     timing = Timing(slower * from_source(whole, gpu, gpu.bandwidth).seconds, whole, gpu, "given")
     work = structs.replace(whole, groups=groups, share=groups / GROUPS, parts=GROUPS // groups)
     return Launch(name="k", step="k", queue="gpu.0", work=work, timing=timing)
@@ -57,7 +57,7 @@ def test_chunks_together_do_not_beat_the_undivided_kernel(system, groups):
 def test_a_chunk_that_fits_no_unit_or_has_no_source_draws_on_the_pool(system):
     placed = chunk(system, BUSY, 40)
     large = chunk(system, structs.replace(BUSY, local_memory=100_000), 40)
-    plain = structs.replace(placed, work=structs.replace(placed.work, code=None))
+    plain = structs.replace(placed, work=structs.replace(placed.work, counts=None))
     launches = placed, large, plain, placed
     total = sum(cost(launch, system).seconds for launch in launches)
     assert together(system, *launches).seconds == pytest.approx(total, rel=0.05)

@@ -40,15 +40,15 @@ def pipeline(chunks, streams, order="chunk"):
     ("changes", "order", "in_transfers"),
     [
         ({}, "chunk", 1 + 1 / 8),
-        ({"link.duplex.up": 0.5, "link.duplex.down": 0.5}, "chunk", 2),
+        ({"link.duplex.h2d": 0.5, "link.duplex.d2h": 0.5}, "chunk", 2),
         ({"host.memory.bandwidth": 1e9}, "chunk", 2),
         ({"gpu.copies.engines": 1}, "chunk", 2),
         ({"gpu.copies.engines": 1, "gpu.copies.in_issue_order": True}, "stage", 2),
     ],
 )
 def test_a_pipeline_solved_by_hand(h100, changes, order, in_transfers):
-    link = {"link.bandwidth.up": 1e9, "link.bandwidth.down": 1e9}
-    link |= {"link.duplex.up": 1.0, "link.duplex.down": 1.0}
+    link = {"link.bandwidth.h2d": 1e9, "link.bandwidth.d2h": 1e9}
+    link |= {"link.duplex.h2d": 1.0, "link.duplex.d2h": 1.0}
     system = figures.replaced(with_times(h100, lambda: 0.0), link | changes)
     one_way = 4 * (1 << 24) / 1e9
     assert closed(pipeline(8, 8, order), system) == pytest.approx(in_transfers * one_way, rel=0.01)
@@ -57,7 +57,7 @@ def test_a_pipeline_solved_by_hand(h100, changes, order, in_transfers):
 def test_small_copies_both_ways_pay_their_fixed_time_twice_as_in_the_simulator(h100):
     system = figures.replaced(with_times(h100, lambda: 0.0), {"gpu.overhead.copy": 5e-6})
     plan = pipeline(64, 8)
-    one_way = 4 * (1 << 24) / system.link.bandwidth.up
+    one_way = 4 * (1 << 24) / system.link.bandwidth.h2d
     assert closed(plan, system) > one_way + 1.5 * 64 * 5e-6
     assert closed(plan, system) == pytest.approx(simulate(plan, system).seconds, rel=0.03)
 
@@ -93,7 +93,7 @@ def test_a_small_co_run_is_all_overheads(h100, name):
 @pytest.mark.parametrize("arch", ["discrete", "integrated"])
 def test_overlapping_plans_are_near_the_simulator(arch):
     base, rng, errors = choose_target("h100", arch).system, random.Random(2), []
-    keys = ["gpu.clock", "link.bandwidth.up" if base.link else "memory.bandwidth"]
+    keys = ["gpu.clock", "link.bandwidth.h2d" if base.link else "memory.bandwidth"]
     for name in ("pipeline", "matmul", "stencil", "reduction", "blackscholes"):
         for strategy in (
             Strategy("streams", streams=2, chunks=2),

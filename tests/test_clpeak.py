@@ -64,8 +64,8 @@ def test_a_card_takes_the_best_width_and_the_link_that_its_maps_crossed(imported
     gpu = system.gpu
     assert (gpu.fp32, gpu.int32, gpu.fp64, gpu.units) == (2e12, 7e11, None, 10)
     assert gpu.bandwidth == gpu.memory.bandwidth == 200e9
-    assert system.link.bandwidth.up == system.link.bandwidth.down == 12e9
-    assert system.link.pageable.bandwidth.down == 7e9
+    assert system.link.bandwidth.h2d == system.link.bandwidth.d2h == 12e9
+    assert system.link.pageable.bandwidth.d2h == 7e9
     assert (system.host.bandwidth, system.host.mapped_bandwidth) == (9e9, 2e9)
     assert gpu.latency.start == pytest.approx(5e-6)
     assert system.origins["gpu.fp32"].source == "imported"
@@ -79,9 +79,9 @@ def test_free_maps_show_neither_the_architecture_nor_the_link(imported, free):
     with pytest.raises(hetsim.InputError, match="say --arch"):
         imported(log)
     card = imported(log, arch="discrete")
-    origin = card.origins["link.bandwidth.up"]
-    assert (origin.source, card.link.bandwidth.up < 20e9, origin.spread > 1) == ("assumed", 1, 1)
-    assert imported(log, arch="discrete", link="pcie4x8").link.bandwidth.up == 12.75e9
+    origin = card.origins["link.bandwidth.h2d"]
+    assert (origin.source, card.link.bandwidth.h2d < 20e9, origin.spread > 1) == ("assumed", 1, 1)
+    assert imported(log, arch="discrete", link="pcie4x8").link.bandwidth.h2d == 12.75e9
     assert imported(log, arch="integrated").gpu.copies.bandwidth == 40e9
 
 
@@ -133,7 +133,7 @@ def test_both_xml_formats(imported):
         assert (gpu.units, gpu.fp32, gpu.bandwidth) == (20, 4e12, 300e9)
     assert old.gpu.latency.start == pytest.approx(7e-6)
     assert (new.gpu.fp16, new.gpu.tf32, new.gpu.memory.capacity) == (40e12, 18e12, 2**30)
-    assert new.link.bandwidth.up == 26e9
+    assert new.link.bandwidth.h2d == 26e9
 
 
 @pytest.mark.parametrize(

@@ -24,11 +24,11 @@ def co_run(uploads, groups=400):
     """Uploads of so many milliseconds, each in its own queue, beside 8 ms on the four cores."""
     work = Work(groups=groups, group_size=256, flops=8e8 * min(1, groups / 4))
     commands = [
-        Copy(name="x", queue=f"gpu.{queue}", direction="up", bytes=ms * 1e7)
+        Copy(name="x", queue=f"gpu.{queue}", direction="h2d", bytes=ms * 1e7)
         for queue, ms in enumerate(uploads)
     ]
     commands.append(Launch(name="k", queue="cpu.0", device="cpu", work=work))
-    commands = [structs.replace(command, together=True) for command in commands]
+    commands = [structs.replace(command, in_co_run=True) for command in commands]
     return Plan(((*commands, Wait(name="wait", queues=tuple(c.queue for c in commands))),))
 
 
@@ -50,10 +50,10 @@ def test_polling_costs_nothing_where_a_core_is_free(round_system):
 @pytest.mark.parametrize(
     ("changes", "uploads", "total"),
     [
-        ({"host.further_queue": "2 ms"}, [10, 10, 10], 34),
-        ({"host.handover": "3 ms"}, [], 11),
-        ({"host.handover": "3 ms"}, [20], 20),
-        ({"gpu.enqueue.copy": "1 ms", "host.dearer": "0.5"}, [20], 21.5),
+        ({"host.co_run.sync_per_queue": "2 ms"}, [10, 10, 10], 34),
+        ({"host.co_run.kernel_delay": "3 ms"}, [], 11),
+        ({"host.co_run.kernel_delay": "3 ms"}, [20], 20),
+        ({"gpu.enqueue.copy": "1 ms", "host.co_run.enqueue_penalty": "0.5"}, [20], 21.5),
     ],
 )
 def test_what_driving_both_processors_costs(round_system, changes, uploads, total):
@@ -65,13 +65,17 @@ def test_the_cpus_share_is_issued_last(order):
     strategy = Strategy("co-run", "pinned", 2, 4, order, cpu_share=0.3, gpu_mode="streams")
     plan = build_plan(hetsim.load_workload("pipeline"), strategy)
     queued = [command for command, _ in plan.commands() if command.queue]
-    assert all(command.together for command in queued)
+    assert all(command.in_co_run for command in queued)
     assert [c.device for c in queued] == ["gpu"] * 12 + ["cpu"] * 3
 
 
 def test_those_costs_are_recovered_from_their_probes():
     samples = read_record(shipped_folder() / "h100.samples.json.gz", Samples)
-    truth = {"host.handover": 2e-4, "host.further_queue": 5e-5, "host.dearer": 1.5}
+    truth = {
+        "host.co_run.kernel_delay": 2e-4,
+        "host.co_run.sync_per_queue": 5e-5,
+        "host.co_run.enqueue_penalty": 1.5,
+    }
     solver = Solver(samples, replaced(hetsim.load_system("h100"), truth))
     times = {str(seen.recipe): solver.predict(seen) for seen in solver.probes("overlap.co_run")}
     for series in samples.series:

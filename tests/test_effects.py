@@ -33,18 +33,18 @@ def test_one_copy_engine_gains_only_stage_by_stage(round_system):
 
 
 def test_directions_slow_each_other_unequally(round_system):
-    link = {"link.bandwidth": "25 GB/s", "link.duplex.up": "0.5", "link.duplex.down": "0.96"}
-    up = Copy(name="x", queue="gpu.0", direction="up", bytes=12.5e9)
-    down = Copy(name="x", queue="gpu.1", direction="down", bytes=24e9)
-    assert run_all(round_system(link), up).seconds == pytest.approx(0.5)
-    assert [s.seconds for s in run_all(round_system(link), up, down).spans[:2]] == pytest.approx(
+    link = {"link.bandwidth": "25 GB/s", "link.duplex.h2d": "0.5", "link.duplex.d2h": "0.96"}
+    h2d = Copy(name="x", queue="gpu.0", direction="h2d", bytes=12.5e9)
+    d2h = Copy(name="x", queue="gpu.1", direction="d2h", bytes=24e9)
+    assert run_all(round_system(link), h2d).seconds == pytest.approx(0.5)
+    assert [s.seconds for s in run_all(round_system(link), h2d, d2h).spans[:2]] == pytest.approx(
         [1, 1]
     )
 
 
 def test_kernels_read_and_write_host_memory_at_their_own_rates(round_system):
     system = round_system(
-        {"link.mapped.bandwidth.up": "35 GB/s", "link.mapped.bandwidth.down": "53 GB/s"}
+        {"link.mapped.bandwidth.h2d": "35 GB/s", "link.mapped.bandwidth.d2h": "53 GB/s"}
     )
     for traffic, rate in (
         ({"mapped_reads": 1e9, "mapped_inputs": 1e9}, 35),

@@ -18,8 +18,8 @@ DETAILED = Power(50, 300, awake=100, stalled=150, compute=400, memory=500, limit
 def system_with(gpu=DETAILED, cpu=Power(20, 120), link=30.0):  # noqa: B008
     """A GPU of 1 TFLOP/s and 1 TB/s on a link of 10 GB/s, and a CPU of ten cores."""
     rates = {"gpu.fp32": 1e12, "gpu.bandwidth": 1e12, "gpu.memory.bandwidth": 1e12}
-    rates |= {"link.bandwidth.up": 1e10, "link.mapped.bandwidth.up": 1e10, "cpu.units": 10}
-    rates |= {"gpu.kernels.efficiency": 1.0, "gpu.kernels.overlap": 32.0}
+    rates |= {"link.bandwidth.h2d": 1e10, "link.mapped.bandwidth.h2d": 1e10, "cpu.units": 10}
+    rates |= {"gpu.kernels.efficiency": 1.0, "gpu.kernels.norm_exponent": 32.0}
     powers = {"gpu.power": gpu, "cpu.power": cpu, "link.power": link}
     return figures.replaced(load_system("h100"), rates | powers)
 
@@ -29,7 +29,7 @@ def kernel(device="gpu", **work):
     return Launch(name="k", queue=f"{device}.0", device=device, work=work)
 
 
-UPLOAD = Copy(name="up", queue="gpu.0", bytes=1e10, direction="up")
+UPLOAD = Copy(name="h2d", queue="gpu.0", bytes=1e10, direction="h2d")
 
 
 def spent(system, *commands):

@@ -183,7 +183,7 @@ def test_what_no_surviving_probe_shows_stays_assumed():
         for s in samples.series
     ]
     origins = fit(structs.replace(samples, series=series), "copies only").origins
-    assert origins["link.bandwidth.up"].source == "measured"
+    assert origins["link.bandwidth.h2d"].source == "measured"
     for key in ("gpu.fp32", "gpu.fp64", "gpu.enqueue.launch", "host.memory.bandwidth"):
         assert origins[key].source == "assumed", key
 

@@ -55,7 +55,7 @@ fp32 = "128 GFLOP/s"
 bandwidth = "10 GB/s"
 cache.capacity = "1 MB"
 groups = { rate = "1000 GHz", tail = "0" }
-kernels.overlap = "32"
+kernels.norm_exponent = "32"
 [cpu.cores]
 instruction = "0.5"
 vectorised = "0.1"
@@ -66,7 +66,7 @@ overlap = "32"
 
 
 def work(groups=800, size=256, **demands):
-    return Work(groups=groups, group_size=size, footprint=1, code=Code(**demands))
+    return Work(groups=groups, group_size=size, footprint=1, counts=Code(**demands))
 
 
 def seconds(work, device="gpu", system=SYSTEM, timing=None):
@@ -106,8 +106,8 @@ def test_a_gather_within_a_band_stays_in_the_cache():
 
 
 def test_a_sector_that_two_work_groups_write_is_fetched():
-    ragged = work(moved=1e7, written=1e7, blind=1e7, split=1e5)
-    assert seconds(ragged) == pytest.approx((1e7 + 64e5) / 100e9, rel=0.01)
+    tail_stall = work(moved=1e7, written=1e7, blind=1e7, split=1e5)
+    assert seconds(tail_stall) == pytest.approx((1e7 + 64e5) / 100e9, rel=0.01)
 
 
 @pytest.mark.parametrize(("table", "moved"), [(5e4, 5e5), (2e5, 4e7)])
@@ -268,4 +268,4 @@ def test_a_core_s_overlap_is_recovered(probed, exponent):
             series.append(Series(Recipe("shapes.blended", settings), [floor.seconds + body] * 3))
     solver = Solver(structs.replace(probed, series=series), system)
     fit_code(solver, "cpu", False)
-    assert solver.system.cpu.cores.overlap == pytest.approx(exponent, rel=0.03)
+    assert solver.system.cpu.cores.norm_exponent == pytest.approx(exponent, rel=0.03)

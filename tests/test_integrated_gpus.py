@@ -145,8 +145,8 @@ def test_both_shares_are_measured(own):
 
 
 COPIES = [
-    recipe(transfers.copies, up=up, size=size, pageable=pageable, count=1, queues=1)
-    for up, size, pageable in itertools.product(
+    recipe(transfers.copies, h2d=h2d, size=size, pageable=pageable, count=1, queues=1)
+    for h2d, size, pageable in itertools.product(
         (True, False), (4 * KIB, MIB, 4 * MIB, 32 * MIB), (True, False)
     )
 ]
@@ -167,12 +167,12 @@ def test_arch_overrides_stored_samples_and_absences_are_no_failures(cli, tmp_pat
 
 
 def test_pageable_copies_are_fitted_without_a_link():
-    truth = {"up": "1.5", "down": "0", "overhead": "30 us"}
+    truth = {"h2d": "1.5", "d2h": "0", "overhead": "30 us"}
     found = fit(simulated(COPIES, {f"gpu.copies.pageable.{k}": v for k, v in truth.items()}), "x")
     pageable = found.gpu.copies.pageable
-    assert (pageable.up, pageable.down) == pytest.approx((1.5, 0), abs=0.08)
+    assert (pageable.h2d, pageable.d2h) == pytest.approx((1.5, 0), abs=0.08)
     assert pageable.overhead == pytest.approx(30e-6, rel=0.15)
-    assert found.origins["gpu.copies.pageable.up"].source == "measured"
+    assert found.origins["gpu.copies.pageable.h2d"].source == "measured"
 
 
 def test_the_fit_reaches_a_small_gpus_values():

@@ -21,7 +21,7 @@ def test_a_launch_costs_the_host_more_for_each_further_buffer(round_system):
 )
 def test_rows_on_different_pages_take_longer(round_system, length, pitch, nanoseconds):
     host, device = Region("h", 0, length, 1000, pitch), Region("d", 0, length, 1000, length)
-    copy = Copy(name="c", bytes=1000 * length, direction="down", source=device, target=host)
+    copy = Copy(name="c", bytes=1000 * length, direction="d2h", source=device, target=host)
     seconds = cost(copy, round_system({"gpu.overhead.page": "30 ns"})).seconds
     assert seconds == pytest.approx(nanoseconds * 1e-6)
 

@@ -16,6 +16,7 @@ import hetsim
 from hetsim.calibrate import checks
 from hetsim.calibrate.stopping import Rule
 from hetsim.core.data import check_outputs
+from hetsim.core.plan import Timings
 from hetsim.core.strategy import Strategy
 from hetsim.opencl import discovery
 from hetsim.opencl.executor import Job
@@ -90,6 +91,10 @@ def test_a_missing_halo_is_caught(lab):
     workload = hetsim.load_workload(BLUR, {"rows": 61, "cols": 47})
     buffers = {**workload.buffers, "image": structs.replace(workload.buffers["image"], halo=0)}
     trial = Trial(lab, structs.replace(workload, buffers=buffers))
+    with pytest.raises(hetsim.NotApplicableError, match="declare halo = 1"):
+        trial.add(Strategy("streams", streams=2, chunks=3))
+    # Where the analysis of the source misses it, the check of the outputs does not.
+    trial._timings = Timings()
     trial.add(Strategy("copy"))
     with pytest.raises(hetsim.DeviceError, match="'result' is wrong"):
         trial.add(Strategy("streams", streams=2, chunks=3))

@@ -42,7 +42,7 @@ def counted(plain, loads=0, requests=0):
     """The same kernel with its source counted: all but no instructions, and so many loads."""
     work, cost = plain
     code = Code(issued={"fp32": 1.0}, loads=loads, requests=requests, leaving=loads)
-    return structs.replace(work, code=code), cost
+    return structs.replace(work, counts=code), cost
 
 
 def together(*kernels, gap=0.0, system=SYSTEM, heap=0.0):
@@ -112,7 +112,7 @@ def test_a_warp_that_never_stalls_slows_an_older_one_that_always_does():
     def coded(chain, **options):
         work, cost = kernel(10, 1e-3, size=64, **options)
         code = Code(issued={"fp32": 20 * 2.5e5, "branch": 20 * 2.5e3}, chain=20 * chain)
-        return structs.replace(work, code=code), cost
+        return structs.replace(work, counts=code), cost
 
     waiting, greedy = coded(2.5e5, compute=0.25), coded(0, compute=1)
     assert together(waiting, waiting)[0].end < 1.1e-3
@@ -122,14 +122,14 @@ def test_a_warp_that_never_stalls_slows_an_older_one_that_always_does():
 def test_groups_pile_on_the_first_unit_that_drains_to_carve_more_local_memory():
     plain, tiled = kernel(10), kernel(5, local=12_000, compute=1)
     assert together(plain, tiled)[1].start == 0
-    carving = figures.replaced(SYSTEM, {"gpu.groups.local_step": 16384})
+    carving = figures.replaced(SYSTEM, {"gpu.groups.carveout_step": 16384})
     second = together(plain, tiled, system=carving)[1]
     assert (second.start, second.end, second.limit) == (1, pytest.approx(5), "local memory")
     assert [span.end for span in together(tiled, plain, system=carving)] == pytest.approx([1, 1])
 
 
 def test_groups_with_local_memory_fill_the_first_idle_unit_though_its_carving_would_do():
-    carving = figures.replaced(SYSTEM, {"gpu.groups.local_step": 16384})
+    carving = figures.replaced(SYSTEM, {"gpu.groups.carveout_step": 16384})
     full, plain = kernel(40, local=12_000), kernel(4, compute=1)
     assert ends(full, plain, system=carving, heap=1) == [1, 1 + 1]
     assert ends(full, kernel(4, local=1000, compute=1), system=carving, heap=1) == [1, 1 + 4]
@@ -161,7 +161,7 @@ def test_groups_that_each_fill_a_pipeline_end_one_after_another():
 def test_a_unit_with_more_local_memory_than_whole_steps_reserves_some_for_each_group():
     kib = 1024
     unit = structs.replace(
-        SYSTEM.gpu.groups, resident=2048, slots=32, local_memory=228 * kib, local_step=32 * kib
+        SYSTEM.gpu.groups, resident=2048, slots=32, local_memory=228 * kib, carveout_step=32 * kib
     )
     gpu, whole = (
         structs.replace(SYSTEM.gpu, groups=unit),
@@ -199,7 +199,7 @@ def test_few_loads_each_wait_in_the_queue_of_those_that_jam():
 
 def test_misses_are_slower_in_the_first_cache_that_a_neighbours_carving_leaves():
     """Alone they need all that is left of 64 KiB beside 4, and the tiles leave 16."""
-    carving = figures.replaced(SYSTEM, {"gpu.groups.local_step": 16384})
+    carving = figures.replaced(SYSTEM, {"gpu.groups.carveout_step": 16384})
     tiled, missing = kernel(10, 9, local=12_000), counted(kernel(10), 1, 1e15)
     assert cache_lines(1.0, carving.gpu.groups) == 16 * 1024 / 128
     assert ends(tiled, missing, system=carving) == [9, 60 / 16]
@@ -208,12 +208,12 @@ def test_misses_are_slower_in_the_first_cache_that_a_neighbours_carving_leaves()
 
 
 def test_a_stream_jams_a_first_cache_that_is_far_too_small_for_its_loads():
-    carving = figures.replaced(SYSTEM, {"gpu.groups.local_step": 16384})
+    carving = figures.replaced(SYSTEM, {"gpu.groups.carveout_step": 16384})
     work, cost = counted(kernel(10, local=12_000))
     tiled = work, structs.replace(cost, needs={FIRST_CACHE: 0.1})
     work, cost = kernel(10, 9, memory=0.5)
     code = Code(issued={"fp32": 1.0}, loads=256, requests=256, leaving=1, in_flight=256)
-    stream = structs.replace(work, code=code), cost
+    stream = structs.replace(work, counts=code), cost
     assert ends(tiled, stream, system=carving) == [2, 9]
     assert ends(tiled, stream) == [1, 9]
 

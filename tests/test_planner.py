@@ -46,7 +46,7 @@ def test_remainders_are_spread():
 
 def test_an_unsliced_input_goes_up_once():
     plan = build_plan(load_workload("matmul", {"rows": 256, "cols": 64, "depth": 32}), FOUR)
-    assert moved(plan, "up") == 4 * (256 * 32 + 32 * 64)
+    assert moved(plan, "h2d") == 4 * (256 * 32 + 32 * 64)
     assert sum(bool(c.after) for c, _ in plan.commands()) == 1
 
 
@@ -56,8 +56,8 @@ def test_slices_stay_resident_and_only_halos_move():
         load_workload("stencil", {"rows": rows, "cols": cols, "rounds": rounds}), FOUR
     )
     halos = 6 * 4 * cols  # three inner edges, crossed both ways
-    assert moved(plan, "up") == 4 * rows * cols + 2 * rounds * halos
-    assert moved(plan, "down") == 4 * rows * cols + (2 * rounds - 1) * halos
+    assert moved(plan, "h2d") == 4 * rows * cols + 2 * rounds * halos
+    assert moved(plan, "d2h") == 4 * rows * cols + (2 * rounds - 1) * halos
 
 
 def test_a_repeat_stays_symbolic():
@@ -68,7 +68,7 @@ def test_a_repeat_stays_symbolic():
 
 def test_zero_copy_copies_nothing():
     plan = build_plan(load_workload("pipeline"), Strategy("zero-copy"))
-    assert moved(plan, "up") == moved(plan, "down") == 0
+    assert moved(plan, "h2d") == moved(plan, "d2h") == 0
 
 
 def test_issue_orders():

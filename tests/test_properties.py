@@ -30,9 +30,7 @@ def commands(draw, index):
     after = tuple(map(str, draw(st.sets(st.integers(0, index - 1), max_size=2)))) if index else ()
     common = {"name": "x", "label": str(index), "after": after}
     queued = common | {"queue": queue, "device": queue[:3]}
-    match draw(
-        st.sampled_from(["up", "down", "within", "kernel", "kernel", "fill", "host", "wait"])
-    ):
+    match draw(st.sampled_from(["h2d", "d2h", "d2d", "kernel", "kernel", "fill", "host", "wait"])):
         case "kernel":
             groups = draw(st.sampled_from([1, 7, 300, 50_000]))
             work = Work(groups=groups, group_size=256, flops=100 * draw(SIZES), bytes=size)

@@ -46,8 +46,8 @@ def test_an_unmodified_program_is_recorded(tmp_path, real_machine):
     assert (done.returncode, done.stdout) == (3, "2048.0\n"), done.stderr
     trace = load_trace(tmp_path / "t.json.gz")
     in_order = sorted(trace.activities, key=lambda activity: activity.call)
-    assert [a.kind for a in in_order] == ["map", "up", "up", "kernel", "down", "map"]
-    assert [a.pageable for a in in_order if a.kind in ("up", "down")] == [True, True, False]
+    assert [a.kind for a in in_order] == ["map", "h2d", "h2d", "kernel", "d2h", "map"]
+    assert [a.pageable for a in in_order if a.kind in ("h2d", "d2h")] == [True, True, False]
     calls = {call.id: call for call in trace.calls}
     assert calls[in_order[4].call].awaits == ((in_order[3].stream, in_order[3].call),)
     (launch,) = trace.invocations
@@ -133,7 +133,7 @@ def test_time_in_which_the_driver_compiles_is_kept():
 
 
 def test_a_host_that_woke_late_from_a_pinned_copy_is_kept():
-    copies = [Activity("up", "copy", "queue", t, t + 1e-4, t, 0, 1000, False) for t in (0, 1)]
+    copies = [Activity("h2d", "copy", "queue", t, t + 1e-4, t, 0, 1000, False) for t in (0, 1)]
     calls = [HostCall(0, "blocking", 0, 0, 0.999), HostCall(1, "blocking", 0, 1, 1.0001)]
     trace = Trace(tool="", api="OpenCL", activities=copies, calls=calls)
     assert hetsim.predict(trace, recorded_on=system()).trace.replay_error == pytest.approx(

@@ -86,7 +86,7 @@ def test_launches_that_were_sized_for_a_cpu_are_named_before_the_table():
 
 
 def test_data_that_is_staged_on_the_device_still_crosses_the_link():
-    steps = [("up", ("staging",)), ("within", ("staging", "a")), ("kernel", ("a",))]
+    steps = [("h2d", ("staging",)), ("d2d", ("staging", "a")), ("kernel", ("a",))]
     activities = [
         Activity(kind, kind, "queue", i / 100, i / 100 + 1e-4, i, 0, 100 * MB, False, buffers=names)
         for i, (kind, names) in enumerate(steps)

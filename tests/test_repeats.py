@@ -58,9 +58,9 @@ def random_loop(rng):
 @pytest.mark.parametrize("seed", [*range(60), 549, 1045, 2299, 2356, 3939])
 def test_random_loops_match_their_full_simulation(round_system, seed):
     rng = random.Random(seed)
-    system, before = busy_system(round_system, rng), copy("up", rng.uniform(1, 40), seed % 5)
+    system, before = busy_system(round_system, rng), copy("h2d", rng.uniform(1, 40), seed % 5)
     loops = [random_loop(rng) for _ in range(rng.choice([1, 1, 1, 2]))]
-    assert_close(plan(before, *loops, copy("down", rng.uniform(1, 10))), system)
+    assert_close(plan(before, *loops, copy("d2h", rng.uniform(1, 10))), system)
 
 
 @pytest.mark.parametrize("name", suite())
@@ -85,7 +85,7 @@ def test_a_steady_loop_is_exact_and_costs_the_same_at_any_count(round_system, si
     costs = []
     for count in (100, 100_000):
         simulated.clear()
-        timeline = simulate(plan(copy("up", 50), Repeat(count, body)), round_system())
+        timeline = simulate(plan(copy("h2d", 50), Repeat(count, body)), round_system())
         assert timeline.seconds / MS == pytest.approx(50 + 10 * count, rel=1e-9)
         assert timeline.busy("kernel") / MS == pytest.approx(6 * count)
         costs.append(sum(simulated))
@@ -94,7 +94,7 @@ def test_a_steady_loop_is_exact_and_costs_the_same_at_any_count(round_system, si
 
 @pytest.mark.parametrize(("count", "total"), [(500, 1000), (990, 1000), (1010, 1010), (9000, 9000)])
 def test_a_loop_races_with_a_long_copy(round_system, count, total):
-    racing = plan(copy("up", 1000, 1), Repeat(count, (kernel(1),)))
+    racing = plan(copy("h2d", 1000, 1), Repeat(count, (kernel(1),)))
     assert simulate(racing, round_system()).seconds / MS == pytest.approx(total, rel=1e-3)
 
 
@@ -110,7 +110,7 @@ def test_queues_that_never_meet_cost_about_the_same_at_any_count(simulated, name
 
 def test_a_slow_host_uses_up_a_backlog(round_system):
     system = round_system({"gpu.enqueue.launch": "1.1 ms"})
-    looped = plan(copy("up", 100), Repeat(5000, (kernel(1),)))
+    looped = plan(copy("h2d", 100), Repeat(5000, (kernel(1),)))
     assert simulate(looped, system).seconds / MS == pytest.approx(5501, rel=1e-3)
 
 
@@ -120,7 +120,7 @@ def test_nested_loops_and_several_threads(round_system):
     wait = Wait(name="wait", queues=("gpu.0", "gpu.1"))
     assert_close(plan(Repeat(50, (inner, wait))), system)
     assert_close(plan(Repeat(40, (inner, wait))), system)
-    other = Repeat(300, (Opaque(name="think", seconds=1e-4), copy("up", 0.2, 2, blocking=True)))
+    other = Repeat(300, (Opaque(name="think", seconds=1e-4), copy("h2d", 0.2, 2, blocking=True)))
     assert_close(Plan(((Repeat(700, (*inner.body, wait)),), (other,))), system)
 
 
@@ -128,7 +128,7 @@ def test_refining_stops_at_its_limit(round_system, simulated, monkeypatch):
     monkeypatch.setattr(repeats, "EXACTLY", -1)
     monkeypatch.setattr(repeats, "CLOSELY", -1)
     monkeypatch.setattr(repeats, "MOST_REFINED", 500)
-    drifting = plan(copy("up", 1e3, 2), Repeat(10**6, (kernel(1), copy("down", 0.5, 1))))
+    drifting = plan(copy("h2d", 1e3, 2), Repeat(10**6, (kernel(1), copy("d2h", 0.5, 1))))
     assert simulate(drifting, round_system()).seconds / MS == pytest.approx(1e6, rel=1e-3)
     assert 250 < max(simulated) <= 500
 

@@ -26,7 +26,7 @@ def test_a_lone_sector_costs_a_whole_request():
     system = assign(hetsim.load_system("h100"), {f"link.mapped.{k}": v for k, v in link.items()})
     sizes = dict.fromkeys(("bytes", "footprint", "mapped", "mapped_inputs", "mapped_reads"), 32e6)
     work = Work(groups=1e4, group_size=256, sparse_reads=1e6, **sizes)
-    assert kernel_time(work, None, system.gpu, 1e12, system.link).up == pytest.approx(80e6 / 10e9)
+    assert kernel_time(work, None, system.gpu, 1e12, system.link).h2d == pytest.approx(80e6 / 10e9)
 
 
 def test_streamed_buffers_keep_their_declared_traffic():

@@ -32,9 +32,9 @@ def ms(system, *commands):
     return simulate(plan(*commands), system).seconds / MS
 
 
-def chunks(count, up, work, down):
+def chunks(count, h2d, work, d2h):
     return [
-        c for q in range(count) for c in (copy("up", up, q), kernel(work, q), copy("down", down, q))
+        c for q in range(count) for c in (copy("h2d", h2d, q), kernel(work, q), copy("d2h", d2h, q))
     ]
 
 
@@ -48,7 +48,7 @@ def test_a_pipeline_runs_at_its_slowest_stage(round_system, stages, total):
 
 
 def test_copies_in_one_direction_take_turns(round_system):
-    timeline = simulate(plan(copy("up", 2, 0), copy("up", 3, 1)), round_system())
+    timeline = simulate(plan(copy("h2d", 2, 0), copy("h2d", 3, 1)), round_system())
     assert [span.end / MS for span in timeline.spans[:2]] == pytest.approx([2, 5])
 
 
@@ -67,7 +67,7 @@ def test_the_host_thread_can_be_the_bottleneck(round_system):
 def test_latencies_add_where_they_apply(round_system):
     delays = {"start": "1 ms", "handoff": "10 ms", "wake": "100 ms"}
     system = round_system({f"gpu.latency.{key}": value for key, value in delays.items()})
-    assert ms(system, copy("up", 1), copy("up", 1), kernel(1)) == pytest.approx(114)
+    assert ms(system, copy("h2d", 1), copy("h2d", 1), kernel(1)) == pytest.approx(114)
 
 
 def test_small_kernels_overlap_and_full_ones_do_not(round_system):
@@ -81,16 +81,16 @@ def test_one_group_more_than_a_wave_costs_a_wave(round_system):
 
 
 def test_pageable_directions_share_one_staging_thread(round_system):
-    both = copy("up", 1, 0, pageable=True), copy("down", 1, 1, pageable=True)
+    both = copy("h2d", 1, 0, pageable=True), copy("d2h", 1, 1, pageable=True)
     assert ms(round_system(), *both) == pytest.approx(10, rel=1e-3)
 
 
 def test_a_blocking_copy_holds_the_host(round_system):
-    assert ms(round_system(), copy("up", 2, 0, blocking=True), kernel(3, 1)) == pytest.approx(5)
+    assert ms(round_system(), copy("h2d", 2, 0, blocking=True), kernel(3, 1)) == pytest.approx(5)
 
 
 def test_a_label_orders_two_queues(round_system):
-    first, second = copy("up", 2, 0, label="x"), kernel(3, 1, after=("x",))
+    first, second = copy("h2d", 2, 0, label="x"), kernel(3, 1, after=("x",))
     assert ms(round_system(), first, second) == pytest.approx(5)
 
 
@@ -106,7 +106,7 @@ def test_copies_and_cpu_kernels_contend_for_host_memory(round_system):
     system = round_system({"host.memory.bandwidth": "10 GB/s", "cpu.bandwidth": "10 GB/s"})
     work = Work(groups=400, group_size=256, bytes=1e7, footprint=1e7)
     on_cpu = Launch(name="k", queue="cpu.0", device="cpu", work=work)
-    assert ms(system, on_cpu, copy("up", 1)) == pytest.approx(2)
+    assert ms(system, on_cpu, copy("h2d", 1)) == pytest.approx(2)
 
 
 def test_a_thread_waits_for_what_another_has_yet_to_issue(round_system):
@@ -130,14 +130,14 @@ def random_commands(rng, count):
         if rng.random() < 0.4:
             commands.append(kernel(size, queue, rng.choice([1, 7, 40, 999]), **more))
         else:
-            way = rng.choice(["up", "down"])
+            way = rng.choice(["h2d", "d2h"])
             commands.append(copy(way, size, queue, pageable=rng.random() < 0.2, **more))
     return commands
 
 
 def test_a_copys_fixed_time_grows_while_the_other_direction_is_busy(round_system):
-    system = round_system({"gpu.overhead.copy": "1 ms", "link.duplex.down": "0.5"})
-    commands = copy("up", 1e4, 0), copy("down", 2, 1)
+    system = round_system({"gpu.overhead.copy": "1 ms", "link.duplex.d2h": "0.5"})
+    commands = copy("h2d", 1e4, 0), copy("d2h", 2, 1)
     assert ms(system, commands[1]) == pytest.approx(1 + 2)
     assert simulate(plan(*commands), system).spans[1].end / MS == pytest.approx(2 + 4, rel=1e-3)
 

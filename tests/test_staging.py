@@ -11,11 +11,11 @@ PAGEABLE = Pageable(
     latency=Delays(30e-6, 30e-6),
     overhead=Delays(0, 0),
     enqueue=10e-6,
-    piece=1e6,
-    direct=50e3,
-    direct_latency=15e-6,
+    staging_buffer=1e6,
+    inline_limit=50e3,
+    inline_latency=15e-6,
     ramp=20e-6,
-    ragged=Delays(40e-6, 100e-6),
+    tail_stall=Delays(40e-6, 100e-6),
     row=Delays(1e-6, 2e-6),
 )
 
@@ -23,15 +23,15 @@ PAGEABLE = Pageable(
 @pytest.mark.parametrize(
     ("direction", "size", "rows", "us"),
     [
-        ("up", 20e3, 1, (25, 0, 0, 0)),
-        ("down", 20e3, 1, (10, 15, 20, 0)),
-        ("up", 500e3, 1, (10, 80, 500, 0)),
-        ("down", 500e3, 1, (10, 40, 500, 0)),
-        ("down", 4e6, 1, (10, 70, 4000, 0)),
-        ("down", 3.5e6, 1, (10, 0, 3500, 100)),
-        ("up", 3.5e6, 1, (10, 130, 3500, 0)),
-        ("up", 3.02e6, 1, (10, 90, 3020, 40)),
-        ("down", 3.5e6, 100, (10, 70, 3698, 0)),
+        ("h2d", 20e3, 1, (25, 0, 0, 0)),
+        ("d2h", 20e3, 1, (10, 15, 20, 0)),
+        ("h2d", 500e3, 1, (10, 80, 500, 0)),
+        ("d2h", 500e3, 1, (10, 40, 500, 0)),
+        ("d2h", 4e6, 1, (10, 70, 4000, 0)),
+        ("d2h", 3.5e6, 1, (10, 0, 3500, 100)),
+        ("h2d", 3.5e6, 1, (10, 130, 3500, 0)),
+        ("h2d", 3.02e6, 1, (10, 90, 3020, 40)),
+        ("d2h", 3.5e6, 100, (10, 70, 3698, 0)),
     ],
 )
 def test_issue_lead_staging_and_stall(direction, size, rows, us):

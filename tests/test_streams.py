@@ -34,7 +34,7 @@ def test_relative_performance_goes_from_the_link_to_the_arithmetic():
     study = streams("matrices", system=["h100", "k20m"], counts=[4], intensities=[0.02, 4])
     fast, slow = load_system("h100"), load_system("k20m")
     light, heavy = (entry.performance for entry in study.relative if entry.system == "k20m")
-    assert light == pytest.approx(slow.link.bandwidth.up / fast.link.bandwidth.up, rel=0.35)
+    assert light == pytest.approx(slow.link.bandwidth.h2d / fast.link.bandwidth.h2d, rel=0.35)
     assert heavy == pytest.approx(slow.gpu.fp32 / fast.gpu.fp32, rel=0.35)
     assert len(streams_tables(study)) == 2
     assert len(streams_figure(study).axes) == 4

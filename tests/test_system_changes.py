@@ -99,7 +99,7 @@ def test_a_card_runs_at_the_slower_of_the_two_links():
 
 def test_a_link_can_be_named():
     def rate(link):
-        return choose_target("gtx1060", gpu=f"rtx4090@{link}").system.link.bandwidth.up
+        return choose_target("gtx1060", gpu=f"rtx4090@{link}").system.link.bandwidth.h2d
 
     assert rate("pcie3") < rate("PCIe 4.0") == 4 * rate("pcie4x4")
     times = [
@@ -127,7 +127,7 @@ def test_the_commands_show_every_figure():
     assert "gpu.units,132" in run("show", "gh200", "--csv")
     shown = {line.split()[0] for line in run("show", "gh200", "--all").splitlines() if line.strip()}
     for key in figures(load_system("gh200")):
-        assert {key, key.removesuffix(".up").removesuffix(".down")} & shown
+        assert {key, key.removesuffix(".h2d").removesuffix(".down")} & shown
     assert "No figure differs" in run("diff", "t4", "t4")
     rows = json.loads(run("diff", "t4", "m1-pro", "--json"))["differences"]
     assert next(row for row in rows if row["key"] == "gpu.fp64")["second"] is None

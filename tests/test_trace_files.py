@@ -55,7 +55,7 @@ def test_nvprof(tmp_path, text):
     (tmp_path / "t.csv").write_text(text)
     trace = load_trace(tmp_path / "t.csv")
     copies = [(a.kind, a.bytes, a.pageable) for a in trace.activities if a.bytes]
-    assert copies == [("up", 2.5 * 2**20, False), ("down", 2.5 * 2**20, True)]
+    assert copies == [("h2d", 2.5 * 2**20, False), ("d2h", 2.5 * 2**20, True)]
     answer = hetsim.predict(trace, kernel_scale=0.5)
     assert answer.results[0].seconds == pytest.approx(2427e-6, rel=0.01)
     assert answer.trace.flaws == ["no host records"]
@@ -98,7 +98,7 @@ def test_nsight_systems(tmp_path):
     trace = load_trace(nsys_export(tmp_path / "report"))
     assert [(a.kind, a.pageable, a.groups) for a in trace.activities] == [
         ("kernel", None, 16),
-        ("down", False, 0),
+        ("d2h", False, 0),
     ]
     assert trace.calls[1].awaits == (("stream 7", 2),)
     halved = hetsim.predict(trace, kernel_scale=0.5).results[0]

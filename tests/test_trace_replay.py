@@ -243,7 +243,7 @@ def test_pageable_copies_take_another_hosts_rate_only_if_it_was_measured(ask):
         return 100 * MB / ask(program, recorded_on=None, system=name)["recorded"].transfer_seconds
 
     assert rate("rtx4090") == pytest.approx(5e9, rel=0.05)
-    assert rate("h200") == pytest.approx(load_system("h200").link.pageable.bandwidth.up, rel=0.05)
+    assert rate("h200") == pytest.approx(load_system("h200").link.pageable.bandwidth.h2d, rel=0.05)
 
 
 def test_a_predicted_timeline_is_not_taken_for_a_trace(ask, tmp_path):

@@ -98,8 +98,8 @@ def test_a_co_run_that_loads_the_link_both_ways_may_be_later(round_system, way):
 
 
 def test_the_stream_formula_by_hand():
-    assert stream_formula(up=8, kernel=4, down=4, n=4, a=1, gap=0.5) == (1 + 8 + 1.5) + 1 + 2
-    assert stream_formula(up=8, kernel=40, down=4, n=4, a=1, gap=0.5) == 3 + 40 + 2
+    assert stream_formula(h2d=8, kernel=4, d2h=4, n=4, a=1, gap=0.5) == (1 + 8 + 1.5) + 1 + 2
+    assert stream_formula(h2d=8, kernel=40, d2h=4, n=4, a=1, gap=0.5) == 3 + 40 + 2
 
 
 # Mean errors that the shipped records must stay under: the target, or for a missed target the

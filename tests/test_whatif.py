@@ -196,8 +196,8 @@ def test_the_front_is_what_nothing_beats():
 def test_the_front_weighs_time_energy_and_price(method):
     parts = {"gpu.power": Power(50, 300), "cpu.power": Power(50, 200), "link.power": 10.0}
     system = figures.replaced(load_system("h100"), parts | {"price": Price("then", 1000, 4000)})
-    vary = {"link.bandwidth.up": "1x,2x", "gpu.enqueue.map": "1x,2x"}
-    given = {"cost": {"link.bandwidth.up": "500 USD"}, "pareto": True, "method": method}
+    vary = {"link.bandwidth.h2d": "1x,2x", "gpu.enqueue.map": "1x,2x"}
+    given = {"cost": {"link.bandwidth.h2d": "500 USD"}, "pareto": True, "method": method}
     study = whatif("pipeline", vary=vary, **given, **COPY | {"system": system})
     assert [round(choice.dollars) for choice in study.front] == [5500, 5000]
     assert study.front[0].joules < study.front[1].joules
@@ -258,7 +258,7 @@ def test_a_name_stays_text_in_csv():
         ({"vari": {}}, "nearest is 'vary'"),
         ({"vary": {"n": [4096]}, "reach": 0.001}, "needs a unit"),
         ({"vary": {"memory.bandwidth": "1..2GB/s"}}, "no system in this study"),
-        ({"vary": {"link.bandwidth": "", "link.bandwidth.up": ""}}, "varied twice"),
+        ({"vary": {"link.bandwidth": "", "link.bandwidth.h2d": ""}}, "varied twice"),
         ({"set": {"memory.bandwidth": "1GB/s"}}, "has no 'memory'"),
         ({"vary": {"chunks": "2,4"}, "mode": "copy"}, "no meaning"),
         ({"reach": "1ms"}, "needs a --vary"),

@@ -59,9 +59,9 @@ class Rivals:
         on, size, stamps = {"queue": QUEUE, "device": self.kind}, 4 * ITEMS, []
         x, y, source, result = (Region(name, 0, size) for name in self.allocations)
         commands = {
-            "u": Copy(name="x", bytes=size, direction="up", source=source, target=x, **on),
+            "u": Copy(name="x", bytes=size, direction="h2d", source=source, target=x, **on),
             "k": Launch(name="k", work=Work(groups=1, group_size=GROUP), call=CALL, **on),
-            "d": Copy(name="y", bytes=size, direction="down", source=y, target=result, **on),
+            "d": Copy(name="y", bytes=size, direction="d2h", source=y, target=result, **on),
         }
         stamp = Host(name="clock", function=lambda _: stamps.append(time.perf_counter()))
         program = stamp, *map(commands.get, script), stamp, Wait(name="wait", queues=(QUEUE,))

@@ -38,9 +38,9 @@ def pipeline(commands: int, queues: int) -> Plan:
     body: list[Command] = []
     for queue in (f"gpu.{index}" for index in range(queues)):
         body += [
-            Copy(name="x", queue=queue, direction="up", bytes=4e6),
+            Copy(name="x", queue=queue, direction="h2d", bytes=4e6),
             Launch(name="k", queue=queue, work=work),
-            Copy(name="y", queue=queue, direction="down", bytes=4e6),
+            Copy(name="y", queue=queue, direction="d2h", bytes=4e6),
         ]
     wait = Wait(name="wait", queues=tuple(f"gpu.{index}" for index in range(queues)))
     return Plan(((Repeat(max(1, commands // len(body)), tuple(body)), wait),))

@@ -124,9 +124,9 @@ def _issue(costs: _Costs) -> None:
 def _paths(costs: _Costs) -> None:
     gpu = costs.processor
     costs.set("local", costs.find("access.share", kind="single", stride=8), 1 / 8)
-    costs.set("delivery", costs.find("access.share", kind="vector", stride=0), 1 / 4)
-    costs.set("line", costs.gather(16 * KIB, 1), 1 / WARP)
-    costs.set("request", costs.gather(4 * MIB, 1), 1 / WARP)
+    costs.set("local_transfer", costs.find("access.share", kind="vector", stride=0), 1 / 4)
+    costs.set("l1_line", costs.gather(16 * KIB, 1), 1 / WARP)
+    costs.set("l2_request", costs.gather(4 * MIB, 1), 1 / WARP)
     bytes_a_cycle = gpu.bandwidth / (gpu.units * gpu.clock)
     costs.set("burst", costs.gather(_beyond_caches, 1), bytes_a_cycle / WARP)
     costs.set("barrier", costs.find("shapes.shaped", kernel="passing"), 1 / 2, 2)
@@ -141,12 +141,12 @@ def _paths(costs: _Costs) -> None:
 
 
 def _waits(costs: _Costs) -> None:
-    costs.set("latency.step", costs.operation("chain", alone=True))
-    step = costs.get("latency.step")
+    costs.set("latency.alu", costs.operation("chain", alone=True))
+    step = costs.get("latency.alu")
     costs.set("latency.local", costs.find("access.share", kind="chained"), less=3 * step)
-    for key, size in (("first", 16 * KIB), ("cache", 2 * MIB)):
+    for key, size in (("l1", 16 * KIB), ("l2", 2 * MIB)):
         costs.set(f"latency.{key}", costs.gather(size, WARP, chained=True), less=4 * step)
-    far, near = costs.gather(_beyond_caches, WARP, chained=True), costs.get("latency.cache")
+    far, near = costs.gather(_beyond_caches, WARP, chained=True), costs.get("latency.l2")
     costs.set("latency.memory", far, 1 / costs.processor.clock, near + 4 * step)
     if seen := costs.find("shapes.shaped", True, kernel="passing", items=256):
         warps_a_group = seen.work.group_size // WARP
@@ -160,7 +160,7 @@ def _streams(costs: _Costs) -> None:
     seen = solver.probes("memory.copy", place="device", **own)
     seen += solver.probes("memory.write", place="device", **own)
     seen += solver.probes("overlap.alone", **own) + solver.probes("shapes.brief", **own)
-    bounds = {"overlap": (1.0, 16.0), "write": (1.0, 4.0), "latency.start": (0.0, 4000.0)}
+    bounds = {"norm_exponent": (1.0, 16.0), "write": (1.0, 4.0), "latency.start": (0.0, 4000.0)}
     keys = {f"{costs.prefix}.{key}": limits for key, limits in bounds.items()}
     if len(seen) >= len(keys):  # from a fixed start, so that the typical figures have no say
         solver.set({key: 2 * low for key, (low, _) in keys.items()})
@@ -184,7 +184,7 @@ def _counted(seen: Observation) -> Observation:
         rounds=warps * bool(read),
         leaving=warps * bool(read),
     )
-    counted = structs.replace(work, code=code, footprint=read + written)
+    counted = structs.replace(work, counts=code, footprint=read + written)
     plan = Plan(((structs.replace(seen.launch, work=counted),),))
     return structs.replace(seen, probe=Probe(plan, solo=True))
 
@@ -232,4 +232,4 @@ def _blend(costs: _Costs) -> None:
 
     if cases:
         best = min((16 ** (n / 64) for n in range(65)), key=misfit)
-        costs.put("overlap", best, misfit(best))
+        costs.put("norm_exponent", best, misfit(best))

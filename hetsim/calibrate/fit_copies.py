@@ -9,7 +9,7 @@ from hetsim.calibrate.solver import RATE, SHARE, TIME, Solver
 
 STEP = 1.2
 """Copies of one size that are so much faster than those of the next smaller have changed method."""
-WAYS = ("up", "down")
+WAYS = ("h2d", "d2h")
 DUPLEX = [f"link.duplex.{way}" for way in WAYS]
 
 
@@ -21,9 +21,9 @@ def _largest_rate(solver: Solver, key: str, **settings: object) -> None:
 
 def _shared_copies(solver: Solver) -> None:
     """The rate of copies within one memory, and the size past which it steps up, if it does."""
-    found = solver.probes("transfers.copies", count=1, pageable=False, up=True)
+    found = solver.probes("transfers.copies", count=1, pageable=False, h2d=True)
     rates = sorted((size, size / each.seconds) for each in found if (size := each.size) >= 8 * MIB)
-    _largest_rate(solver, "gpu.copies.bandwidth", device="gpu", pageable=False, up=True)
+    _largest_rate(solver, "gpu.copies.bandwidth", device="gpu", pageable=False, h2d=True)
     for (below, slow), (above, fast) in pairwise(rates):
         if min(fast, rates[-1][1]) > STEP * max(slow, rates[0][1]):
             solver.set({"gpu.copies.large": (below + above) / 2}, (above - below) / (above + below))
@@ -41,7 +41,7 @@ def fit_transfers(solver: Solver) -> None:
             (f"link.bandwidth.{way}", False),
             (f"link.pageable.bandwidth.{way}", True),
         ):
-            _largest_rate(solver, key, device="gpu", pageable=pageable, up=way == "up")
+            _largest_rate(solver, key, device="gpu", pageable=pageable, h2d=way == "h2d")
 
 
 def fit_engines(solver: Solver, is_gpu: bool) -> None:
@@ -98,10 +98,10 @@ def fit_pageable(solver: Solver) -> None:
     copies = solver.probes("transfers.copies", device="gpu", pageable=True)
     small = [seen for seen in copies if seen.size <= MIB]
     sizes = [seen.size for seen in small if seen.size < MIB]
-    short_cuts = [{"link.pageable.direct": size} for size in sorted({0, *sizes})]
+    short_cuts = [{"link.pageable.inline_limit": size} for size in sorted({0, *sizes})]
     solver.choose(short_cuts, small, margin=1.0)
     keys = [f"{key}.{way}" for key in ("latency", "overhead") for way in WAYS]
-    times = {f"link.pageable.{key}": TIME for key in (*keys, "enqueue", "direct_latency", "ramp")}
+    times = {f"link.pageable.{key}": TIME for key in (*keys, "enqueue", "inline_latency", "ramp")}
     rates = {f"link.pageable.bandwidth.{way}": RATE for way in WAYS}
     seen = copies + solver.probes("overheads.commands", pageable=True)
     solver.fit(times | rates, seen + solver.probes("transfers.duplex", pageable=True))
@@ -109,7 +109,7 @@ def fit_pageable(solver: Solver) -> None:
     largest = max((each.size for each in copies), default=0)
     solver.fit(rates, [each for each in copies if each.size >= largest / 2])
     for way in WAYS:
-        rows = solver.probes("transfers.strided", pageable=True, up=way == "up")
+        rows = solver.probes("transfers.strided", pageable=True, h2d=way == "h2d")
         solver.fit({f"link.pageable.row.{way}": (0.0, 1e-4)}, rows, rounds=20)
-        uneven = solver.probes("transfers.chunks", up=way == "up")
-        solver.fit({f"link.pageable.ragged.{way}": TIME}, uneven, rounds=20)
+        uneven = solver.probes("transfers.chunks", h2d=way == "h2d")
+        solver.fit({f"link.pageable.tail_stall.{way}": TIME}, uneven, rounds=20)

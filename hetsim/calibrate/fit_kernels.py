@@ -64,7 +64,7 @@ def fit_kernels(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
     large = [seen for seen in alone if seen.work.groups > 16 * processor.units]
     sizes = [seen.size for seen in large]
     knee = [seen for seen in large if seen.size == max(sizes, key=sizes.count)]
-    solver.fit(efficiency | {f"{device}.kernels.overlap": (1.0, 16.0)}, knee, rounds=20)
+    solver.fit(efficiency | {f"{device}.kernels.norm_exponent": (1.0, 16.0)}, knee, rounds=20)
     scan = [seen for seen in alone if seen not in large]
     if is_gpu and scan:
         # Only groups of under 256 work-items can show that so few fill a unit.
@@ -83,7 +83,7 @@ def _body(solver: Solver, seen: Observation, device: DeviceKind = "gpu") -> floa
 def _fit_lone_sectors(solver: Solver) -> None:
     """The bytes that would cross in the time of a request for one sector."""
     sector = {"place": "mapped", "team": SECTOR // 4}
-    for way, name in (("up", "access.gather"), ("down", "access.scatter")):
+    for way, name in (("h2d", "access.gather"), ("d2h", "access.scatter")):
         for seen in solver.quiet_probes(name, **sector):
             words = (
                 seen.work.groups * seen.work.group_size * int(seen.recipe.settings.get("steps", 1))
@@ -101,13 +101,15 @@ def fit_mapped(solver: Solver) -> None:
         solver.set({"link.mapped.latency": each}, seen.uncertainty)
     mapped = {"place": "mapped", "size": lambda size: size >= 32 * MIB}
     # Writes come first, since the requests of reads go their way.
-    for way, name in (("down", "memory.write"), ("up", "memory.read")):
+    for way, name in (("d2h", "memory.write"), ("h2d", "memory.read")):
         solver.fit({f"link.mapped.bandwidth.{way}": RATE}, solver.probes(name, **mapped), rounds=20)
-        tiles = solver.quiet_probes("memory.tiles", up=way == "up")
+        tiles = solver.quiet_probes("memory.tiles", h2d=way == "h2d")
         solver.fit({f"link.mapped.misaligned.{way}": (0.0, 512.0)}, tiles, rounds=20)
     _fit_lone_sectors(solver)
     both_ways = solver.probes("memory.copy", **mapped) + solver.probes("overlap.in_place")
-    solver.fit({"link.mapped.duplex": SHARE, "link.mapped.overlap": (1.0, 32.0)}, both_ways, 20)
+    solver.fit(
+        {"link.mapped.duplex": SHARE, "link.mapped.norm_exponent": (1.0, 32.0)}, both_ways, 20
+    )
     rereads = solver.probes("memory.read", place="mapped", size=lambda size: size >= 256 * KIB)
     solver.fit({"link.mapped.cache": (0.0, 64.0 * MIB)}, rereads, rounds=20)
 

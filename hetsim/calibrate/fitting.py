@@ -156,9 +156,15 @@ def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
 def fit_together(solver: Solver) -> None:
     """What it costs that one thread drives both processors."""
     seen = solver.probes("overlap.co_run")
-    bounds = {"host.handover": TIME}
-    bounds |= {"host.further_queue": TIME} if solver.probes("overlap.co_run", queues=bool) else {}
-    bounds |= {"host.dearer": (0.0, 4.0)} if solver.probes("overlap.co_run", chunks=bool) else {}
+    bounds = {"host.co_run.kernel_delay": TIME}
+    bounds |= (
+        {"host.co_run.sync_per_queue": TIME} if solver.probes("overlap.co_run", queues=bool) else {}
+    )
+    bounds |= (
+        {"host.co_run.enqueue_penalty": (0.0, 4.0)}
+        if solver.probes("overlap.co_run", chunks=bool)
+        else {}
+    )
     solver.fit(bounds, seen, 20)
 
 
@@ -169,7 +175,7 @@ def _contention(solver: Solver) -> None:
     present = {"cpu": system.cpu, "gpu": None if system.link else system.gpu}
     sharers = {kind: processor for kind, processor in present.items() if processor}
     users = [processor.bandwidth for processor in sharers.values()]
-    users += [system.link.bandwidth.up, system.link.bandwidth.down] if system.link else []
+    users += [system.link.bandwidth.h2d, system.link.bandwidth.d2h] if system.link else []
     if system.chip:
         solver.set({"chip.together": 1.6})
         solver.fit({"chip.together": (1.0, 2.0)}, solver.probes("overlap.both"))

@@ -5,6 +5,7 @@ from pathlib import Path
 from hetsim.core import figures
 from hetsim.core.errors import InputError, located
 from hetsim.core.files import read_toml
+from hetsim.core.migration import upgrade_parameters
 from hetsim.core.system import System
 from hetsim.core.system_file import entries_of
 
@@ -16,7 +17,7 @@ _OWNERS = {
     "gpu.groups.local_memory": "gpu",
     "gpu.groups.slots": "gpu",
     "gpu.groups.warp": "gpu",
-    "gpu.groups.local_step": "gpu",
+    "gpu.groups.carveout_step": "gpu",
     "gpu.power": "gpu",
     "link.power": "gpu",
     "price.gpu": "gpu",
@@ -32,7 +33,7 @@ def with_kept(system: System, file: Path) -> System:
     Only those keys are read, so they outlive a file whose other figures no longer load.
     """
     try:
-        tables = read_toml(file)
+        tables = read_toml(file, upgrade_parameters)
     except InputError:
         return system
     given = dict(entries_of(tables))

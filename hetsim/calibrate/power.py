@@ -28,8 +28,8 @@ STUCK = 1.5
 _PROBES: dict[DeviceKind, tuple[tuple[str, dict[str, object]], ...]] = {
     "gpu": (
         ("overheads.commands", {"script": "kw"}),
-        ("transfers.copies", {"up": True, "pageable": False, "count": 1}),
-        ("transfers.copies", {"up": False, "pageable": False, "count": 1}),
+        ("transfers.copies", {"h2d": True, "pageable": False, "count": 1}),
+        ("transfers.copies", {"h2d": False, "pageable": False, "count": 1}),
         ("memory.read", {"place": "mapped"}),
         ("memory.copy", {"place": "mapped", "words": 4}),
         ("memory.read", {"place": "device"}),

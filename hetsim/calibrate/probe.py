@@ -195,7 +195,7 @@ class Rig:
 
     def copy(
         self,
-        up: bool,
+        h2d: bool,
         size: int,
         queue: int = 0,
         pageable: bool = False,
@@ -203,12 +203,12 @@ class Rig:
         device: DeviceKind = "gpu",
     ) -> None:
         """Copy `size` bytes of the pattern to or from a device, in memory of this `slot`'s own."""
-        host = self.memory("pageable" if pageable else "pinned", size, source=up, slot=slot)
-        there = self.memory("device", size, device, source=not up, slot=slot)
-        self.expect(Expectation(there if up else host, pattern))
-        self.transfer(up, Region(host.name, 0, size), Region(there.name, 0, size), queue)
+        host = self.memory("pageable" if pageable else "pinned", size, source=h2d, slot=slot)
+        there = self.memory("device", size, device, source=not h2d, slot=slot)
+        self.expect(Expectation(there if h2d else host, pattern))
+        self.transfer(h2d, Region(host.name, 0, size), Region(there.name, 0, size), queue)
 
-    def transfer(self, up: bool, host: Region, there: Region, queue: int = 0) -> None:
+    def transfer(self, h2d: bool, host: Region, there: Region, queue: int = 0) -> None:
         """Copy between a region of the host's memory and one of a device's."""
         device = self._allocations[there.allocation].device or "gpu"
         self.add(
@@ -217,10 +217,10 @@ class Rig:
                 queue=f"{device}.{queue}",
                 device=device,
                 bytes=host.length * host.rows,
-                direction="up" if up else "down",
+                direction="h2d" if h2d else "d2h",
                 pageable=self._allocations[host.allocation].place == "pageable",
-                source=host if up else there,
-                target=there if up else host,
+                source=host if h2d else there,
+                target=there if h2d else host,
             )
         )
 
@@ -283,6 +283,6 @@ class Rig:
         self.wait()
         commands = self._commands
         if len({command.device for command in commands if command.queue}) > 1:
-            commands = [structs.replace(command, together=True) for command in commands]
+            commands = [structs.replace(command, in_co_run=True) for command in commands]
         plan = Plan((tuple(commands),), self._allocations)
         return Probe(plan, tuple(self._expectations.values()), solo, self._solos)

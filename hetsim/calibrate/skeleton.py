@@ -20,7 +20,7 @@ _PROCESSOR = {
     "groups.rate": "100 MHz",
     "groups.tail": "0.05",
     "kernels.efficiency": "0.5",
-    "kernels.overlap": "4",
+    "kernels.norm_exponent": "4",
     "kernels.floor": "5 us",
     "copies.bandwidth": "10 GB/s",
     "enqueue": "6 us",
@@ -42,11 +42,11 @@ _LINK = {
     "pageable.latency": "25 us",
     "pageable.overhead": "5 us",
     "pageable.enqueue": "15 us",
-    "pageable.direct": "0 B",
+    "pageable.inline_limit": "0 B",
     "pageable.ramp": "20 us",
-    "pageable.ragged": "50 us",
+    "pageable.tail_stall": "50 us",
     "pageable.row": "500 ns",
-    "pageable.direct_latency": "15 us",
+    "pageable.inline_latency": "15 us",
 }
 _MAPPED = {
     "bandwidth": "10 GB/s",
@@ -55,9 +55,9 @@ _MAPPED = {
     "latency": "1 us",
     "duplex": "0.8",
     "cache": "128 KiB",
-    "overlap": "6",
+    "norm_exponent": "6",
 }
-_PAGEABLE = {"up": "0.25", "down": "0.25", "overhead": "5 us"}
+_PAGEABLE = {"h2d": "0.25", "d2h": "0.25", "overhead": "5 us"}
 _HOST = {"step": "20 us", "bandwidth": "10 GB/s", "mapped_bandwidth": "10 GB/s"}
 
 
@@ -112,7 +112,7 @@ def skeleton(samples: Samples, name: str) -> System:
             f"{kind}.copies.engines": f"{1 if is_gpu else device.units} assumed",
         }
         for key, limit in device.limits.items():
-            source = "assumed" if key == "local_step" else "imported"  # no driver tells that
+            source = "assumed" if key == "carveout_step" else "imported"  # no driver tells that
             entries[f"{kind}.groups.{key}"] = f"{limit}{' B' * key.startswith('local')} {source}"
     if samples.resident:
         entries["gpu.groups.resident"] = f"{samples.resident} measured"
@@ -126,7 +126,7 @@ def skeleton(samples: Samples, name: str) -> System:
     entries |= _guessed(memory, {"bandwidth": "1 TB/s"})
     if gpu and linked:
         entries |= {
-            "link.pageable.piece": "1 MiB assumed",
+            "link.pageable.staging_buffer": "1 MiB assumed",
             "link.unaligned": "1 assumed",
             "gpu.memory.capacity": f"{gpu.memory} B imported",
         }

@@ -10,6 +10,7 @@ import msgspec.inspect
 from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError, located, unknown
+from hetsim.core.migration import current_key
 from hetsim.core.system import Origin, Power, Price, Source, System, schedulers
 from hetsim.core.units import Dimension, format_quantity, parse_quantity, split_quantity
 
@@ -20,8 +21,8 @@ RANGE = (1e-15, 1e24)
 
 _RATES = ("fp32", "fp64", "int32", "fp16", "bf16", "tf32", "cache.bandwidth", "groups.rate")
 DERIVED: dict[str, tuple[str, ...]] = {
-    "link.bandwidth.up": ("link.mapped.bandwidth.up",),
-    "link.bandwidth.down": ("link.mapped.bandwidth.down",),
+    "link.bandwidth.h2d": ("link.mapped.bandwidth.h2d",),
+    "link.bandwidth.d2h": ("link.mapped.bandwidth.d2h",),
     "gpu.memory.bandwidth": ("gpu.bandwidth", "gpu.copies.bandwidth"),
     "memory.bandwidth": ("gpu.bandwidth", "gpu.copies.bandwidth"),
     "memory.capacity": ("gpu.capacity",),
@@ -186,7 +187,9 @@ def expand(key: str) -> list[str]:
     inside = [other for other in kinds() if other.rpartition(".")[0] == key]
     if len({kinds()[other].dimension for other in inside}) == 1:
         return inside
-    pairs = [other.removesuffix(".up") for other in kinds() if other.endswith(".up")]
+    if (renamed := current_key(key)) != key:
+        raise InputError(f"the parameter '{key}' is now called '{renamed}'")
+    pairs = [other.removesuffix(".h2d") for other in kinds() if other.endswith(".h2d")]
     raise unknown("figure", key, [*schema(), *pairs])
 
 
@@ -312,6 +315,6 @@ def checked(system: System) -> System:
     for key, value in figures(system).items():
         if is_share(key) and value > 1:
             raise InputError(f"{key}: {value:g} is a share, and must be at most 1")
-        if key.endswith("overlap") and not 1 <= value <= 32:
+        if key.endswith("norm_exponent") and not 1 <= value <= 32:
             raise InputError(f"{key}: {value:g} must be from 1 to 32")
     return system

@@ -27,8 +27,10 @@ from hetsim.core.errors import (
     shortened,
     unknown,
 )
+from hetsim.core.migration import upgrade_record
 
-FORMAT = 1
+FORMAT = 2
+"""The format that this release writes. It reads every earlier one too."""
 MAX_TEXT_BYTES = 1 << 20
 MAX_RECORD_BYTES = 1 << 28
 MAX_NESTING = 32
@@ -224,24 +226,29 @@ def check_format(version: object) -> None:
         raise NewerFormatError(
             f"format {version} is newer than this hetsim reads ({FORMAT}); upgrade hetsim"
         )
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         found = "missing" if version is None else shortened(repr(version))
         raise InputError(f"the key 'format' is {found}, but should be the number {FORMAT}")
 
 
-def _without_format(data: Any) -> dict[str, Any]:
-    check_format(data.pop("format", None) if isinstance(data, dict) else None)
-    return dict(data)
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+"""Turns the contents of a file of format 1 into the current format."""
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def _current(data: Any, upgrade: Upgrade) -> dict[str, Any]:
+    """A file's contents in the current format, without the key `format`."""
+    check_format(version := data.pop("format", None) if isinstance(data, dict) else None)
+    return upgrade(data) if version == 1 else dict(data)
+
+
+def read_toml(path: Path, upgrade: Upgrade = dict) -> dict[str, Any]:
     """The tables of a TOML file whose `format` this release reads, without that key."""
     text = read_text(path)
     with located(path):
-        return parse_toml(text)
+        return parse_toml(text, upgrade)
 
 
-def parse_toml(text: str) -> dict[str, Any]:
+def parse_toml(text: str, upgrade: Upgrade = dict) -> dict[str, Any]:
     if not text.strip():
         raise InputError(f"is empty; it should start with the line: format = {FORMAT}")
     too_deep = InputError(f"tables and arrays nest deeper than the limit of {MAX_NESTING}")
@@ -261,7 +268,7 @@ def parse_toml(text: str) -> dict[str, Any]:
         inside = (each.values() if isinstance(each, dict) else each for each in level)
         level = [value for each in inside for value in each if isinstance(value, dict | list)]
         if not level:
-            return _without_format(data)
+            return _current(data, upgrade)
     raise too_deep
 
 
@@ -296,11 +303,15 @@ def convert(data: object, schema: type[T]) -> T:
 def read_record(path: Path, schema: type[T]) -> T:
     """A JSON file that hetsim wrote; a name that ends in `.gz` is gzipped."""
     with located(path):
-        try:
-            data = msgspec.json.decode(read_bytes(path))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"cannot be read: {error}") from None
-        return convert(_without_format(data), schema)
+        return parse_record(read_bytes(path), schema)
+
+
+def parse_record(content: bytes, schema: type[T]) -> T:
+    try:
+        data = msgspec.json.decode(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"cannot be read: {error}") from None
+    return convert(_current(data, upgrade_record), schema)
 
 
 def write_record(path: Path, record: msgspec.Struct) -> None:

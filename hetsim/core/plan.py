@@ -20,7 +20,7 @@ from hetsim.core.workload import Arrays, DeviceKind, Precision, element_size
 
 Place = Literal["pageable", "pinned", "mapped", "device"]
 """Plain host memory, pinned host memory, host memory that kernels address, or a device's own."""
-Direction = Literal["up", "down", "within"]
+Direction = Literal["h2d", "d2h", "d2d"]
 """From the host to a device, from a device to the host, or inside a device."""
 Nature = Literal["matrix", "memory", "collective", "unknown"]
 """A recorded kernel is bound by arithmetic, by memory or by other GPUs, or nobody knows."""
@@ -74,9 +74,8 @@ class Work(Struct, frozen=True, kw_only=True):
     read `mapped_reads` and write `mapped_writes` bytes in all, in runs of which so many are
     `misaligned`, and with so many `sparse` sectors, which cross a link without the rest of their
     line; they are `mapped_loads` of all its loads. A part whose last work-groups are not full has
-    `padding` times its share of them.
-    Where its source has been counted, the launch does `share` of that `code`. So many `parts` take
-    turns in the device's cache.
+    `padding` times its share of them. Where its source has been counted, the launch does `share` of
+    that `counts`. So many `parts` take turns in the device's cache.
 
     Each work-item holds `registers` 32-bit registers, and each work-group `local_memory` bytes.
     """
@@ -98,7 +97,7 @@ class Work(Struct, frozen=True, kw_only=True):
     mapped_loads: float = 1.0
     padding: float = 1.0
     rounding: float = 1.0  # the undivided work-groups, over the fraction that the size needs
-    code: Code | None = None
+    counts: Code | None = None
     share: float = 1.0
     parts: int = 1
     registers: int = 0
@@ -127,7 +126,7 @@ class Counted(Struct, frozen=True):
 
     features: Features
     work: Work
-    code: Code | None  # None if the counts rest on invented loop counts
+    counts: Code | None  # None if the counts rest on invented loop counts
     straddling: frozenset[str] = frozenset()
 
 
@@ -182,7 +181,7 @@ class Command(Struct, frozen=True, kw_only=True, gc=False):
     It starts after the command before it in `queue`, and after the latest command issued with
     each label in `after`. Without a queue it runs on the host thread. `issue` replaces the
     system's host cost of issuing it, which otherwise grows with the `first_uses` of allocations
-    that it makes. `step` is the key of the workload's step that made it. It is `together` if its
+    that it makes. `step` is the key of the workload's step that made it. It is `in_co_run` if its
     host thread drives both processors.
 
     A command from a trace comes after `gap` seconds of the host's own work, and has `recorded`
@@ -197,7 +196,7 @@ class Command(Struct, frozen=True, kw_only=True, gc=False):
     issue: float | None = None
     first_uses: int = 0
     step: str = ""
-    together: bool = False
+    in_co_run: bool = False
     gap: float = 0.0
     recorded: Recorded | None = None
 
@@ -224,7 +223,7 @@ class Copy(Command, frozen=True, kw_only=True):
     @property
     def pitch(self) -> int:
         """The distance between its rows in the host's memory."""
-        host = self.source if self.direction == "up" else self.target
+        host = self.source if self.direction == "h2d" else self.target
         return host.pitch if host and host.rows > 1 else 0
 
 

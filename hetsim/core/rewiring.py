@@ -69,7 +69,7 @@ def discrete(system: System, link_from: System) -> System:
         origins[key] = Origin("assumed", max(origin.spread, REWIRED_SPREAD))
     assert link_from.link is not None
     note = (
-        f"assumed: {link_from.name}'s link ({_rate(link_from.link.bandwidth.up)}), and a GPU "
+        f"assumed: {link_from.name}'s link ({_rate(link_from.link.bandwidth.h2d)}), and a GPU "
         f"memory as large and as fast as the shared one ({_rate(system.memory.bandwidth)})"
     )
     system.processor("gpu")
@@ -102,13 +102,13 @@ def with_gpu(system: System, donor: System, link: str | None = None) -> System:
     fitted = figures.replaced(system, parts)
     if link:
         wire, whose = links.named_link(link), link
-    elif system.link and system.link.bandwidth.up < donor.link.bandwidth.up:
+    elif system.link and system.link.bandwidth.h2d < donor.link.bandwidth.h2d:
         wire, whose = links.link_of(system), "this host's slower link"
     else:
         wire, whose = links.link_of(donor), "the card's own link"
     values = {key: v for key, v in wire.values.items() if donor.link.mapped or "mapped" not in key}
-    rate = values["link.bandwidth.up"]
-    beyond = ", more than the real card can use" * (rate > 1.25 * donor.link.bandwidth.up)
+    rate = values["link.bandwidth.h2d"]
+    beyond = ", more than the real card can use" * (rate > 1.25 * donor.link.bandwidth.h2d)
     note = (
         f"assumed: {donor.processor('gpu').name} in this host, on {whose} ({_rate(rate)}{beyond}), "
         f"with the driver costs that it has in {donor.name}"

@@ -110,7 +110,7 @@ class Groups(Struct, frozen=True):
 
     Where they are known, a unit also has so many 32-bit `registers`, bytes of `local_memory` and
     `slots` for work-groups, and it hands out room to a `warp` of work-items at a time. With a
-    `local_step`, it carves local memory from its first cache in such steps, and only when idle.
+    `carveout_step`, it carves local memory from its first cache in such steps, and only when idle.
     """
 
     rate: Frequency
@@ -121,7 +121,7 @@ class Groups(Struct, frozen=True):
     local_memory: Capacity | None = None
     slots: Count | None = None
     warp: Count | None = None
-    local_step: Capacity | None = None
+    carveout_step: Capacity | None = None
     schedulers: Count | None = None  # warp schedulers in a unit
 
 
@@ -134,12 +134,12 @@ class Kernels(Struct, frozen=True):
     """How kernels fall short of the roofline.
 
     Ordinary code reaches `efficiency` of the peak rate. Arithmetic and memory time combine as a
-    norm with the exponent `overlap`: 1 is their sum, and a large one their maximum. A profiler
-    reports `floor` for a kernel that does nothing, among others like it.
+    norm with the exponent `norm_exponent`: 1 is their sum, and a large one their maximum. A
+    profiler reports `floor` for a kernel that does nothing, among others like it.
     """
 
     efficiency: Ratio
-    overlap: Ratio
+    norm_exponent: Ratio
     floor: Seconds
 
 
@@ -192,13 +192,13 @@ class Atomics(Struct, frozen=True):
 class Waits(Struct, frozen=True):
     """Cycles for which a lone warp waits: for a result, each level of memory, and to `start`.
 
-    The `memory` has a clock of its own, so that is the time which it adds to the `cache`'s cycles.
+    The `memory` has a clock of its own, so that is the time which it adds to the `l2`'s cycles.
     """
 
-    step: Cost
+    alu: Cost
     local: Cost
-    first: Cost
-    cache: Cost
+    l1: Cost
+    l2: Cost
     memory: Delay
     barrier: Cost
     start: Cost
@@ -215,20 +215,20 @@ class Room(Struct, frozen=True):
 class Warps(Struct, frozen=True, kw_only=True):
     """What code costs on a GPU. `functions` are in `slots`, and the rest in a unit's cycles.
 
-    Those are for a pass through `local` memory, the `delivery` of 128 bytes from there, a `line`
-    of the first cache, a `request` to the shared one, and a warp's `barrier`. A lone sector costs
-    the memory `burst` bytes, and a written byte `write` read ones. `overlap` is as for `Kernels`,
-    with eight work-groups on a unit.
+    Those are for a pass through `local` memory, the `local_transfer` of 128 bytes from there, a
+    `l1_line` of the first cache, a `l2_request` to the shared one, and a warp's `barrier`. A lone
+    sector costs the memory `burst` bytes, and a written byte `write` read ones. `norm_exponent` is
+    as for `Kernels`, with eight work-groups on a unit.
     """
 
     local: Cost
-    delivery: Cost
-    line: Cost
-    request: Cost
+    local_transfer: Cost
+    l1_line: Cost
+    l2_request: Cost
     barrier: Cost
     burst: Capacity
     write: Cost
-    overlap: Cost
+    norm_exponent: Cost
     slots: Slots
     functions: Functions
     atomics: Atomics
@@ -240,10 +240,10 @@ class Cores(Struct, frozen=True, kw_only=True):
     """What code costs on a CPU, in a core's cycles for one work-item.
 
     An `instruction` costs less if the driver has `vectorised` it, and in a chain a `step` or a
-    `float_step`. A core overlaps work-items within a `window` of instructions. An
-    `atomic` costs `shared` more in global memory. A scattered read that misses a core's `private`
-    bytes of cache costs `cache` in the shared one, or else the time of `memory`. `overlap` is as
-    for `Kernels`.
+    `float_step`. A core overlaps work-items within a `window` of instructions. An `atomic` costs
+    `shared` more in global memory. A scattered read that misses a core's `private` bytes of cache
+    costs `cache` in the shared one, or else the time of `memory`. `norm_exponent` is as for
+    `Kernels`.
     """
 
     instruction: Cost
@@ -258,7 +258,7 @@ class Cores(Struct, frozen=True, kw_only=True):
     cache: Cost
     memory: Delay
     private: Capacity
-    overlap: Cost
+    norm_exponent: Cost
     functions: Functions
 
 
@@ -268,8 +268,8 @@ class PageableCopies(Struct, frozen=True):
     Some drivers stage it through a pinned buffer even though the memory is shared.
     """
 
-    up: Penalty  # a host-to-device copy moves its bytes this share slower
-    down: Penalty  # the same from device to host
+    h2d: Penalty  # a host-to-device copy moves its bytes this share slower
+    d2h: Penalty  # the same from device to host
     overhead: Seconds  # added to every pageable copy
 
 
@@ -357,79 +357,84 @@ class Processor(Struct, frozen=True, kw_only=True):
         return self.fp32 if rate is None else rate
 
 
+class CoRun(Struct, frozen=True):
+    """The extra costs of one host thread driving the GPU and the CPU at the same time."""
+
+    kernel_delay: Seconds = 0.0  # added to each CPU kernel
+    sync_per_queue: Seconds = 0.0  # added to a wait for both, for each queue past the second
+    enqueue_penalty: Penalty = 0.0  # share by which a GPU command takes longer to enqueue
+
+
 class Host(Struct, frozen=True, kw_only=True):
     """The host thread: its cost to start a step, and its rates on plain and mapped memory.
 
-    A step takes `first_step` more the first time that it runs. While the thread drives both
-    processors, a CPU kernel ends `handover` later, a GPU command is `dearer` to issue by that
-    share, and a wait for both ends `further_queue` later for each queue past the second.
+    A step takes `first_step` more the first time that it runs.
     """
 
     step: Seconds
     bandwidth: Bandwidth
     mapped_bandwidth: Bandwidth
     first_step: Seconds = 0.0
-    handover: Seconds = 0.0
-    further_queue: Seconds = 0.0
-    dearer: Penalty = 0.0
+    co_run: CoRun = CoRun()
     memory: Memory | None = None
 
 
 class Rates(Struct, frozen=True):
-    up: Bandwidth
-    down: Bandwidth
+    h2d: Bandwidth
+    d2h: Bandwidth
 
 
 class Ratios(Struct, frozen=True):
-    up: Ratio
-    down: Ratio
+    h2d: Ratio
+    d2h: Ratio
 
 
 class Delays(Struct, frozen=True):
-    up: Seconds
-    down: Seconds
+    h2d: Seconds
+    d2h: Seconds
 
 
 class Wastes(Struct, frozen=True):
-    up: WastedBytes
-    down: WastedBytes
+    h2d: WastedBytes
+    d2h: WastedBytes
 
 
 class Pageable(Struct, frozen=True):
-    """One driver thread stages pageable copies, a `piece` at a time, through pinned memory.
+    """One driver thread stages pageable copies, a `staging_buffer` at a time, through pinned
+    memory.
 
-    A copy waits `latency` for that thread and holds it for `overhead` more than its bytes take.
-    A download also waits `ramp` for each of its first pieces. Copies of up to `direct` bytes take
-    a short cut: the host thread moves an upload itself, and a download waits `direct_latency`.
-    A copy of several pieces stalls its own direction for `ragged`: a download if its last piece is
-    not full, and an upload if that takes the short cut. Each further row of a copy takes `row`.
+    A copy waits `latency` for that thread and holds it for `overhead` more than its bytes take. A
+    download also waits `ramp` for each of its first pieces. Copies of up to `inline_limit` bytes
+    take a short cut: the host thread moves an upload itself, and a download waits `inline_latency`.
+    A copy of several pieces stalls its own direction for `tail_stall`: a download if its last piece
+    is not full, and an upload if that takes the short cut. Each further row of a copy takes `row`.
     """
 
     bandwidth: Rates
     latency: Delays
     overhead: Delays
     enqueue: Seconds
-    piece: Capacity
-    direct: CacheSize
-    direct_latency: Seconds = 0.0
+    staging_buffer: Capacity
+    inline_limit: CacheSize
+    inline_latency: Seconds = 0.0
     ramp: Seconds = 0.0
-    ragged: Delays | None = None
+    tail_stall: Delays | None = None
     row: Delays | None = None
 
 
 class Mapped(Struct, frozen=True):
-    """Kernels' access to host memory: `up` is their reads and `down` their writes.
+    """Kernels' access to host memory: `h2d` is their reads and `d2h` their writes.
 
     Writes keep `duplex` of their rate beside the requests of as many reads. Half the rereads of
     `cache` bytes hit. A misaligned run costs `misaligned` bytes more, and a lone sector `request`
-    bytes in all. A reply comes after `latency`. `overlap` is as for `Kernels`.
+    bytes in all. A reply comes after `latency`. `norm_exponent` is as for `Kernels`.
     """
 
     bandwidth: Rates
     misaligned: Wastes
     duplex: Ratio
     cache: CacheSize
-    overlap: Ratio
+    norm_exponent: Ratio
     request: Wastes | None = None
     latency: Seconds = 0.0
 

@@ -26,6 +26,7 @@ from hetsim.core.files import (
     write_file,
 )
 from hetsim.core.layers import Layer
+from hetsim.core.migration import dotted, upgrade_parameters
 from hetsim.core.system import Origin, Source, System
 
 SystemLike = System | str | Path
@@ -137,7 +138,7 @@ def _base(name: str, beside: Path, depth: int) -> Layer:
 
 
 def _parse_layer(text: str, path: Path, depth: int) -> Layer:
-    data = parse_toml(text)
+    data = parse_toml(text, upgrade_parameters)
     header = convert(data, _Header)
     names = [header.extends] if isinstance(header.extends, str) else header.extends
     if depth + len(names) > MAX_EXTENDS:
@@ -154,15 +155,7 @@ def _parse_layer(text: str, path: Path, depth: int) -> Layer:
 def entries_of(data: Mapping[str, Any]) -> list[tuple[str, Any]]:
     """What a system file says of the system, by dotted key."""
     own = {key: value for key, value in data.items() if key not in _Header.__struct_fields__}
-    return [(key.removeprefix("fine."), value) for key, value in _flattened(own, "")]
-
-
-def _flattened(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in table.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
+    return [(key.removeprefix("fine."), value) for key, value in dotted(own)]
 
 
 def from_entries(entries: Mapping[str, object], source: Source) -> System:

@@ -6,7 +6,7 @@ from msgspec import Struct
 class Span(Struct, frozen=True, array_like=True):
     """One command's run, in seconds from the first enqueue.
 
-    `lane` is its queue, or its host thread. `kind` is `up`, `down`, `within`, `fill`, `kernel`,
+    `lane` is its queue, or its host thread. `kind` is `h2d`, `d2h`, `d2d`, `fill`, `kernel`,
     `map`, `host`, `wait` or `opaque`. `waited_for` is the index of the span whose end let it
     start, or -1. `limit` is the resource that set its pace; a measurement does not know it.
     A span of a long loop stands for `weight` iterations in a row.

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, structs
 
 from hetsim.core.errors import InputError
 
-ActivityKind = Literal["kernel", "up", "down", "within", "fill", "map"]
+ActivityKind = Literal["kernel", "h2d", "d2h", "d2d", "fill", "map"]
 Action = Literal[
     "issue", "blocking", "stream wait", "stream sync", "event sync", "device sync", "free"
 ]
@@ -34,8 +34,8 @@ class Operator(Struct, frozen=True, array_like=True, gc=False):
 class Paging(Struct, frozen=True, array_like=True, gc=False):
     """The pages of managed memory that migrated while a kernel ran."""
 
-    up: float  # bytes from host to device
-    down: float  # bytes from device to host
+    h2d: float  # bytes from host to device
+    d2h: float  # bytes from device to host
     moving: float  # seconds for which pages were crossing the link
     stalled: float  # seconds that the kernel likely lost, with the handling of its page faults
     most: float  # seconds that it may have lost

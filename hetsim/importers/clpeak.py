@@ -107,7 +107,7 @@ def _gaps(layer: Layer) -> list[str]:
     assumed: dict[str, str | tuple[str, ...]] = {
         "memory sizes": ("memory.capacity", "gpu.capacity"),
         "the number of units": ".units",
-        "the link's rate": "link.bandwidth.up",
+        "the link's rate": "link.bandwidth.h2d",
         "launch times": "gpu.latency.start",
         "cache sizes": ".cache.capacity",
     }
@@ -213,9 +213,9 @@ def _link(gpu: Found) -> tuple[float, float] | None:
         return gpu.best["pinned up"], gpu.best["pinned down"]
     if not gpu.copied("unmap"):
         return None
-    up = max(gpu.copied("unmap"), gpu.lead.get("write", 0))
-    mapped = gpu.copied("map") if gpu.copied("map") < 2 * up else 0.0
-    return up, max(mapped, gpu.lead.get("read", 0)) or up
+    h2d = max(gpu.copied("unmap"), gpu.lead.get("write", 0))
+    mapped = gpu.copied("map") if gpu.copied("map") < 2 * h2d else 0.0
+    return h2d, max(mapped, gpu.lead.get("read", 0)) or h2d
 
 
 def _card(gpu: Found, cpu: Found | None, link: str | None, notes: list[str]) -> Entries:
@@ -228,17 +228,17 @@ def _card(gpu: Found, cpu: Found | None, link: str | None, notes: list[str]) -> 
         "host.memory.capacity": _host_capacity(cpu, max(USUAL_MEMORY, 2 * (own or guess))),
     }
     if link:
-        fastest = named_link(link).values["link.bandwidth.up"]
+        fastest = named_link(link).values["link.bandwidth.h2d"]
     elif rates:
         # A link is as fast either way, and clpeak's slower figure often includes the driver's work.
         fastest = max(rates)
         spread = round(max(8, 100 * (fastest / min(rates) - 1)))
         entries["link.bandwidth"] = f"{fastest} B/s ±{spread}%"
     else:
-        fastest = part("pcie3").values["link.bandwidth.up"]
+        fastest = part("pcie3").values["link.bandwidth.h2d"]
         entries["link.bandwidth"] = f"{fastest} B/s ±120% assumed (PCIe 3; may be 2 or 4)"
         notes.append("no copy in the log is known to have crossed the link; name it with --link")
-    staged = {"up": gpu.lead.get("write"), "down": gpu.lead.get("read")}
+    staged = {"h2d": gpu.lead.get("write"), "d2h": gpu.lead.get("read")}
     staged = staged if gpu.copied("unmap") else {}
     for way, rate in staged.items():
         if rate:

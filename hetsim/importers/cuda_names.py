@@ -42,13 +42,13 @@ def copy_kind(name: str) -> tuple[ActivityKind, bool | None]:
     name = name.lower()
     # Intel's ends are m for malloc's memory, h for pinned, d for the device's and s for shared.
     if ends := re.match(r"memcpy ([mh])2[ds]|memcpy [ds]2([mh])", name):
-        return "up" if ends[1] else "down", (ends[1] or ends[2]) == "m"
+        return "h2d" if ends[1] else "d2h", (ends[1] or ends[2]) == "m"
     pageable = True if "pageable" in name else False if "pinned" in name else None
     if re.search(r"hto[da]|hosttodevice", name):
-        return "up", pageable
+        return "h2d", pageable
     if re.search(r"[da]toh|devicetohost", name):
-        return "down", pageable
-    return "within", False
+        return "d2h", pageable
+    return "d2d", False
 
 
 @cache

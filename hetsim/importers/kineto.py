@@ -27,8 +27,8 @@ from hetsim.importers.operators import operator_of
 
 _ON_GPU: dict[str, ActivityKind] = {
     "kernel": "kernel",
-    "memcpy": "within",
-    "gpu_memcpy": "within",
+    "memcpy": "d2d",
+    "gpu_memcpy": "d2d",
     "memset": "fill",
     "gpu_memset": "fill",
 }
@@ -176,7 +176,7 @@ def _activity(
         device if isinstance(device, int) else 0,
         args.bytes,
     )
-    if kind == "within":
+    if kind == "d2d":
         activity.kind, activity.pageable = copy_kind(event.name)
     elif args.grid and not (isinstance(args.grid, str) or isinstance(args.block, str)):
         activity.groups, activity.group_size = math.prod(args.grid), math.prod(args.block)

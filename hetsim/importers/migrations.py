@@ -71,8 +71,8 @@ def _paging(kernel: Activity, migrations: list[Activity], usual: float | None) -
         stalled = min(stalled, most := until - migrations[0].start)
     else:
         stalled = most = max(moving, kernel.end - kernel.start - usual)
-    up, down = (sum(m.bytes or 0.0 for m in migrations if m.kind == way) for way in ("up", "down"))
-    return Paging(up, down, moving, stalled, most)
+    h2d, d2h = (sum(m.bytes or 0.0 for m in migrations if m.kind == way) for way in ("h2d", "d2h"))
+    return Paging(h2d, d2h, moving, stalled, most)
 
 
 def _bursts(migrations: list[Activity]) -> list[Activity]:

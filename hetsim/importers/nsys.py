@@ -17,8 +17,8 @@ from hetsim.importers.unsupported import SUPPORTED, refuse_unsupported
 
 _NS = 1e-9
 _KIND = "CUPTI_ACTIVITY_KIND_"
-_DIRECTIONS: dict[int, ActivityKind] = {1: "up", 3: "up", 2: "down", 4: "down"}
-_MIGRATIONS: dict[int, ActivityKind] = {11: "up", 12: "down", 13: "up"}
+_DIRECTIONS: dict[int, ActivityKind] = {1: "h2d", 3: "h2d", 2: "d2h", 4: "d2h"}
+_MIGRATIONS: dict[int, ActivityKind] = {11: "h2d", 12: "d2h", 13: "h2d"}
 """The kinds of copy that move managed memory: from the host, to it, and from another GPU."""
 _SHARED = "streamId, start, end, correlationId, deviceId"
 _PAGEABLE = {0: True, 1: False}
@@ -97,8 +97,11 @@ class _Export:
         for size, way, source, target, *row in self.rows(_KIND + "MEMCPY", ends, own):
             if way in _MIGRATIONS:
                 continue
-            copy = _activity(_DIRECTIONS.get(way, "within"), "memcpy", row)
-            copy.bytes, copy.pageable = size, _PAGEABLE.get(source if copy.kind == "up" else target)
+            copy = _activity(_DIRECTIONS.get(way, "d2d"), "memcpy", row)
+            copy.bytes, copy.pageable = (
+                size,
+                _PAGEABLE.get(source if copy.kind == "h2d" else target),
+            )
             yield copy
         for size, *row in self.rows(_KIND + "MEMSET", f"bytes, {_SHARED}", own):
             fill = _activity("fill", "memset", row)

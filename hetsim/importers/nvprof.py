@@ -104,7 +104,7 @@ class _Table:
             device=self.devices.setdefault(cells.get("device", ""), len(self.devices)),
         )
         if migrates:
-            activity.kind = "down" if copy_kind(name)[0] == "down" else "up"
+            activity.kind = "d2h" if copy_kind(name)[0] == "d2h" else "h2d"
             activity.name = MIGRATION
             if "unified memory" in self.scales:
                 activity.bytes = self.number(cells, "unified memory")

@@ -29,9 +29,9 @@ DROPPED_EVENT = 200e-6
 _MAP_READS, _MAP_WRITES = 1 | 2, 2 | 4
 _KINDS: dict[str, ActivityKind] = {
     "kernel": "kernel",
-    "up": "up",
-    "down": "down",
-    "within": "within",
+    "h2d": "h2d",
+    "d2h": "d2h",
+    "d2d": "d2d",
     "fill": "fill",
     "map": "map",
     "unmap": "map",
@@ -140,7 +140,7 @@ def _activities(
                 and launched >= {region.buffer for region in regions}
                 and seconds * FASTEST_LINK > row.bytes > 1 << 20
             ):
-                kind = "down" if row.kind == "map" else "up"
+                kind = "d2h" if row.kind == "map" else "h2d"
         size = math.prod(row.local or (USUAL_GROUP,))
         activities[row.id] = Activity(
             kind,
@@ -151,7 +151,7 @@ def _activities(
             row.id,
             device,
             bytes=sum(region.bytes for region in regions) if kind == "kernel" else row.bytes,
-            pageable=row.kind in ("up", "down") and not row.pinned,
+            pageable=row.kind in ("h2d", "d2h") and not row.pinned,
             groups=math.ceil(math.prod(row.sizes) / size) if kind == "kernel" else 0,
             group_size=size if kind == "kernel" else 0,
             buffers=tuple(region.buffer for region in regions),
@@ -161,7 +161,7 @@ def _activities(
     for row in rows:
         if row.kind == "create" and (user := users.get(row.arguments[0].buffer)):
             activities[row.id] = structs.replace(
-                Activity("up", "create", "new buffers", row.start, row.end, row.id, user.device),
+                Activity("h2d", "create", "new buffers", row.start, row.end, row.id, user.device),
                 bytes=row.bytes,
                 pageable=True,
                 buffers=(row.arguments[0].buffer,),
@@ -182,7 +182,7 @@ def _calls(
         before = latest.get(thread)
         copy = activities.get(before.id) if before and before.action == "issue" else None
         # pyopencl waits for a copy whose event the program drops, which no hook can see.
-        if before and copy and copy.kind in ("up", "down"):
+        if before and copy and copy.kind in ("h2d", "d2h"):
             waited = copy.end - before.end > 4 * DROPPED_EVENT
             if waited and 0 <= row.start - copy.end < DROPPED_EVENT:
                 before.action, before.end = "blocking", copy.end

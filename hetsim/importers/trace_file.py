@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct, field, structs
 
 from hetsim.core.errors import InputError, located
-from hetsim.core.files import FORMAT, decode_text
+from hetsim.core.files import FORMAT, decode_text, parse_record
 from hetsim.core.trace import Trace, of_busiest_gpu
 from hetsim.importers.kineto import Event, Properties, read_kineto
 from hetsim.importers.nsys import read_nsys
@@ -120,9 +120,10 @@ def _from_json(content: bytes) -> Trace:
             return read_kineto(document.events, document.devices, bool(document.cupti_version))
         if not len(document.activities):
             raise InputError(f"this JSON has no 'traceEvents'; {SUPPORTED}")
-        if document.format != FORMAT:
-            raise InputError(f"its format is not {FORMAT}, which this hetsim reads; upgrade hetsim")
-        trace = msgspec.json.decode(content, type=Trace)
+        is_current = document.format == FORMAT  # Decoding it directly is faster and smaller.
+        trace = (
+            msgspec.json.decode(content, type=Trace) if is_current else parse_record(content, Trace)
+        )
     except msgspec.ValidationError as error:
         raise InputError(f"not laid out as a trace: {error}; {SUPPORTED}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -12,7 +12,7 @@ from hetsim.core.timeline import Timeline
 LISTED = 5
 SHORTEST_STRETCH = 50e-6
 """The host is worth naming where it keeps the GPU waiting this long."""
-_ON_UNITS, _ON_LINK = ("kernel", "fill", "within"), ("up", "down", "map")
+_ON_UNITS, _ON_LINK = ("kernel", "fill", "d2d"), ("h2d", "d2h", "map")
 
 
 class Stretch(Struct, frozen=True):

@@ -272,6 +272,6 @@ def _per_byte(system: System, items: float, width: int) -> float:
     gpu = system.processor("gpu")
     if not isinstance(costs := costs_of(gpu), Warps):
         return 1 / _bandwidth(system)
-    wait = costs.latency.cache / gpu.clock + costs.latency.memory
+    wait = costs.latency.l2 / gpu.clock + costs.latency.memory
     in_flight = min(items, gpu.units * gpu.groups.resident) * IN_FLIGHT * width
-    return norm(1 / _bandwidth(system), wait / in_flight, costs.overlap)
+    return norm(1 / _bandwidth(system), wait / in_flight, costs.norm_exponent)

@@ -14,7 +14,7 @@ SMALL = (0.25, 0.5, 1, 2)
 
 def taken(local_memory: int, unit: Groups) -> int:
     """The bytes that a group takes, in whole words: NVIDIA's driver reports one byte for none."""
-    reserves = unit.local_step and (unit.local_memory or 0) % unit.local_step
+    reserves = unit.carveout_step and (unit.local_memory or 0) % unit.carveout_step
     return local_memory // WORD * WORD + RESERVED * bool(reserves)
 
 
@@ -24,9 +24,9 @@ def carvings(local_memory: int, group_size: int, held: int, unit: Groups) -> tup
     The least is for the groups that the unit has `held`. An idle unit prepares for one more than
     twice as many, as long as that leaves half for the cache, and for as many that ask for nothing.
     """
-    if not (unit.local_memory and unit.local_step):
+    if not (unit.local_memory and unit.carveout_step):
         return 1.0, 1.0
-    most, step, slots = unit.local_memory, unit.local_step, unit.slots or math.inf
+    most, step, slots = unit.local_memory, unit.carveout_step, unit.slots or math.inf
 
     def share(wanted: float) -> float:
         if wanted > SMALL[-1] * step:
@@ -44,7 +44,7 @@ def cache_lines(carved: float, unit: Groups) -> float:
 
     Together they are the next whole step above that most.
     """
-    if not (unit.local_memory and unit.local_step):
+    if not (unit.local_memory and unit.carveout_step):
         return math.inf
-    whole = (unit.local_memory // unit.local_step + 1) * unit.local_step
+    whole = (unit.local_memory // unit.carveout_step + 1) * unit.carveout_step
     return (whole - carved * unit.local_memory) / LINE

@@ -16,7 +16,7 @@ from hetsim.model.source import costs_of
 
 def is_placed(command: Command, system: System) -> bool:
     """Whether this is a GPU's chunk whose source is counted."""
-    if not (isinstance(command, Launch) and command.work.code and command.work.parts > 1):
+    if not (isinstance(command, Launch) and command.work.counts and command.work.parts > 1):
         return False
     return command.device == "gpu" and isinstance(costs_of(system.processor("gpu")), Warps)
 
@@ -32,8 +32,8 @@ def demand_of(command: Command, alone: Cost, system: System) -> Demand:
 def _placed(launch: Launch, alone: Cost, system: System) -> Demand:
     """Its overhead passes before any of its groups takes room. Alone, it takes as long as ever."""
     work, gpu = launch.work, system.processor("gpu")
-    assert work.code is not None
-    work = with_registers(structs.replace(work, local_memory=work.code.local_memory), gpu)
+    assert work.counts is not None
+    work = with_registers(structs.replace(work, local_memory=work.counts.local_memory), gpu)
     setup = gpu.overhead.launch
     body = structs.replace(alone, lead=setup, seconds=alone.seconds - setup, slots=0.0)
     occupied = body.needs[body.engine]

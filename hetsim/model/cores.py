@@ -11,7 +11,7 @@ PRICED_APART = ("special", "int_div", "barrier", "atomic")
 
 
 def on_cores(work: Work, processor: Processor, costs: Cores, bandwidth: float) -> Times:
-    code = work.code
+    code = work.counts
     assert code is not None
     if code.issued.get("fp64"):
         processor.rate("fp64")
@@ -22,7 +22,7 @@ def on_cores(work: Work, processor: Processor, costs: Cores, bandwidth: float) -
     traffic = reads + writes * (1 + code.blind / max(code.written, 1)) + scattered
     cached = work.share * code.moved / processor.cache.bandwidth
     memory = larger(traffic / bandwidth, cached)
-    return in_waves(work, processor, compute, memory, traffic, costs.overlap)
+    return in_waves(work, processor, compute, memory, traffic, costs.norm_exponent)
 
 
 def _cycles(code: Code, processor: Processor, costs: Cores) -> float:
@@ -39,7 +39,7 @@ def _cycles(code: Code, processor: Processor, costs: Cores) -> float:
         each = (1 - near) * (1 - far) * costs.cache + far * costs.memory * processor.clock
         waits = waits + gather.lines * each
     # A core runs other instructions while it waits, but not while it calls or holds a lock.
-    cycles = norm(larger(issue, _chains(code, costs)) + longer, waits, costs.overlap)
+    cycles = norm(larger(issue, _chains(code, costs)) + longer, waits, costs.norm_exponent)
     return cycles + counts.get("atomic", 0.0) * costs.atomic + code.atomics * costs.shared
 
 

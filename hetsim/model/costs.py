@@ -12,7 +12,12 @@ from hetsim.model.driving import crowded, handover, issue_time
 from hetsim.model.kernel import kernel_time
 from hetsim.model.staging import staging
 
-UP, DOWN, STAGING, CHIP = "link up", "link down", "pageable staging", "chip"
+H2D, D2H, STAGING, CHIP = (
+    "link (host to device)",
+    "link (device to host)",
+    "pageable staging",
+    "chip",
+)
 HOST_THREAD, OVERHEAD = "host thread", "command overhead"
 UNITS = {"gpu": "GPU compute", "cpu": "CPU compute"}
 MEMORIES = ("memory", "GPU memory")
@@ -27,9 +32,9 @@ class Cost(Struct, frozen=True, kw_only=True):
 
     `needs` has the seconds for which it would take each shared resource whole. `limits` has the
     time that each possible cause explains; the largest is what limits it. `slots` is the share of
-    the device's resident work-items that it wants. It takes `switch` longer if its engine
-    last served another queue, and goes `crowded` times slower while the GPU is busy. A pinned
-    copy's fixed time is its `trips` across the link.
+    the device's resident work-items that it wants. It takes `switch` longer if its engine last
+    served another queue, and goes `oversubscription` times slower while the GPU is busy. A pinned
+    copy's fixed time is its `round_trip` across the link.
     """
 
     issue: float = 0.0
@@ -40,17 +45,17 @@ class Cost(Struct, frozen=True, kw_only=True):
     limits: Mapping[str, float] = {}
     slots: float = 0.0
     switch: float = 0.0
-    trips: float | None = None
-    crowded: float = 1.0
+    round_trip: float | None = None
+    oversubscription: float = 1.0
 
 
 def cost_key(command: Command) -> Hashable:
     """Equal for commands that cost the same on any system."""
     if isinstance(command, Launch):
-        issued = command.first, command.together, len(command.allocations)
+        issued = command.first, command.in_co_run, len(command.allocations)
         return command.device, command.work, id(command.timing), issued
     if isinstance(command, Copy):
-        way = command.device, command.direction, command.pageable, command.together
+        way = command.device, command.direction, command.pageable, command.in_co_run
         return way, command.bytes, command.rows, command.pitch, command.aligned
     if isinstance(command, Fill | Map):
         return type(command), command.device, command.bytes
@@ -110,8 +115,8 @@ def _launch(command: Launch, system: System, processor: Processor, scale: float)
         host_name, host_memory = system.memory_of("cpu")
         crossing = smaller(work.mapped_reads, work.mapped_inputs) + work.mapped_writes
         over = {
-            UP: time.up * scale,
-            DOWN: time.down * scale,
+            H2D: time.h2d * scale,
+            D2H: time.d2h * scale,
             host_name: crossing / host_memory.bandwidth,
         }
         needs, limits = needs | over, limits | over
@@ -127,7 +132,7 @@ def _launch(command: Launch, system: System, processor: Processor, scale: float)
         needs=needs,
         limits=limits,
         slots=work.groups * work.group_size / (processor.units * processor.groups.resident),
-        crowded=crowded(command, system),
+        oversubscription=crowded(command, system),
     )
 
 
@@ -137,9 +142,9 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
     issue = issue_time(command, system.host, processor.enqueue.copy)
     lead, overhead = 0.0, processor.overhead.copy
     trips = None
-    if system.link and device == "gpu" and command.direction != "within":
+    if system.link and device == "gpu" and command.direction != "d2d":
         host_name, host_memory = system.memory_of("cpu")
-        way = UP if command.direction == "up" else DOWN
+        way = H2D if command.direction == "h2d" else D2H
         rate = getattr(system.link.bandwidth, command.direction)
         if system.link.unaligned and not (command.aligned or command.pageable):
             rate = rate * getattr(system.link.unaligned, command.direction)
@@ -186,7 +191,7 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
         limits=limits | {OVERHEAD: overhead},
         slots=slots,
         switch=processor.overhead.switch,
-        trips=trips,
+        round_trip=trips,
     )
 
 

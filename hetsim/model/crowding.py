@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hetsim.core.system import System
-from hetsim.model.costs import DOWN, MEMORIES, UP, Cost, opposed
+from hetsim.model.costs import D2H, H2D, MEMORIES, Cost, opposed
 from hetsim.model.lanes import Load
 
 Grid = Any
@@ -35,7 +35,9 @@ class _Side:
                 self._needs.setdefault(name, []).append((need, count))
         self.resources = set(self._needs)
         self.seconds = _total([(costs[index].seconds, count) for index, count in counts]) + 1e-30
-        pinned = [(costs[i].trips, count) for i, count in counts if costs[i].trips is not None]
+        pinned = [
+            (costs[i].round_trip, count) for i, count in counts if costs[i].round_trip is not None
+        ]
         self.trips = _total(pinned) / self.seconds if pinned else None
         self._uses: dict[str, Grid] = {}
 
@@ -102,7 +104,7 @@ def _polled(load: Load, costs: list[Cost]) -> Grid:
     for (lane, rivals, index), count in load:
         seconds = costs[index].seconds * count
         if lane == CPU_KERNELS:
-            alone, slowed = alone + seconds, slowed + seconds * costs[index].crowded
+            alone, slowed = alone + seconds, slowed + seconds * costs[index].oversubscription
         elif lane.startswith("gpu") and CPU_KERNELS in rivals:
             if any(rival.startswith("gpu") for rival in rivals):
                 side_by_side[lane] = side_by_side.get(lane, 0.0) + seconds
@@ -131,7 +133,7 @@ def _speeds(one: _Side, other: _Side, system: System) -> tuple[Grid, Grid]:
         pull = np.maximum(pull, one.use(name) + other.use(name))
     speeds = [1 / pull, 1 / pull]
     if system.link:
-        ways = (UP, DOWN, system.link.duplex.up), (DOWN, UP, system.link.duplex.down)
+        ways = (H2D, D2H, system.link.duplex.h2d), (D2H, H2D, system.link.duplex.d2h)
         for index, (mine, theirs) in enumerate(((one, other), (other, one))):
             for way, back, duplex in ways:
                 if way in mine.resources - theirs.resources and back in theirs.resources:

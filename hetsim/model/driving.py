@@ -18,14 +18,18 @@ def crowded(launch: Launch, system: System) -> float:
 
 def issue_time(command: Command, host: Host, alone: float) -> float:
     """The thread sleeps while it waits for the CPU, and is slower for a while after it wakes."""
-    return alone * (1 + host.dearer) if command.together and command.device == "gpu" else alone
+    return (
+        alone * (1 + host.co_run.enqueue_penalty)
+        if command.in_co_run and command.device == "gpu"
+        else alone
+    )
 
 
 def handover(launch: Launch, host: Host) -> float:
     """How much later a kernel ends for sharing the cores with the host thread."""
-    return host.handover if launch.together and launch.device == "cpu" else 0.0
+    return host.co_run.kernel_delay if launch.in_co_run and launch.device == "cpu" else 0.0
 
 
 def further_queues(host: Host, queues: int) -> float:
     """How much later a wait for both processors ends, for being on so many `queues` in all."""
-    return (queues - 2) * host.further_queue
+    return (queues - 2) * host.co_run.sync_per_queue

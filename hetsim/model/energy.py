@@ -14,7 +14,7 @@ from hetsim.core.system import Power, System
 from hetsim.core.timeline import Timeline
 from hetsim.core.workload import DeviceKind
 from hetsim.model.arithmetic import larger, smaller
-from hetsim.model.costs import DOWN, UNITS, UP, cost, cost_key
+from hetsim.model.costs import D2H, H2D, UNITS, cost, cost_key
 
 
 class Energy(Struct, frozen=True):
@@ -98,7 +98,7 @@ def activities(plan: Plan, system: System) -> tuple[dict[DeviceKind, Activity], 
     for command, times in _distinct(plan):
         spent = cost(command, system)
         needs, limits = spent.needs, spent.limits
-        crossing += times * (needs.get(UP, 0.0) + needs.get(DOWN, 0.0))
+        crossing += times * (needs.get(H2D, 0.0) + needs.get(D2H, 0.0))
         own, units = processors[command.device], UNITS[command.device]
         processor, (name, memory) = (
             system.processor(command.device),

@@ -7,7 +7,7 @@ import simpy
 
 from hetsim.core.plan import Command, Launch, kind_of
 from hetsim.core.system import System
-from hetsim.model.costs import DOWN, MEMORIES, UNITS, UP, Cost, opposed
+from hetsim.model.costs import D2H, H2D, MEMORIES, UNITS, Cost, opposed
 from hetsim.model.placement import Waves, waves_of
 from hetsim.model.residents import Residents
 from hetsim.model.sharing import Uses, place, ration, share
@@ -34,8 +34,11 @@ class Demand:
         self.kind, self.engine, self.slots = kind_of(command), cost.engine, min(cost.slots, 1.0)
         self.issue, self.lead, self.seconds = cost.issue, cost.lead, cost.seconds
         self.uses = {name: need / cost.seconds for name, need in cost.needs.items() if need > 0}
-        self.switch, self.trips = cost.switch, cost.trips and cost.trips / cost.seconds
-        self.crowded, self.on_gpu = cost.crowded, bool(cost.engine) and command.device == "gpu"
+        self.switch, self.trips = cost.switch, cost.round_trip and cost.round_trip / cost.seconds
+        self.crowded, self.on_gpu = (
+            cost.oversubscription,
+            bool(cost.engine) and command.device == "gpu",
+        )
         self.limit = max(cost.limits, key=cost.limits.__getitem__)
         self.latency = self.handoff = self.first_use = self.first_queue = self.ask = self.wake = 0.0
         if command.queue:
@@ -241,19 +244,19 @@ class Flows:
     def _shared(
         self, demands: Sequence[Demand], uses: list[Uses], weights: list[float]
     ) -> list[tuple[float, str]]:
-        if not (self._link and any(UP in use for use in uses) and any(DOWN in u for u in uses)):
+        if not (self._link and any(H2D in use for use in uses) and any(D2H in u for u in uses)):
             return share(uses, weights, {})
         # A direction is slowed for the share of the time in which the other one is busy. A kernel
         # that uses both has paid for that in its own cost.
         busy = {
             way: min(1.0, sum(use.get(other, 0.0) for use in uses if way not in use))
-            for way, other in ((UP, DOWN), (DOWN, UP))
+            for way, other in ((H2D, D2H), (D2H, H2D))
         }
         duplex, stretches = self._link.duplex, [1.0] * len(uses)
-        left = {UP: 1 - busy[UP] * (1 - duplex.up), DOWN: 1 - busy[DOWN] * (1 - duplex.down)}
+        left = {H2D: 1 - busy[H2D] * (1 - duplex.h2d), D2H: 1 - busy[D2H] * (1 - duplex.d2h)}
         for i, demand in enumerate(demands):
             if demand.trips:
-                way = UP if UP in demand.uses else DOWN
+                way = H2D if H2D in demand.uses else D2H
                 stretches[i] = opposed(demand.uses.get(way, 0), demand.trips, busy[way], left[way])
                 uses[i] = {name: use / stretches[i] for name, use in uses[i].items()}
         shared = zip(share(uses, weights, left), stretches, strict=True)

@@ -70,7 +70,7 @@ def _leaning(system: System, way: int) -> System:
             values[key] = (
                 min(value, 1.0)
                 if figures.is_share(key)
-                else max(value, 1.0 * key.endswith("overlap"))
+                else max(value, 1.0 * key.endswith("norm_exponent"))
             )
     return figures.replaced(system, values)
 
@@ -83,14 +83,14 @@ def kernel_scale(system: System, way: int, launch: Launch) -> float:
     crooked |= SECTOR * (work.sparse_reads + work.sparse_writes) > 0.05 * work.mapped
     over_link = system.link and launch.device == "gpu" and work.mapped
     spread = REREAD if over_link and (reread or crooked) else 0.0
-    spread += (COUNTED if work.code else SCATTERED) if over_link and way > 0 else 0.0
-    if timing is None and work.code:
+    spread += (COUNTED if work.counts else SCATTERED) if over_link and way > 0 else 0.0
+    if timing is None and work.counts:
         key = f"{launch.device}.{'cores' if now.cores else 'warps'}.functions.div"
         measured = key in system.origins and system.origins[key].source == "measured"
         kind = "cpu" if now.cores else launch.device
         own = FROM_SOURCE[kind][way > 0], TYPICAL_COSTS * (not measured)
         idle = FEW_GROUPS * max(0.0, 1 - work.groups / now.units)
-        return float((1 + math.hypot(spread, work.code.spread, idle, *own)) ** way)
+        return float((1 + math.hypot(spread, work.counts.spread, idle, *own)) ** way)
     if timing is None:
         slowest = UNTIMED[launch.device] * (1 if work.flops else UNSTATED)
         if launch.device == "cpu":

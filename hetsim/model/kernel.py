@@ -35,8 +35,8 @@ class KernelTime(Struct, frozen=True):
     compute: float
     memory: float
     traffic: float
-    up: float = 0.0
-    down: float = 0.0
+    h2d: float = 0.0
+    d2h: float = 0.0
 
 
 def _memory(work: Work, processor: Processor, bandwidth: float) -> tuple[float, float]:
@@ -72,7 +72,7 @@ def _roofline(work: Work, processor: Processor, bandwidth: float) -> Times:
     memory, traffic = _memory(work, processor, bandwidth)
     arithmetic = work.flops / (processor.rate(work.precision) * processor.kernels.efficiency)
     compute = larger(arithmetic * work.rounding, work.groups / processor.groups.rate) * work.padding
-    return in_waves(work, processor, compute, memory, traffic, processor.kernels.overlap)
+    return in_waves(work, processor, compute, memory, traffic, processor.kernels.norm_exponent)
 
 
 def _rescaled(
@@ -83,7 +83,7 @@ def _rescaled(
     `body` is what the measured launch would have taken if spread evenly over a full device.
     """
     was, then = timing.work, timing.processor
-    exponent = then.kernels.overlap
+    exponent = then.kernels.norm_exponent
     explained = larger(_memory(was, then, then.bandwidth)[0], TINY)
     peak = then.rate(was.precision)
     compute = larger(remainder(body, explained, exponent), smaller(was.flops / peak, body))
@@ -96,7 +96,9 @@ def _rescaled(
     amount = _amount(work, was) * work.padding * work.rounding / was.rounding
     compute = compute * amount * peak / processor.rate(work.precision)
     memory, traffic = _memory(work, processor, bandwidth)
-    return in_waves(work, processor, compute, memory * share, traffic, processor.kernels.overlap)
+    return in_waves(
+        work, processor, compute, memory * share, traffic, processor.kernels.norm_exponent
+    )
 
 
 def _corrected(work: Work, timing: Timing, processor: Processor, bandwidth: float) -> Times:
@@ -106,7 +108,7 @@ def _corrected(work: Work, timing: Timing, processor: Processor, bandwidth: floa
     the ratio of what the source gives on the two processors.
     """
     then, body, amount = timing.processor, body_of(timing), _amount(work, timing.work)
-    was = structs.replace(timing.work, code=work.code, share=work.share / amount)
+    was = structs.replace(timing.work, counts=work.counts, share=work.share / amount)
     # A time that is rescaled to less data gains nothing from that data fitting in a cache, so
     # neither may the two times from source that are compared.
     parts = max(work.parts, was.footprint / max(work.footprint, 1))
@@ -126,7 +128,7 @@ def _corrected(work: Work, timing: Timing, processor: Processor, bandwidth: floa
         modelled = max(as_timed.seconds, _memory(was, then, then.bandwidth)[0])
         if amount > 1:  # more data may no longer fit in the cache, which only the source shows
             correction = max(correction, body / modelled)
-        times = Times(compute, memory, traffic, here.stretch, timed.overlap)
+        times = Times(compute, memory, traffic, here.stretch, timed.norm_exponent)
         times = times.scaled_to(correction * here.seconds)
         # If a kernel measures slower than its source explains, the difference is treated as
         # latency. Every wave pays it, even a partly filled one.
@@ -135,7 +137,7 @@ def _corrected(work: Work, timing: Timing, processor: Processor, bandwidth: floa
         times = times.at_least(seconds=explained * times.seconds + (1 - explained) * body * waves)
     else:
         # An error in the arithmetic must not multiply the time of a slower memory.
-        times = in_waves(work, processor, compute, memory, traffic, timed.overlap)
+        times = in_waves(work, processor, compute, memory, traffic, timed.norm_exponent)
         times = times.scaled_to(smaller(times.seconds, correction * here.seconds))
     # However far the model overshot there, the traffic must still pass through the memory.
     passed = smaller(1, body * then.bandwidth / larger(as_timed.traffic, 1))
@@ -157,7 +159,7 @@ def _within_peak(work: Work, timing: Timing | None) -> float:
 
 
 def _times(work: Work, timing: Timing | None, processor: Processor, bandwidth: float) -> Times:
-    if not work.code:
+    if not work.counts:
         if timing:
             body = body_of(timing) / stretch(timing.work, timing.processor)
             return _rescaled(work, timing, body, processor, bandwidth)
@@ -184,12 +186,12 @@ def kernel_time(
         work, timing, processor, bandwidth if local == 1 else bandwidth / max(local, 1e-6)
     )
     seconds, occupied = times.seconds, times.spread_out
-    up = down = 0.0
+    h2d = d2h = 0.0
     if link and work.mapped:
-        up, down, on_link = structs.astuple(crossing(work, processor, link))
+        h2d, d2h, on_link = structs.astuple(crossing(work, processor, link))
         assert link.mapped is not None
-        seconds = norm(seconds, on_link, link.mapped.overlap)
+        seconds = norm(seconds, on_link, link.mapped.norm_exponent)
         occupied = seconds / times.stretch
     return KernelTime(
-        seconds, occupied, times.compute, times.memory, times.traffic * local, up, down
+        seconds, occupied, times.compute, times.memory, times.traffic * local, h2d, d2h
     )

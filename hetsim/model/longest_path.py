@@ -11,7 +11,7 @@ from typing import cast
 
 from hetsim.core.plan import Command, Copy, Plan, Wait
 from hetsim.core.timeline import Span, Timeline
-from hetsim.model.costs import DOWN, HOST_THREAD, UNITS, UP
+from hetsim.model.costs import D2H, H2D, HOST_THREAD, UNITS
 from hetsim.model.flows import Demand
 
 Price = Callable[[Command], Demand]
@@ -145,5 +145,5 @@ def _clash(*together: Demand) -> bool:
     """Whether they want the same engine, both ways of the link, or more than there is."""
     engines = [demand.engine for demand in together if demand.engine]
     used = {r: sum(d.uses.get(r, 0.0) for d in together) for own in together for r in own.uses}
-    both_ways = UP in used and DOWN in used
+    both_ways = H2D in used and D2H in used
     return len(set(engines)) < len(engines) or both_ways or max(used.values(), default=0) > 1

@@ -16,19 +16,19 @@ class Times(Struct, frozen=True):
     """Seconds in the units and on memory, were the launch spread evenly over a full device.
 
     `traffic` is the bytes that reach the memory, and the launch takes `stretch` times longer than
-    the two together, which combine as a norm with the exponent `overlap`.
+    the two together, which combine as a norm with the exponent `norm_exponent`.
     """
 
     compute: float
     memory: float
     traffic: float
     stretch: float
-    overlap: float
+    norm_exponent: float
 
     @property
     def spread_out(self) -> float:
         """The launch's seconds if it filled the device evenly."""
-        return norm(self.compute, self.memory, self.overlap)
+        return norm(self.compute, self.memory, self.norm_exponent)
 
     @property
     def seconds(self) -> float:
@@ -43,9 +43,11 @@ class Times(Struct, frozen=True):
         whole = larger(larger(self.seconds, seconds), larger(compute, memory))
         compute, memory = larger(self.compute, compute), larger(self.memory, memory)
         # A bound that is raised does not add to the other part, so both may shrink to fit.
-        spread = norm(compute, memory, self.overlap)
+        spread = norm(compute, memory, self.norm_exponent)
         fit = smaller(1, whole / spread)
-        return Times(compute * fit, memory * fit, self.traffic, whole / spread / fit, self.overlap)
+        return Times(
+            compute * fit, memory * fit, self.traffic, whole / spread / fit, self.norm_exponent
+        )
 
 
 def padded_share(work: Work) -> float:
@@ -53,8 +55,8 @@ def padded_share(work: Work) -> float:
 
     Counts from this very size already have the partly filled work-groups of the undivided launch.
     """
-    assert work.code is not None
-    return work.share * work.padding * (work.rounding if work.code.resized else 1.0)
+    assert work.counts is not None
+    return work.share * work.padding * (work.rounding if work.counts.resized else 1.0)
 
 
 def in_waves(

@@ -12,7 +12,7 @@ from hetsim.model.costs import UNITS, Cost
 from hetsim.model.source import as_built, typical_warps
 from hetsim.model.warps import first_cache, issue_rate
 
-ISSUE, CACHE = UNITS["gpu"], "GPU cache"
+ISSUE, CACHE = UNITS["gpu"], "L2"
 INTEGER = f"{ISSUE} (integer)"
 FIRST_CACHE = f"{ISSUE} (loads and stores)"
 """A unit has one of these, and one of every other pipeline for each of its schedulers."""
@@ -28,7 +28,7 @@ SLIGHT = 0.02
 
 def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
     """Seconds for which a launch that has its `code` would take each resource of the device."""
-    code, costs = as_built(work, gpu).code, gpu.warps or typical_warps()
+    code, costs = as_built(work, gpu).counts, gpu.warps or typical_warps()
     assert code is not None
     peak = issue_rate(work, gpu, costs)
 
@@ -58,7 +58,7 @@ def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
     cycle = 1 / (gpu.units * gpu.clock)
     needs = {name: count * 2 * WARP / peak for name, count in slots.items()}
     needs[FIRST_CACHE] = first_cache(code, costs) * cycle
-    needs[CACHE] = max(code.moved / gpu.cache.bandwidth, code.requests * costs.request * cycle)
+    needs[CACHE] = max(code.moved / gpu.cache.bandwidth, code.requests * costs.l2_request * cycle)
     return {name: need * work.share for name, need in needs.items()}
 
 
@@ -70,7 +70,9 @@ def presumed_need(work: Work, gpu: Processor, seconds: float, memory: float) -> 
     """
     depth = math.ceil(work.groups / gpu.units)
     present = min(depth * max(work.group_size, gpu.groups.warp or 1), gpu.groups.resident)
-    busy = remainder(seconds, memory, gpu.kernels.overlap) / (1 + gpu.groups.saturating / present)
+    busy = remainder(seconds, memory, gpu.kernels.norm_exponent) / (
+        1 + gpu.groups.saturating / present
+    )
     return max(busy * work.groups / (depth * gpu.units), work.flops / gpu.rate(work.precision))
 
 

@@ -38,7 +38,7 @@ def with_registers(work: Work, gpu: Processor) -> Work:
     """Where nobody told them. A compiler keeps to as many registers as let one work-group run."""
     if work.registers:
         return work
-    estimate = work.code.registers + SPARE_REGISTERS if work.code else USUAL_REGISTERS
+    estimate = work.counts.registers + SPARE_REGISTERS if work.counts else USUAL_REGISTERS
     fitting = (gpu.groups.registers or math.inf) / (math.ceil(work.group_size / 64) * 64)
     most = int(min(MOST_REGISTERS, fitting)) // REGISTER_GRAIN * REGISTER_GRAIN
     return structs.replace(work, registers=max(1, min(estimate, most)))
@@ -151,7 +151,7 @@ def waves_of(
     However its groups are packed, the whole device is `occupied` for so long with them.
     """
     shares, units = group_shares(work, processor), int(processor.units)
-    groups, exponent = math.ceil(work.groups), processor.kernels.overlap
+    groups, exponent = math.ceil(work.groups), processor.kernels.norm_exponent
     (held, limit), warps = room(EMPTY, shares), scheduled_warps(work, processor)
     width, depth = min(groups, held * units), min(held, math.ceil(groups / units))
     needs = {name: need for name, need in needs.items() if need > 0}
@@ -163,7 +163,7 @@ def waves_of(
     )
     # The time that no resource explains is waiting, which fewer groups do not shorten.
     waiting = remainder(1.0, min(1.0, busiest), exponent)
-    counted = work.code and not occupied
+    counted = work.counts and not occupied
     few = 0.0 if counted else processor.groups.saturating / (depth * work.group_size)
     # The groups of a single wave that wait for the same memory end together.
     latency = min(1.0, max(waiting, few, pooled * (groups == width)))

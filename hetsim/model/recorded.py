@@ -14,7 +14,7 @@ from hetsim.core.system import Enqueue, Latency
 from hetsim.core.trace import MIGRATION, Paging
 from hetsim.model.arithmetic import norm
 from hetsim.model.carrying import Carrier, Move, spread, too_few_work_items
-from hetsim.model.costs import DOWN, OVERHEAD, UNITS, UP, Cost, cost
+from hetsim.model.costs import D2H, H2D, OVERHEAD, UNITS, Cost, cost
 from hetsim.model.flows import Demand
 from hetsim.model.intervals import REREAD
 from hetsim.strategies.habits import Delays
@@ -85,7 +85,7 @@ class Pricer:
         assert isinstance(command, Copy | Fill)
         if isinstance(command, Copy) and command.name == MIGRATION:
             return self.migration(command, recorded)
-        if isinstance(command, Copy) and command.direction != "within":
+        if isinstance(command, Copy) and command.direction != "d2d":
             return self.transfer(command, recorded)
         # A fill writes its bytes, and a copy within the GPU's memory reads them too.
         moved = command.bytes * (2 if isinstance(command, Copy) else 1)
@@ -113,7 +113,7 @@ class Pricer:
             crossing = self.in_place(work, nature)
             link = self.move.now.link
             if link and link.mapped:
-                seconds = norm(seconds, max(crossing.values()), link.mapped.overlap)
+                seconds = norm(seconds, max(crossing.values()), link.mapped.norm_exponent)
                 needs, limits = needs | crossing, limits | crossing
         return Cost(lead=self.lead, engine=_UNITS, seconds=seconds, needs=needs, limits=limits)
 
@@ -136,11 +136,11 @@ class Pricer:
         for lost in (paging.moving, paging.stalled, paging.most) if self.way else (paging.stalled,):
             stalled = min(lost, recorded.seconds)
             own, on_memory = self.carrier.carried(recorded, launch, recorded.seconds - stalled)
-            migrating = self.migrating(stalled, paging.moving, paging.up, paging.down)
+            migrating = self.migrating(stalled, paging.moving, paging.h2d, paging.d2h)
             splits.append((own * scale, on_memory, 0.0 if in_place else migrating))
         return max(splits, key=lambda split: self.way * (split[0] + split[2]))
 
-    def migrating(self, seconds: float, moving: float, up: float, down: float) -> float:
+    def migrating(self, seconds: float, moving: float, h2d: float, d2h: float) -> float:
         """The new time of migrations of so many bytes, whose pages were `moving` for a part of it.
 
         That part follows the link, and the handling of faults stays. One memory needs neither.
@@ -148,21 +148,21 @@ class Pricer:
         then, now = self.move.then.link, self.move.now.link
         if not (now and then):
             return 0.0 if then else seconds
-        slower = then.bandwidth.up / now.bandwidth.up
-        if down > up:
-            slower = then.bandwidth.down / now.bandwidth.down
-        wire = max(up / now.bandwidth.up, down / now.bandwidth.down) if slower > 1 else 0.0
+        slower = then.bandwidth.h2d / now.bandwidth.h2d
+        if d2h > h2d:
+            slower = then.bandwidth.d2h / now.bandwidth.d2h
+        wire = max(h2d / now.bandwidth.h2d, d2h / now.bandwidth.d2h) if slower > 1 else 0.0
         return max(0.0, seconds - moving) + max(min(moving, seconds) * slower, wire)
 
     def migration(self, copy: Copy, recorded: Recorded) -> Cost:
         """A prefetch of managed memory, or a burst of the host's page faults."""
-        up, down = (copy.bytes * (copy.direction == way) for way in ("up", "down"))
-        seconds = self.migrating(recorded.seconds, recorded.seconds, up, down)
+        h2d, d2h = (copy.bytes * (copy.direction == way) for way in ("h2d", "d2h"))
+        seconds = self.migrating(recorded.seconds, recorded.seconds, h2d, d2h)
         return Cost(seconds=self.lead + seconds, limits={MIGRATIONS: 1.0})
 
     def in_place(self, work: Work, nature: Nature) -> dict[str, float]:
         """How long a kernel that works on host memory holds each direction of the link."""
-        size, counted = work.mapped_inputs + work.mapped_writes, work.code is not None
+        size, counted = work.mapped_inputs + work.mapped_writes, work.counts is not None
         rereads = 1 + REREAD if counted else REREADS[nature]
         work = Work(
             groups=work.groups if counted else 1,
@@ -174,8 +174,8 @@ class Pricer:
             mapped_inputs=work.mapped_inputs,
         )
         needs = cost(Launch(name="", work=work), self.move.now).needs
-        lean = self.carrier.lean(COPY_SPREAD, spread(self.move.now, "link.mapped.bandwidth.up"))
-        return {way: needs.get(way, 0.0) * lean for way in (UP, DOWN)}
+        lean = self.carrier.lean(COPY_SPREAD, spread(self.move.now, "link.mapped.bandwidth.h2d"))
+        return {way: needs.get(way, 0.0) * lean for way in (H2D, D2H)}
 
     def transfer(self, copy: Copy, recorded: Recorded) -> Cost:
         key = copy.bytes, copy.direction, copy.pageable, recorded.pageable
@@ -193,7 +193,7 @@ class Pricer:
             seconds = recorded.seconds * seconds / max(before_seconds, 1e-12)
             staging = recorded.staging
         # No copy beats its link. One that beat the old link's figure loses nothing on a new one.
-        wire, wire_before = (each.needs.get(UP) or each.needs.get(DOWN, 0.0) for each in costs)
+        wire, wire_before = (each.needs.get(H2D) or each.needs.get(D2H, 0.0) for each in costs)
         slower = wire / wire_before if wire_before else math.inf
         least = wire if slower > 1 else min(wire, recorded.seconds * slower)
         if changed:

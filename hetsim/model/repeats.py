@@ -172,7 +172,7 @@ def _blurred(timeline: Timeline) -> float:
 
     An engine is not shared, so such a copy waits, or is waited for, as it never really would.
     """
-    copies = [span for span in timeline.spans if span.kind in ("up", "down", "within")]
+    copies = [span for span in timeline.spans if span.kind in ("h2d", "d2h", "d2d")]
     if not (stretched := [span for span in copies if span.weight != 1]):
         return 0.0
     middle = [span for span in timeline.spans if span.weight != 1]

@@ -40,11 +40,11 @@ def as_built(work: Work, processor: Processor) -> Work:
 
     Raises `NotApplicableError` if the source needs fp64 and the processor has none.
     """
-    if processor.fp64 is not None or work.code is None:
+    if processor.fp64 is not None or work.counts is None:
         return work
-    if work.code.needs_fp64:
-        raise NotApplicableError(f"{processor.name} has no fp64, and {work.code.needs_fp64}")
-    return structs.replace(work, code=work.code.without_fp64 or work.code)
+    if work.counts.needs_fp64:
+        raise NotApplicableError(f"{processor.name} has no fp64, and {work.counts.needs_fp64}")
+    return structs.replace(work, counts=work.counts.without_fp64 or work.counts)
 
 
 _latest: deque[tuple[Work, Processor, float, Times]] = deque(maxlen=8)

@@ -24,22 +24,22 @@ class Staging(Struct, frozen=True):
 
 def staging(copy: Copy, pageable: Pageable, rate: float, pinned_issue: float) -> Staging:
     """`rate` and `pinned_issue` are the link's and the host's, were the memory pinned."""
-    way, size, piece = copy.direction, copy.bytes, pageable.piece
+    way, size, piece = copy.direction, copy.bytes, pageable.staging_buffer
     moving = size / getattr(pageable.bandwidth, way)
     moving = moving + (copy.rows - 1) * getattr(pageable.row, way, 0.0)
-    staged = 1.0 * (size > pageable.direct)
+    staged = 1.0 * (size > pageable.inline_limit)
     held = staged * getattr(pageable.overhead, way) + moving
-    if way == "up":
+    if way == "h2d":
         # One piece crosses the link with nothing being staged beside it.
-        lead = staged * (pageable.latency.up + smaller(size, piece) / rate)
+        lead = staged * (pageable.latency.h2d + smaller(size, piece) / rate)
         # The host thread itself moves a small upload, as part of the call.
         issue = staged * pageable.enqueue + (1 - staged) * (pinned_issue + moving)
-        held, uneven = staged * held, size % piece <= pageable.direct
+        held, uneven = staged * held, size % piece <= pageable.inline_limit
     else:
-        lead = pageable.latency.down + pageable.ramp * smaller(size / piece, AHEAD)
-        lead = staged * lead + (1 - staged) * pageable.direct_latency
+        lead = pageable.latency.d2h + pageable.ramp * smaller(size / piece, AHEAD)
+        lead = staged * lead + (1 - staged) * pageable.inline_latency
         issue, uneven = pageable.enqueue, True
     # A stall takes the place of the lead, which other copies could have hidden.
-    ragged = uneven * (size > piece) * (size % piece > 0) * (copy.rows == 1)
-    stall = getattr(pageable.ragged, way, 0.0) * ragged
+    tail_stall = uneven * (size > piece) * (size % piece > 0) * (copy.rows == 1)
+    stall = getattr(pageable.tail_stall, way, 0.0) * tail_stall
     return Staging(issue, larger(0, lead - stall), held, stall)

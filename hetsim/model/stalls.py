@@ -73,7 +73,7 @@ def stalls_of(work: Work, gpu: Processor, wave: float, pooled: float, lines: flo
 
     For each warp of a scheduler, the wave has so many `lines` of the first cache, and they suffice.
     """
-    if not (code := work.code):
+    if not (code := work.counts):
         return Stalls(pooled=pooled)
     every, branches = sum(code.issued.values()), code.issued.get("branch", 0.0)
     # Only independent fp32 operations follow each other at once. A branch comes with two others.
@@ -85,8 +85,8 @@ def stalls_of(work: Work, gpu: Processor, wave: float, pooled: float, lines: flo
     greedy = longest > YIELD and every < 2 * DEPENDENT * code.chain
     each = work.share / (work.groups * math.ceil(work.group_size / WARP))
     rounds, latency = code.leaving * each, (gpu.warps or typical_warps()).latency
-    trip = latency.cache / gpu.clock + latency.memory
-    slack = rounds and max(0.0, wave * pooled**gpu.kernels.overlap - rounds * trip)
+    trip = latency.l2 / gpu.clock + latency.memory
+    slack = rounds and max(0.0, wave * pooled**gpu.kernels.norm_exponent - rounds * trip)
     scattered = (code.requests / max(code.loads, 1) - 1) / (SCATTERED - 1)
     asked = min(code.requests / max(1.0, code.leaving), WARP * code.in_flight)
     return Stalls(

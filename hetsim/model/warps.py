@@ -15,13 +15,13 @@ PROBED_GROUPS = 8
 
 
 def on_warps(work: Work, processor: Processor, costs: Warps, bandwidth: float) -> Times:
-    code, units = work.code, processor.units
+    code, units = work.counts, processor.units
     assert code is not None
     share, cycle = padded_share(work), 1 / processor.clock
     resident, warps = resident_groups(work, processor, costs), -(-work.group_size // WARP)
     # The more that share a resource, the less often it idles. A group's warps load together, but
     # take turns in the pipes.
-    power = logarithm(costs.overlap) / logarithm(PROBED_GROUPS)
+    power = logarithm(costs.norm_exponent) / logarithm(PROBED_GROUPS)
     exponent, in_pipes = resident**power, (resident * warps) ** power
 
     peak = issue_rate(work, processor, costs)
@@ -33,7 +33,7 @@ def on_warps(work: Work, processor: Processor, costs: Warps, bandwidth: float) -
     reads, writes, scattered = past_cache(work, code, processor.cache.capacity, costs.burst)
     traffic, leaves = reads + writes + scattered, _leaving(work, code, processor, costs, resident)
     in_cache = leaves * larger(
-        code.moved / processor.cache.bandwidth, code.requests * costs.request * cycle / units
+        code.moved / processor.cache.bandwidth, code.requests * costs.l2_request * cycle / units
     )
     in_cache = work.share * (in_cache + _atomics(code, costs, units) * cycle)
     evicted = _written_back(code, reads, writes, processor.cache)
@@ -75,15 +75,15 @@ def _leaving(work: Work, code: Code, processor: Processor, costs: Warps, residen
 
 def resident_groups(work: Work, processor: Processor, costs: Warps) -> float:
     """The work-groups that a unit holds at once."""
-    assert work.code is not None
+    assert work.counts is not None
     items = -(-work.group_size // WARP) * WARP
     unit, room = processor.groups, costs.room
-    registers = items * min(max(work.code.registers, 1), MOST_REGISTERS)
+    registers = items * min(max(work.counts.registers, 1), MOST_REGISTERS)
     held = unit.resident // items
     for own, typical, asked in (
         (unit.slots, room.slots, 1),
         (unit.registers, room.registers, registers),
-        (unit.local_memory, room.local_memory, max(work.code.local_memory, 1)),
+        (unit.local_memory, room.local_memory, max(work.counts.local_memory, 1)),
     ):
         held = smaller(held, (typical if own is None else own) // asked)
     return larger(1, held)
@@ -135,11 +135,11 @@ def _slots(code: Code, processor: Processor, costs: Warps, peak: float) -> float
 
 def first_cache(code: Code, costs: Warps) -> float:
     """Cycles of the path that local memory and the first cache share."""
-    local = larger(code.passes * costs.local, code.local_bytes / LINE * costs.delivery)
+    local = larger(code.passes * costs.local, code.local_bytes / LINE * costs.local_transfer)
     local = local + code.local_atomics * costs.atomics.local
     return (
         local
-        + larger(code.loads, code.lines * costs.line)
+        + larger(code.loads, code.lines * costs.l1_line)
         + code.issued.get("barrier", 0.0) * costs.barrier
     )
 
@@ -158,8 +158,8 @@ def _waits(code: Code, costs: Warps, leaves: float, far: float, clock: float) ->
     go to the memory.
     """
     latency = costs.latency
-    leaving = latency.cache - latency.first + far * latency.memory * clock
-    return code.rounds * latency.first + code.leaving * leaves * leaving
+    leaving = latency.l2 - latency.l1 + far * latency.memory * clock
+    return code.rounds * latency.l1 + code.leaving * leaves * leaving
 
 
 def _alone(code: Code, costs: Warps, slots: float) -> float:
@@ -168,4 +168,4 @@ def _alone(code: Code, costs: Warps, slots: float) -> float:
     barriers = issued.get("barrier", 0.0)
     # Local loads between two branches or barriers are in flight together.
     local = min(issued.get("local", 0.0), issued.get("branch", 0.0) + barriers) * latency.local
-    return local + barriers * latency.barrier + larger(code.chain * latency.step, slots)
+    return local + barriers * latency.barrier + larger(code.chain * latency.alu, slots)

@@ -25,7 +25,7 @@ TRIAL_SECONDS = 120
 class Device(Struct, frozen=True, kw_only=True):
     """What a driver says of a device. `problem` says why it cannot be used, if so.
 
-    `resident` to `local_step` are a unit's limits, as in `Groups`, or 0 where none is known.
+    `resident` to `carveout_step` are a unit's limits, as in `Groups`, or 0 where none is known.
     """
 
     name: str
@@ -47,13 +47,13 @@ class Device(Struct, frozen=True, kw_only=True):
     local_memory: int = 0
     slots: int = 0
     warp: int = 0
-    local_step: int = 0
+    carveout_step: int = 0
     problem: str = ""
 
     @property
     def limits(self) -> dict[str, int]:
         """Those that are known, by their names in `Groups`."""
-        names = "resident", "registers", "local_memory", "slots", "warp", "local_step"
+        names = "resident", "registers", "local_memory", "slots", "warp", "carveout_step"
         return {name: getattr(self, name) for name in names if getattr(self, name)}
 
     def shared_memory(self, host_memory: int) -> int:

@@ -69,21 +69,21 @@ def _copy(
     blocks: Mapping[str, Block],
     after: Events,
 ) -> Enqueue:
-    if command.direction == "within":
+    if command.direction == "d2d":
         buffers = blocks[source.allocation].buffer, blocks[target.allocation].buffer
         size = source.length * source.rows
         return partial(
             _cl._enqueue_copy_buffer, queue, *buffers, size, source.offset, target.offset, after
         )
-    up = command.direction == "up"
-    host, device = (source, target) if up else (target, source)
+    h2d = command.direction == "h2d"
+    host, device = (source, target) if h2d else (target, source)
     array: Any = blocks[host.allocation].array
     buffer = blocks[device.allocation].buffer
     if host.rows == device.rows == 1:
-        linear = _cl._enqueue_write_buffer if up else _cl._enqueue_read_buffer
+        linear = _cl._enqueue_write_buffer if h2d else _cl._enqueue_read_buffer
         part = array[host.offset : host.offset + host.length]
         return partial(linear, queue, buffer, part, device.offset, after, command.blocking)
-    rect = _cl._enqueue_write_buffer_rect if up else _cl._enqueue_read_buffer_rect
+    rect = _cl._enqueue_write_buffer_rect if h2d else _cl._enqueue_read_buffer_rect
     origins = (device.offset, 0, 0), (host.offset, 0, 0)
     pitches = (device.pitch, 0), (host.pitch, 0)
     shape = (host.length, host.rows, 1)

@@ -31,21 +31,21 @@ _COMMANDS = {
         "kernel",
         "queue kernel global_work_size local_work_size global_offset wait_for g_times_l",
     ),
-    "_enqueue_write_buffer": ("up", "queue mem hostbuf dst_offset wait_for is_blocking"),
-    "_enqueue_read_buffer": ("down", "queue mem hostbuf src_offset wait_for is_blocking"),
-    "_enqueue_write_buffer_rect": ("up", f"queue mem hostbuf {_RECT}"),
-    "_enqueue_read_buffer_rect": ("down", f"queue mem hostbuf {_RECT}"),
+    "_enqueue_write_buffer": ("h2d", "queue mem hostbuf dst_offset wait_for is_blocking"),
+    "_enqueue_read_buffer": ("d2h", "queue mem hostbuf src_offset wait_for is_blocking"),
+    "_enqueue_write_buffer_rect": ("h2d", f"queue mem hostbuf {_RECT}"),
+    "_enqueue_read_buffer_rect": ("d2h", f"queue mem hostbuf {_RECT}"),
     "_enqueue_write_image": (
-        "up",
+        "h2d",
         "queue mem origin region hostbuf row_pitch slice_pitch wait_for is_blocking",
     ),
     "_enqueue_read_image": (
-        "down",
+        "d2h",
         "queue mem origin region hostbuf row_pitch slice_pitch wait_for is_blocking",
     ),
-    "_enqueue_copy_buffer": ("within", "queue src dst byte_count src_offset dst_offset wait_for"),
+    "_enqueue_copy_buffer": ("d2d", "queue src dst byte_count src_offset dst_offset wait_for"),
     "_enqueue_copy_buffer_rect": (
-        "within",
+        "d2d",
         "queue src dst src_origin dst_origin region src_pitches dst_pitches wait_for",
     ),
     "_enqueue_fill_buffer": ("fill", "queue mem pattern offset size wait_for"),
@@ -189,7 +189,7 @@ class Log:
             self.unrecorded.add(name)
             return
         row["kind"] = kind
-        row["blocking"] = kind in ("up", "down", "map") and bool(given.get("is_blocking", True))
+        row["blocking"] = kind in ("h2d", "d2h", "map") and bool(given.get("is_blocking", True))
         memories = [given[key] for key in ("mem", "buf", "src", "dst") if key in given]
         row["arguments"] = [self.buffer(memory) for memory in memories]
         if kind == "kernel":

@@ -69,7 +69,7 @@ def _unit_limits(handle: cl.Device) -> dict[str, Any]:
             major = ask(cl.device_info.COMPUTE_CAPABILITY_MAJOR_NV)
             if unit := _NVIDIA_UNITS.get((major, ask(cl.device_info.COMPUTE_CAPABILITY_MINOR_NV))):
                 limits |= {"resident": unit[0], "local_memory": unit[1] << 10, "slots": unit[2]}
-                limits["local_step"] = 32768 * (major >= 7)  # from Volta on, it shares the cache
+                limits["carveout_step"] = 32768 * (major >= 7)  # from Volta on, it shares the cache
         elif "cl_amd_device_attribute_query" in handle.extensions:
             limits["warp"] = ask(cl.device_info.WAVEFRONT_WIDTH_AMD)
             limits["local_memory"] = ask(cl.device_info.LOCAL_MEM_SIZE_PER_COMPUTE_UNIT_AMD)

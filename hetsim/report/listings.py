@@ -43,8 +43,8 @@ def workloads_table(workloads: Mapping[str, Workload]) -> Table:
 
 HEADLINES = (
     "gpu.fp32", "gpu.fp64", "gpu.bandwidth", "gpu.capacity", "gpu.copies.bandwidth",
-    "link.bandwidth.up", "link.bandwidth.down",
-    "link.pageable.bandwidth.up", "link.mapped.bandwidth.up", "gpu.copies.engines",
+    "link.bandwidth.h2d", "link.bandwidth.d2h",
+    "link.pageable.bandwidth.h2d", "link.mapped.bandwidth.h2d", "gpu.copies.engines",
     "gpu.enqueue.launch", "cpu.fp32", "cpu.fp64", "cpu.bandwidth", "host.memory.bandwidth",
     "memory.bandwidth",
 )  # fmt: skip

@@ -28,7 +28,7 @@ def write_timelines(path: Path, timelines: Mapping[str, Timeline]) -> None:
                 {
                     "ph": "X",
                     "name": f"{span.kind} {span.name}"
-                    if span.kind in ("up", "down")
+                    if span.kind in ("h2d", "d2h")
                     else span.name,
                     "cat": span.kind,
                     "pid": pid,

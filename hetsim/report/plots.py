@@ -19,10 +19,10 @@ from hetsim.studies.results import Answer
 from hetsim.studies.validation.scoring import Validation
 
 KINDS = {
-    "up": ("upload", "#0072B2"),
+    "h2d": ("upload", "#0072B2"),
     "kernel": ("kernel", "#009E73"),
-    "down": ("download", "#E69F00"),
-    "within": ("copy within the device", "#56B4E9"),
+    "d2h": ("download", "#E69F00"),
+    "d2d": ("copy within the device", "#56B4E9"),
     "fill": ("fill", "#F0E442"),
     "map": ("map", "#999999"),
     "host": ("host step", "#CC79A7"),

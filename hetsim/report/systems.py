@@ -49,7 +49,7 @@ def systems_table(systems: Mapping[str, System]) -> Table:
             _quantity(system, f"{lead}.fp32"),
             format_size(size),
             _quantity(system, f"{lead}.bandwidth"),
-            _quantity(system, "link.bandwidth.up"),
+            _quantity(system, "link.bandwidth.h2d"),
             system.origins.get(f"{lead}.bandwidth", _UNKNOWN).source,
         ]
         rows.append(((lead == "cpu", system.arch, figures.get(system, f"{lead}.fp32")), row))
@@ -70,9 +70,9 @@ def _folded(rows: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, Sequence[s
     """Both directions share a row where nothing tells them apart."""
     for key, cells in rows.items():
         both, _, way = key.rpartition(".")
-        if rows.get(f"{both}.up") != rows.get(f"{both}.down") or way not in ("up", "down"):
+        if rows.get(f"{both}.h2d") != rows.get(f"{both}.d2h") or way not in ("h2d", "d2h"):
             yield key, cells
-        elif way == "up":
+        elif way == "h2d":
             yield both, cells
 
 

@@ -180,9 +180,9 @@ class Dependencies:
 
 def _blocks(call: HostCall, activity: Activity) -> bool:
     """Whether the host waited for this copy. Pageable memory makes even asynchronous ones wait."""
-    if call.id != activity.call or activity.kind not in ("up", "down"):
+    if call.id != activity.call or activity.kind not in ("h2d", "d2h"):
         return False
-    if activity.kind == "up" and activity.pageable:
+    if activity.kind == "h2d" and activity.pageable:
         small = (activity.bytes or 0) <= SMALL_COPY and call.action != "blocking"
         return not small and call.end > activity.start
     ended_in_call = activity.pageable is not False and call.end + CLOCK_SKEW >= activity.end
@@ -191,7 +191,7 @@ def _blocks(call: HostCall, activity: Activity) -> bool:
 
 def _one_engine(other: Step, activity: Activity) -> bool:
     """Whether they only took turns on a copy engine, which the simulator works out for itself."""
-    return bool(other.activity and other.activity.kind == activity.kind in ("up", "down"))
+    return bool(other.activity and other.activity.kind == activity.kind in ("h2d", "d2h"))
 
 
 def _without_host(

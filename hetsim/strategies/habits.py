@@ -13,7 +13,7 @@ USUAL = {"start": 5e-6, "between": 1e-6, "wake": 5e-6}
 """Assumed where a trace shows no such delay, or only ones too long to be the driver's."""
 TAKING_TURNS = 0.02
 """Threads are one host program if less than this share of their calls overlap one another's."""
-COPIES = ("up", "down")
+COPIES = ("h2d", "d2h")
 
 
 class Delays(Struct, frozen=True):
@@ -47,7 +47,7 @@ def delays_of(found: Dependencies) -> Delays:
         if step.ready <= (call.start if step.blocking else call.end):
             if not step.blocking:
                 seen["start"].append(activity.start - call.end)
-        elif step.blocking and activity.pageable and activity.kind == "up":
+        elif step.blocking and activity.pageable and activity.kind == "h2d":
             seen["restart"].append(activity.start - step.ready)
         elif previous and previous.activity and previous.end == step.ready:
             kinds = activity.kind, previous.activity.kind

@@ -135,19 +135,19 @@ def _work(
         return work
     share = growth(step, use.counted.work, work)
     known = {name: name in use.counted.straddling for name in mapped if name in buffers}
-    up = [_scattered(buffers[n].reads, share, reads[n], known[n]) for n in known if n in reads]
-    down = [_stored(buffers[n].writes, share, writes[n], known[n]) for n in known if n in writes]
+    h2d = [_scattered(buffers[n].reads, share, reads[n], known[n]) for n in known if n in reads]
+    d2h = [_stored(buffers[n].writes, share, writes[n], known[n]) for n in known if n in writes]
     loads = {name: each.reads.requests for name, each in buffers.items()}
     return structs.replace(
         work,
         mapped_loads=sum(loads[name] for name in known) / max(1.0, sum(loads.values())),
-        mapped_reads=work.mapped_reads + sum(more for more, _ in up),
-        mapped_writes=work.mapped_writes + sum(more for more, _ in down),
-        code=use.counted.code,
+        mapped_reads=work.mapped_reads + sum(more for more, _ in h2d),
+        mapped_writes=work.mapped_writes + sum(more for more, _ in d2h),
+        counts=use.counted.counts,
         share=share,
         parts=use.parts,
-        sparse_reads=sum(sparse for _, sparse in up),
-        sparse_writes=sum(sparse for _, sparse in down),
+        sparse_reads=sum(sparse for _, sparse in h2d),
+        sparse_writes=sum(sparse for _, sparse in d2h),
     )
 
 

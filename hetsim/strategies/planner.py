@@ -227,7 +227,7 @@ class _Planner:
         for row, part in enumerate(parts):
             copy = self.allocation(merge.buffer, part)
             source, target = Region(copy.name, 0, copy.bytes), region(stack, (row, row + 1))
-            self.residency.copy(part, "down", source, target)
+            self.residency.copy(part, "d2h", source, target)
         seconds = self.timings.host.get(key)
         command = Host(
             name=f"merge {stack.buffer}", step=key, seconds=seconds, function=combiner(merge)
@@ -254,7 +254,7 @@ class _Planner:
             residency.release(part, target)
             owned = self.storage.indices(buffer, part.owned) if len(parts) > 1 else extent(source)
             regions = region(source, owned), region(target, owned, source.axis)
-            residency.copy(part, "within" if len(parts) == 1 else "down", *regions)
+            residency.copy(part, "d2d" if len(parts) == 1 else "d2h", *regions)
         if len(parts) > 1:
             residency.wait()
         residency.wrote(into, [(whole, target)])

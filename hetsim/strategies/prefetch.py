@@ -33,7 +33,7 @@ def _batches(commands: list[Command]) -> list[list[int]]:
     runs: list[list[int]] = [[]]
     sizes = [0.0]
     for index, command in enumerate(commands):
-        if isinstance(command, Copy) and command.direction == "up":
+        if isinstance(command, Copy) and command.direction == "h2d":
             runs[-1].append(index)
             sizes[-1] += command.bytes
         elif isinstance(command, Launch) and runs[-1]:
@@ -68,7 +68,7 @@ class _Mover:
                 arrived = placeholder(command, command.label, (arrivals[index],))
                 program.append(structs.replace(arrived, gap=0.0))
                 moved = command.label
-            elif self.independent and crosses(command, "down") and _is_large(command):
+            elif self.independent and crosses(command, "d2h") and _is_large(command):
                 made, moved = next(self.labels), command.label or next(self.labels)
                 download = self.copy(command, f"{command.queue} downloads", moved, made)
                 program += [placeholder(command, made), download]
@@ -87,7 +87,7 @@ class _Mover:
         before: int | None = None
         for batch in _batches(commands):
             between = commands[before or 0 : batch[0]]
-            held = not self.independent and any(crosses(command, "down") for command in between)
+            held = not self.independent and any(crosses(command, "d2h") for command in between)
             for index in batch:
                 early.setdefault(index if before is None or held else before, []).append(index)
             before = batch[-1]

@@ -190,7 +190,7 @@ class _Builder:
             issued, resumed = call.start + delays.call, activity.end + delays.wake
             if step.ready <= call.start:
                 issued = max(call.start, activity.start - delays.start - delays.between)
-            elif activity.pageable and activity.kind == "up":
+            elif activity.pageable and activity.kind == "h2d":
                 seconds += delays.restart
             if not activity.pageable:
                 resumed = (min if self.keeps else max)(call.end, resumed)
@@ -236,7 +236,7 @@ class _Builder:
         if len(activity.buffers) == 2:
             source, target = (Region(buffer, 0, int(size)) for buffer in activity.buffers)
             common |= {"source": source, "target": target}
-        return Copy(**common, bytes=size, direction="within")
+        return Copy(**common, bytes=size, direction="d2d")
 
     def recorded(self, seconds: float, *rest: Any) -> Recorded:
         """Equal commands are priced once. What rounding takes from one goes to the next."""
@@ -279,9 +279,9 @@ class _Builder:
             gap=gap,
             recorded=self.recorded(seconds, share, "unknown", "fp32", pageable, staging),
             bytes=size,
-            direction="up" if activity.kind == "up" else "down",
+            direction="h2d" if activity.kind == "h2d" else "d2h",
             pageable=pageable,
             blocking=step.blocking,
-            source=buffer if activity.kind == "down" else None,
-            target=buffer if activity.kind == "up" else None,
+            source=buffer if activity.kind == "d2h" else None,
+            target=buffer if activity.kind == "h2d" else None,
         )

@@ -62,7 +62,7 @@ class Residency:
             has_halo = gap[0] < owned[0] or gap[1] > owned[1]
             if has_halo and self._buffers[allocation.buffer].role != "in":
                 self._halo_uploads.setdefault(allocation.buffer, set()).add(part.index)
-            self.copy(part, "up", region(home, gap), region(allocation, gap))
+            self.copy(part, "h2d", region(home, gap), region(allocation, gap))
             self._add(allocation, [gap])
             self._owner.setdefault(allocation.name, part)
             self._uploading.add(allocation.buffer)
@@ -129,7 +129,7 @@ class Residency:
             target=target,
         )
         uses, shares = (source.allocation,), self.shared(ends[1])
-        if direction == "up" and part.index in self._halo_uploads.get(ends[1].buffer, ()):
+        if direction == "h2d" and part.index in self._halo_uploads.get(ends[1].buffer, ()):
             shares = (_halo_label(ends[1].buffer, part),)
         labels = tuple([_halo_label(ends[1].buffer, reader) for reader in behind])
         self._schedule.add(part, command, (*uses, *labels), shares, behind)
@@ -196,7 +196,7 @@ class Residency:
             holder, owner = self._storage.allocations[name], self._owner[name]
             behind = self._halo_readers(buffer, owner)
             for indices in here:
-                self.copy(owner, "down", region(holder, indices), region(home, indices), behind)
+                self.copy(owner, "d2h", region(holder, indices), region(home, indices), behind)
             left = ranges.without(left, here)
         self._add(home, gaps)
         return True

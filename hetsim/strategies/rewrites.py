@@ -40,7 +40,7 @@ def crosses(command: Command, direction: str | None = None) -> bool:
     """Whether this is a copy between host and device, and in `direction` if one is given."""
     if not isinstance(command, Copy):
         return False
-    return command.direction == direction if direction else command.direction != "within"
+    return command.direction == direction if direction else command.direction != "d2d"
 
 
 def until_last_command(programs: list[list[Command]]) -> Plan:
@@ -117,7 +117,7 @@ def zero_copy(plan: Plan, sampled: Mapping[int, Sampled]) -> Plan:
                 program.append(placeholder(command, command.label))
                 if command.blocking and command.queue:
                     program.append(Wait(name="sync", queues=(command.queue,), issue=0.0))
-                if command.blocking and command.direction == "down":
+                if command.blocking and command.direction == "d2h":
                     program.append(Host(name="read results", mapped=command.bytes, seconds=0.0))
             else:
                 program.append(command)
@@ -151,7 +151,7 @@ def _mapped_bytes(
     unused: set[tuple[str, int]] = set()  # the uploads since the last kernel
     last_user: dict[str | None, int] = {}
     totals: dict[str, float] = defaultdict(float)
-    unread, spread = 0.0, {"up": 0.0, "down": 0.0}
+    unread, spread = 0.0, {"h2d": 0.0, "d2h": 0.0}
     for copy in (command for command in lent if isinstance(command, Copy)):
         if copy.target:
             uploaded[copy.target.allocation][copy.target.offset] = copy.bytes
@@ -165,15 +165,15 @@ def _mapped_bytes(
             # A kernel that is given a sub-buffer cannot read the rest of its parent.
             size = min(sum(totals[name] for name in named), work.footprint or math.inf)
             if isinstance(work, TracedWork) and work.paging:
-                size += work.paging.up
-            unread += spread["up"]
-            if spread["down"]:
-                writes[index] += spread["down"]
+                size += work.paging.h2d
+            unread += spread["h2d"]
+            if spread["d2h"]:
+                writes[index] += spread["d2h"]
             if size + unread:
                 reads[index], unread = (size + unread, named), 0.0
             unused.clear()
             last_user |= dict.fromkeys((None, command.queue, *command.allocations), index)
-        elif isinstance(command, Copy) and command.direction == "up":
+        elif isinstance(command, Copy) and command.direction == "h2d":
             if command.target is None:
                 unread += command.bytes
                 continue
@@ -182,7 +182,7 @@ def _mapped_bytes(
             uploaded[name][offset] = uploaded[name].get(offset, 0.0) + command.bytes
             totals[name] += command.bytes - replaced
             unused.add(place)
-        elif isinstance(command, Copy) and command.direction == "down":
+        elif isinstance(command, Copy) and command.direction == "d2h":
             users = (command.source.allocation,) if command.source else (command.queue, None)
             if known := [user for user in users if user in last_user]:
                 writes[last_user[known[0]]] += command.bytes

@@ -59,7 +59,7 @@ class Schedule:
             self._used,
             queue=part.queue,
             device=part.device,
-            together=self._together,
+            in_co_run=self._together,
             after=(*sorted(after),),
             label=own or None,
         )

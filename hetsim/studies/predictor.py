@@ -58,9 +58,9 @@ class Predictor:
 
     def _source(self, launch: Launch) -> str:
         timing = launch.timing
-        if timing is None and launch.work.code:
+        if timing is None and launch.work.counts:
             return (
-                f"from source{' counted at another size' * launch.work.code.resized}, never timed"
+                f"from source{' counted at another size' * launch.work.counts.resized}, never timed"
             )
         if timing is None:
             stated = "flops and bytes" if launch.work.flops else "bytes alone"

@@ -151,7 +151,7 @@ def _priced(features: Features, seconds: float, gpu: Processor) -> Sampled:
         flops=features.amounts.flops,
         bytes=every.group_sectors * SECTOR,
         footprint=sum(use.size for use in features.buffers.values()),
-        code=code_of(features, (), 2 * features.error),
+        counts=code_of(features, (), 2 * features.error),
     )
     times = from_source(work, gpu, gpu.bandwidth)
     nature: Nature = "memory" if times.memory > times.compute else "matrix"

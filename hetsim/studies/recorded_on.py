@@ -182,12 +182,12 @@ def _with_link(system: System, trace: Trace) -> tuple[System, list[str]]:
     if system.link is None:
         return system, []
     either, staged = _rate(trace, None, False), _rate(trace, None, True) or 0.0
-    if either is None and staged <= system.link.bandwidth.up:
+    if either is None and staged <= system.link.bandwidth.h2d:
         return system, []
     rates = {f"link.bandwidth.{w}": _rate(trace, w, False) or either or staged for w in COPIES}
     origins = {**system.origins, **dict.fromkeys(rates, Origin("measured", 0.03))}
     system = figures.replaced(system, figures.with_derived(system, rates) | {"origins": origins})
-    shown = format_quantity(rates["link.bandwidth.up"], Dimension.BANDWIDTH)
+    shown = format_quantity(rates["link.bandwidth.h2d"], Dimension.BANDWIDTH)
     return system, [f"the recording's link is taken from its own large copies: {shown} up"]
 
 
@@ -196,9 +196,11 @@ def _stand_in(trace: Trace) -> Recorder:
     base, seen = load_system(FALLBACK), trace.gpu
     assert base.link is not None
     name, staged = seen.name or UNNAMED, _rate(trace, None, True)
-    link = PINNED_GAIN * staged if staged else base.link.bandwidth.up / 4
+    link = PINNED_GAIN * staged if staged else base.link.bandwidth.h2d / 4
     values = {f"link.bandwidth.{way}": link for way in COPIES}
-    origins = dict.fromkeys([*values, "link.mapped.bandwidth.up"], Origin("assumed", PINNED_SPREAD))
+    origins = dict.fromkeys(
+        [*values, "link.mapped.bandwidth.h2d"], Origin("assumed", PINNED_SPREAD)
+    )
     values |= {f"link.pageable.bandwidth.{way}": staged or link / PINNED_GAIN for way in COPIES}
     values |= {"gpu.memory.bandwidth": seen.bandwidth or UNKNOWN_BANDWIDTH}
     values |= {"gpu.units": seen.units} if seen.units else {}

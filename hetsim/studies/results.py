@@ -12,7 +12,7 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.timeline import Timeline
 from hetsim.model.breakdown import Breakdown
 
-TRANSFERS = ("up", "down", "within")
+TRANSFERS = ("h2d", "d2h", "d2d")
 _OF_TRACES = ("trace", "gain_over_recorded", "breakdown")
 
 

@@ -16,7 +16,7 @@ from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
 from hetsim.core.workload import Workload
 from hetsim.core.workload_file import WorkloadLike, load_workload
-from hetsim.model.costs import DOWN, HOST_THREAD, UNITS, UP
+from hetsim.model.costs import D2H, H2D, HOST_THREAD, UNITS
 from hetsim.studies.measuring import Lab, Trial, rounds_note, time_together
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import TRANSFERS, Answer, Result, judged
@@ -163,8 +163,8 @@ def _predicted(predictor: Predictor | None, strategy: Strategy) -> float | None:
 def _busiest(timeline: Timeline) -> str:
     """A measurement shows what was busiest, though not what a kernel was waiting for."""
     busy = {
-        UP: timeline.busy("up"),
-        DOWN: timeline.busy("down"),
+        H2D: timeline.busy("h2d"),
+        D2H: timeline.busy("d2h"),
         "host step": timeline.busy("host"),
     }
     for device in UNITS:

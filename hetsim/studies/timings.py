@@ -133,7 +133,7 @@ class _Costs:
                     found.setdefault(step, []).append(timing)
         for step, timings in found.items():
             now = self.counted.get(step)
-            timing = blended(timings, now) if timings[1:] and now and now.code else timings[0]
+            timing = blended(timings, now) if timings[1:] and now and now.counts else timings[0]
             self.kernels[step, device] = structs.replace(
                 timing, spread=min(t.spread for t in timings)
             )
@@ -193,7 +193,7 @@ class _Costs:
             timing = self._beyond_stated_work(step, timing, workload.with_params(params))
         elif changed and kernel.source:
             then = self._counted(workload.with_params(params))[0].get(step)
-            if then and then.code and step in self.counted:
+            if then and then.counts and step in self.counted:
                 try:
                     timing = _moved(timing, then, self.counted[step])
                 except NotApplicableError:
@@ -282,7 +282,7 @@ def _processor(timed_on: System, system: System, device: DeviceKind) -> Processo
 
 
 def _modelled(counted: Counted, processor: Processor) -> Times:
-    work = structs.replace(counted.work, code=counted.code)
+    work = structs.replace(counted.work, counts=counted.counts)
     return from_source(work, processor, processor.bandwidth)
 
 
@@ -303,7 +303,7 @@ def _moved(timing: Timing, then: Counted, now: Counted) -> Timing:
         return timing
     ratio, share = body / was.seconds, was.compute / (was.compute + was.memory)
     before, after = (
-        norm(t.compute * ratio**share, t.memory * ratio ** (1 - share), t.overlap) * t.stretch
+        norm(t.compute * ratio**share, t.memory * ratio ** (1 - share), t.norm_exponent) * t.stretch
         for t in (was, new)
     )
     seconds = timing.seconds + body * (after / before - 1)

@@ -31,7 +31,7 @@ def notes_of(recording: Recording, target: Target, forms: Sequence[str]) -> Iter
     yield from _migrations(recording, target.system)
     yield from _of_the_trace(recording)
     commands = recording.replay.plan.commands()
-    if any(isinstance(command, Copy) and command.direction != "within" for command, _ in commands):
+    if any(isinstance(command, Copy) and command.direction != "d2d" for command, _ in commands):
         linked = [form for form in forms if form != "zero-copy" or target.system.link]
         counted = recording.kernel_shares().keys() == {"from source"}
         assumed = _ASSUMED | ({"zero-copy": _COUNTED} if counted else {})
@@ -50,7 +50,7 @@ def _migrations(recording: Recording, system: System) -> Iterator[str]:
     copies = [activity for activity in activities if activity.name == MIGRATION]
     if not (paged or copies):
         return
-    size = sum(p.up + p.down for p in paged) + sum(copy.bytes or 0.0 for copy in copies)
+    size = sum(p.h2d + p.d2h for p in paged) + sum(copy.bytes or 0.0 for copy in copies)
     times = {
         "inside kernels": sum(paging.stalled for paging in paged),
         "outside kernels": sum(copy.end - copy.start for copy in copies),
@@ -67,8 +67,8 @@ def _unseen_link(recording: Recording, system: System) -> Iterator[str]:
     if (link := system.link) and link == recording.recorder.system.link:
         yield (
             f"assumed: the link, which no large pinned copy shows, runs at {system.name}'s "
-            f"{format_quantity(link.bandwidth.up, Dimension.BANDWIDTH)}; the interval's top is for "
-            "half of that"
+            f"{format_quantity(link.bandwidth.h2d, Dimension.BANDWIDTH)}; the interval's top is "
+            "for half of that"
         )
 
 

@@ -160,7 +160,7 @@ class Recording:
 
     @cached_property
     def _downloads(self) -> bool:
-        return any(activity.kind == "down" for activity in self.trace.activities)
+        return any(activity.kind == "d2h" for activity in self.trace.activities)
 
     def _moving(self, plan: Plan) -> float:
         """The host's further time for a copy on another stream, at this program's own pace."""

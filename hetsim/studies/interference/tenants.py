@@ -58,7 +58,7 @@ class Tenant:
         self.registers_from, self.launches = registers_from, [each[0] for each in launches]
         self._priced = {id(each[0]): each for each in launches}
         self._demands: dict[int, dict[int, Demand]] = {}
-        self.counted = all(launch.work.code for launch in self.launches)
+        self.counted = all(launch.work.counts for launch in self.launches)
         self.main = max(launches, key=lambda each: each[1].seconds)[0]
         with located(name):
             self.demands(0)
@@ -79,7 +79,7 @@ class Tenant:
 
     def _leaning(self, launch: Launch, priced: Cost, lean: int) -> Cost:
         work, gpu, needs = launch.work, self.system.processor("gpu"), dict(priced.needs)
-        factor = (1 + (COUNTED_SPREAD if work.code else PRESUMED_SPREAD)) ** lean
+        factor = (1 + (COUNTED_SPREAD if work.counts else PRESUMED_SPREAD)) ** lean
         if lean > 0 and not work.bytes:
             items = work.groups * work.group_size / (gpu.units * gpu.groups.resident)
             needs[self.system.memory_of("gpu")[0]] = priced.seconds * min(1.0, items)
@@ -89,7 +89,7 @@ class Tenant:
 def _priced(launch: Launch, alone: Cost, system: System) -> Cost:
     """`alone`, which takes the units for all of its time, with what it really uses of them."""
     work, gpu, (name, memory) = launch.work, system.processor("gpu"), system.memory_of("gpu")
-    if work.code:
+    if work.counts:
         traffic = from_source(work, gpu, memory.bandwidth).traffic
         needs = counted_needs(work, gpu) | {
             name: max(alone.needs[name], traffic / memory.bandwidth)
@@ -119,7 +119,7 @@ def of_workload(
     sources: dict[str, None] = {}
     registers: dict[str, None] = {}
     for step, asked in dict.fromkeys((launch.step, launch.work) for launch in written):
-        code, timing = asked.code, timings.kernels.get((step, "gpu"))
+        code, timing = asked.counts, timings.kernels.get((step, "gpu"))
         told, local = driver.get(step, (0, code.local_memory if code else 0))
         work = structs.replace(asked, registers=told, local_memory=local)
         launch = Launch(

@@ -10,7 +10,7 @@ from hetsim.core.errors import NotApplicableError
 from hetsim.core.strategy import Strategy
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
-from hetsim.model.costs import DOWN, HOST_THREAD, OVERHEAD, STAGING, UP
+from hetsim.model.costs import D2H, H2D, HOST_THREAD, OVERHEAD, STAGING
 from hetsim.studies.predictor import Predictor
 from hetsim.studies.results import Result
 from hetsim.studies.search import Search, one_copy_lane
@@ -114,7 +114,7 @@ class Contest:
                 f"GPU {format_time(gpu.seconds)}, limited by {gpu.bottleneck}"
             )
         costs = {
-            "moving the data": gpu.seconds * _share(gpu, UP, DOWN, STAGING),
+            "moving the data": gpu.seconds * _share(gpu, H2D, D2H, STAGING),
             "issuing commands": gpu.seconds * _share(gpu, HOST_THREAD, OVERHEAD),
         }
         cost = max(costs, key=costs.__getitem__)

@@ -23,7 +23,7 @@ def feature_row(
             launches[command.step] += times
     moved = {
         way: sum(getattr(c, "bytes", 0) * times for c, times in commands if kind_of(c) == way)
-        for way in ("up", "down")
+        for way in ("h2d", "d2h")
     }
     steps, both = found.steps.values(), max(1, sum(moved.values()))
 
@@ -44,7 +44,7 @@ def feature_row(
     asked, requests = max(1, pattern("bytes")), max(1, pattern("requests"))
     static = {
         "bytes_moved": both,
-        "share_downloaded": moved["down"] / both,
+        "share_downloaded": moved["d2h"] / both,
         "pageable": strategy.host_memory == "pageable",
         "launches": sum(launches.values()),
         "work_items": items,

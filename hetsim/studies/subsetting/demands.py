@@ -32,7 +32,7 @@ def demands(workload: Workload, timings: Timings) -> dict[str, float]:
     copied = sum(c.bytes * times for c, times in commands if isinstance(c, Copy))
     traffic = sum(c.work.bytes * times for c, times in launches)
     items = sum(c.work.groups * c.work.group_size * times for c, times in launches)
-    steps = {key: each.features for key, each in timings.features.items() if each.code}
+    steps = {key: each.features for key, each in timings.features.items() if each.counts}
     known = [(steps[c.step], times) for c, times in launches if c.step in steps]
     return {
         "launches": _log(count, 0),

@@ -1,7 +1,7 @@
 """A what-if study: the arguments of `whatif`, which are also the keys of a TOML file."""
 
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError, located
 from hetsim.core.files import convert, read_text, read_toml
+from hetsim.core.migration import dotted, upgrade_study
 from hetsim.core.workload_file import WorkloadLike, check_listed, is_among
 from hetsim.studies.saved_subset import is_subset
 
@@ -69,10 +70,10 @@ def read_study(path: Path, given: Sequence[WorkloadLike] = ()) -> Study:
     `given` is what the user named: the study, and any of the files that it lists. A Python
     workload is refused unless it is among them.
     """
-    data = read_toml(path)
+    data = read_toml(path, upgrade_study)
     with located(path):
         study = convert(data, Study)
-    changed: dict[str, Any] = {key: dict(_dotted(getattr(study, key), "")) for key in TABLES}
+    changed: dict[str, Any] = {key: dict(dotted(getattr(study, key))) for key in TABLES}
     for key in ("workloads", "system", "gpu"):
         names = several(getattr(study, key))
         changed[key] = [str(path.parent / n) if n and Path(n).suffix else n for n in names]
@@ -91,11 +92,3 @@ def read_study(path: Path, given: Sequence[WorkloadLike] = ()) -> Study:
         if words := getattr(study, key):
             changed[key] = words.lower() if isinstance(words, str) else [w.lower() for w in words]
     return structs.replace(study, **changed)
-
-
-def _dotted(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in table.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value

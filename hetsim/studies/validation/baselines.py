@@ -21,8 +21,8 @@ Baseline = Callable[[float], float]
 class _Stages(Struct):
     """A device's bytes each way, and its seconds of copying and of kernels."""
 
-    up: float = 0.0
-    down: float = 0.0
+    h2d: float = 0.0
+    d2h: float = 0.0
     copying: float = 0.0
     kernels: float = 0.0
 
@@ -34,9 +34,9 @@ def _latency(system: System, device: DeviceKind) -> float:
 
 
 def _rate(system: System, device: DeviceKind, direction: str, pageable: bool, size: float) -> float:
-    if system.link and device == "gpu" and direction != "within":
+    if system.link and device == "gpu" and direction != "d2d":
         rates = system.link.pageable.bandwidth if pageable else system.link.bandwidth
-        return rates.up if direction == "up" else rates.down
+        return rates.h2d if direction == "h2d" else rates.d2h
     return copy_bandwidth(system.processor(device).copies, size)
 
 
@@ -48,8 +48,8 @@ def _stages(plan: Plan, system: System) -> tuple[dict[str, _Stages], float]:
         if isinstance(command, Copy):
             rate = _rate(system, command.device, command.direction, command.pageable, command.bytes)
             own.copying += times * (_latency(system, command.device) + command.bytes / rate)
-            own.up += times * command.bytes * (command.direction == "up")
-            own.down += times * command.bytes * (command.direction == "down")
+            own.h2d += times * command.bytes * (command.direction == "h2d")
+            own.d2h += times * command.bytes * (command.direction == "d2h")
         elif isinstance(command, Launch) and command.timing:
             whole, work = command.timing.work, command.work
             share = work.flops / whole.flops if whole.flops else work.groups / whole.groups
@@ -73,18 +73,18 @@ def baselines(predictor: Predictor, strategy: Strategy) -> dict[str, Baseline]:
     if strategy.mode == "streams":
         gpu, n, a = stages["gpu"], strategy.chunks, _latency(system, "gpu")
         pageable = strategy.host_memory == "pageable"
-        up, down = (
+        h2d, d2h = (
             size / _rate(system, "gpu", way, pageable, size / n)
-            for way, size in (("up", gpu.up), ("down", gpu.down))
+            for way, size in (("h2d", gpu.h2d), ("d2h", gpu.d2h))
         )
-        found[STREAM_FORMULA] = lambda gap: host + stream_formula(up, gpu.kernels, down, n, a, gap)
+        found[STREAM_FORMULA] = lambda gap: host + stream_formula(h2d, gpu.kernels, d2h, n, a, gap)
     return found
 
 
-def stream_formula(up: float, kernel: float, down: float, n: int, a: float, gap: float) -> float:
-    """van Werkhoven et al. (2014), for `n` chunks; `up` and `down` are bytes over bandwidth."""
-    all_up, all_down = (a + way + (n - 1) * gap for way in (up, down))
-    one_up, one_down = (a + way / n for way in (up, down))
+def stream_formula(h2d: float, kernel: float, d2h: float, n: int, a: float, gap: float) -> float:
+    """van Werkhoven et al. (2014), for `n` chunks; `h2d` and `d2h` are bytes over bandwidth."""
+    all_up, all_down = (a + way + (n - 1) * gap for way in (h2d, d2h))
+    one_up, one_down = (a + way / n for way in (h2d, d2h))
     return max(
         all_up + kernel / n + one_down, one_up + kernel + one_down, one_up + kernel / n + all_down
     )
