@@ -16,24 +16,24 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from hetsim.calibrate.meters import open_meters
-from hetsim.calibrate.power import Gauge
+from hetsim.calibrate.power import EnergyMeter
 from hetsim.calibrate.samples import Window
-from hetsim.calibrate.stopping import Rule
 from hetsim.cli.output import print_table, warn
 from hetsim.core.errors import DeviceError, HetsimError, InputError, NotApplicableError
 from hetsim.core.files import read_record, write_record
 from hetsim.core.profile import Profile, fingerprint
 from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
-from hetsim.core.system_file import load_system
-from hetsim.core.workload_file import load_workload
+from hetsim.core.system.files import load_system
+from hetsim.core.workload.files import load_workload
+from hetsim.kernel_costs.timings import from_profile
+from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.meters import open_meters
+from hetsim.measure.rounds import Rule
 from hetsim.model.energy import energy
+from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.search_space import Settings
 from hetsim.report.tables import Table
-from hetsim.studies.measuring import Lab, Trial, time_together
-from hetsim.studies.predictor import Predictor
-from hetsim.studies.settings import Settings
-from hetsim.studies.timings import from_profile
 
 WORKLOADS = ("regression", "kmeans", "knn", "backprop", "conv2d", "conv3d", "winograd", "mlp")
 TARGET = 0.10
@@ -62,21 +62,21 @@ def predictor_of(profile: Profile, system: System) -> Predictor:
 
 
 def measure(options: argparse.Namespace) -> tuple[Record, System]:
-    lab = Lab(options.system, options.device, options.halves)
-    meters, lacking = open_meters(lab.machine)
+    harness = Harness(options.system, options.device, options.halves)
+    meters, lacking = open_meters(harness.machine)
     if "gpu" not in meters:
         raise DeviceError(f"no meter: {lacking.get('gpu', 'this machine has no GPU')}")
-    if lab.system is None:
+    if harness.system is None:
         raise InputError("this machine has no calibration; run hetsim calibrate")
-    record, gauge = Record(lab.system.name, []), Gauge({"gpu": meters["gpu"]})
+    record, gauge = Record(harness.system.name, []), EnergyMeter({"gpu": meters["gpu"]})
     for name in options.workloads or WORKLOADS:
         warn(f"{name}...")
-        trial = Trial(lab, load_workload(name, size=options.size))
-        for device in lab.machine.devices:
+        trial = Trial(harness, load_workload(name, size=options.size))
+        for device in harness.machine.devices:
             with suppress(NotApplicableError):
                 trial.add_solo(device)
         time_together([trial], SOLOS)
-        modes, _ = predictor_of(trial.profile(), lab.system).strategies(Settings())
+        modes, _ = predictor_of(trial.profile(), harness.system).strategies(Settings())
         for strategy in modes:
             if "gpu" in strategy.devices and (options.pageable or strategy.host_memory == "pinned"):
                 trial.add(strategy, use_reference=False)
@@ -84,7 +84,7 @@ def measure(options: argparse.Namespace) -> tuple[Record, System]:
         windows = [(s, gauge.window(trial.job(s).run, options.seconds)) for s in trial.times]
         record.workloads.append(Measured(trial.profile(), rest, windows))
         write_record(options.output, record)
-    return record, lab.system
+    return record, harness.system
 
 
 def score(record: Record, system: System) -> Table:

@@ -16,11 +16,11 @@ import psutil
 
 from hetsim.core.features import Features, WorkloadFeatures
 from hetsim.core.files import read_record
-from hetsim.core.workload_file import load_workload, suite
-from hetsim.opencl.features.extraction import Extraction
+from hetsim.core.workload.files import load_workload, suite
+from hetsim.kernel_analysis.extraction import Extraction
+from hetsim.kernel_costs.resized_features import rescaled
+from hetsim.kernel_costs.stored_features import BESIDE, content_key
 from hetsim.studies.features import TIME_LIMIT, features
-from hetsim.studies.resized_features import rescaled
-from hetsim.studies.stored_features import BESIDE, content_key
 
 TARGET_SECONDS, TARGET_BYTES = 2.0, 1e9
 

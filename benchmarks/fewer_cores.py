@@ -22,23 +22,22 @@ from typing import Any
 
 from msgspec import structs
 
-from hetsim.calibrate.skeleton import machine_name
-from hetsim.calibrate.stopping import Rule, repeat_noise, rounds
-from hetsim.core import figures
+from hetsim.calibrate.initial_guess import machine_name
 from hetsim.core.files import read_record, write_record
 from hetsim.core.strategy import Strategy
-from hetsim.core.system import System
-from hetsim.core.system_file import load_system, parse_system
+from hetsim.core.system import System, parameters
+from hetsim.core.system.files import load_system, parse_system
+from hetsim.core.system.target import Target
 from hetsim.core.workload import Params, Workload
-from hetsim.core.workload_file import load_workload, suite
+from hetsim.core.workload.files import load_workload, suite
+from hetsim.kernel_costs.timings import from_profile, timings_for
+from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.rounds import Rule, repeat_noise, rounds
 from hetsim.opencl.machine import Machine, open_machine
-from hetsim.studies.measuring import Lab, Trial, time_together
-from hetsim.studies.predictor import Predictor
-from hetsim.studies.recording import instance_of, record_of
-from hetsim.studies.target import Target
-from hetsim.studies.timings import from_profile, timings_for
-from hetsim.studies.validation.cases import draw_sizes
-from hetsim.studies.validation.record import Instance, Record
+from hetsim.prediction.predictor import Predictor
+from hetsim.studies.validate.cases import draw_sizes
+from hetsim.studies.validate.record import Instance, Record
+from hetsim.studies.validate.recording import instance_of, record_of
 
 ON_CPU, BATCH = Strategy("cpu"), 10
 LONGEST = 0.015
@@ -66,17 +65,17 @@ def confine(threads: Sequence[int]) -> None:
 
 
 @cache
-def lab() -> Lab:
-    return Lab(machine=Machine({"cpu": open_machine()["cpu"]}))
+def harness() -> Harness:
+    return Harness(machine=Machine({"cpu": open_machine()["cpu"]}))
 
 
 def units() -> tuple[int, str]:
-    return lab().machine["cpu"].device.units, machine_name(lab().machine.devices, False)
+    return harness().machine["cpu"].device.units, machine_name(harness().machine.devices, False)
 
 
 def prepare(sizes: Sequence[tuple[str, Params]], with_solo: bool) -> None:
     for name, params in sizes:
-        trial = trials[name] = Trial(lab(), load_workload(name, params))
+        trial = trials[name] = Trial(harness(), load_workload(name, params))
         trial.add(ON_CPU, use_reference=False)
         trial.checked()
         if with_solo:
@@ -161,7 +160,7 @@ def score(folder: Path) -> None:
     every = max(records)
     system = parse_system(records[every].system)
     for cores in sorted(records, reverse=True)[1:]:
-        fewer, errors = figures.assign(system, {"cpu.units": f"{cores / every}x"}), {}
+        fewer, errors = parameters.assign(system, {"cpu.units": f"{cores / every}x"}), {}
         for full, own in zip(records[every].instances, records[cores].instances, strict=True):
             workload = load_workload(full.workload, full.profile.params)
             timings = from_profile(workload, full.profile, system)

@@ -21,20 +21,19 @@ from typing import NamedTuple
 
 import hetsim
 from hetsim.calibrate.samples import Samples
-from hetsim.core import figures
 from hetsim.core.files import read_record
 from hetsim.core.plan import Launch, Plan, Timings, unrolled
 from hetsim.core.profile import Profile, Profiles, fingerprint
-from hetsim.core.system import Processor, System
-from hetsim.core.system_file import find_system
+from hetsim.core.system import Processor, System, parameters
+from hetsim.core.system.files import find_system
 from hetsim.core.workload import DeviceKind, Workload
-from hetsim.core.workload_file import load_workload
-from hetsim.model.intervals import kernel_scale
-from hetsim.model.kernel import kernel_time
+from hetsim.core.workload.files import load_workload
+from hetsim.kernel_costs.analysis import counted_steps
+from hetsim.kernel_costs.timings import from_profile
+from hetsim.model.kernel.time import kernel_time
+from hetsim.model.uncertainty import kernel_scale
 from hetsim.strategies.planner import solo_plan
-from hetsim.studies.analysis import counted_steps
-from hetsim.studies.timings import from_profile
-from hetsim.studies.validation.record import Record
+from hetsim.studies.validate.record import Record
 
 TARGETS: dict[DeviceKind, float] = {"gpu": 0.12, "cpu": 0.30}
 
@@ -76,7 +75,7 @@ def as_profiled(name: str) -> System:
         for each in samples.series
         if each.recipe.probe == "memory.empty" and each.recipe.settings["groups"] == 1
     }
-    return figures.replaced(hetsim.load_system(name), floors)
+    return parameters.replaced(hetsim.load_system(name), floors)
 
 
 def with_floors(bodies: Iterable[float], processor: Processor) -> Iterator[float]:

@@ -15,20 +15,19 @@ from pathlib import Path
 
 from msgspec import structs
 
-from hetsim.core import figures
 from hetsim.core.files import read_record
 from hetsim.core.plan import Launch, Plan, Timings
-from hetsim.core.system import System
-from hetsim.core.system_file import load_system, parse_system
+from hetsim.core.system import System, parameters
+from hetsim.core.system.files import load_system, parse_system
+from hetsim.core.system.target import choose_target
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import load_workload, suite
-from hetsim.model.costs import cost
-from hetsim.model.simulator import simulate
+from hetsim.core.workload.files import load_workload, suite
+from hetsim.kernel_costs.stored_profiles import measurements
+from hetsim.kernel_costs.timings import from_profile, timings_for
+from hetsim.model.costs.commands import cost
+from hetsim.model.simulator.streams import simulate
 from hetsim.strategies.planner import build_plan, solo_plan
-from hetsim.studies.stored_profiles import measurements
-from hetsim.studies.target import choose_target
-from hetsim.studies.timings import from_profile, timings_for
-from hetsim.studies.validation.record import Instance, Record
+from hetsim.studies.validate.record import Instance, Record
 
 FASTER = 4.8 / 3.35
 """Memory bandwidth in NVIDIA's datasheets: 4.8 TB/s (H200 SXM) over 3.35 TB/s (H100 SXM)."""
@@ -101,7 +100,7 @@ def runs(
 
 def host_differences(first: System, second: System) -> Iterator[str]:
     for key, allowed in TELLING.items():
-        one, other = figures.get(first, key), figures.get(second, key)
+        one, other = parameters.get(first, key), parameters.get(second, key)
         if one and other and abs(other / one - 1) > allowed:
             yield f"{key} is {other / one:.2f}x the H100's"
 
@@ -121,7 +120,7 @@ def show(title: str, columns: list[str], rows: list[Row]) -> None:
 def main(h200_file: Path | None, h100_file: Path | None) -> None:
     record = read_record(h100_file, Record) if h100_file else None
     h100 = parse_system(record.system) if record else load_system("h100")
-    h200s = [figures.assign(h100, DATASHEET, "datasheet")]
+    h200s = [parameters.assign(h100, DATASHEET, "datasheet")]
     if h200_file:
         measured = read_record(h200_file, Record)
         real, instances = parse_system(measured.system), list(measured.instances)
@@ -135,9 +134,13 @@ def main(h200_file: Path | None, h100_file: Path | None) -> None:
         ]
         instances = [Instance(profile.workload, profile, ()) for profile in profiles]
     if differences := list(host_differences(h100, real)):
-        host = {key: value for key, value in figures.figures(real).items() if key.startswith(HOST)}
-        shared = {key: value for key, value in host.items() if figures.get(h100, key) is not None}
-        h200s.append(figures.replaced(h200s[0], shared))
+        host = {
+            key: value for key, value in parameters.figures(real).items() if key.startswith(HOST)
+        }
+        shared = {
+            key: value for key, value in host.items() if parameters.get(h100, key) is not None
+        }
+        h200s.append(parameters.replaced(h200s[0], shared))
     solo, whole = list[Row](), list[Row]()
     for instance in instances:
         workload = load_workload(instance.workload, instance.profile.params)

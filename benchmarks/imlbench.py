@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, geometric_mean
 
 import hetsim
-from hetsim.studies.bench_results import Score, Scores, Way
+from hetsim.studies.bench.results import Score, Scores, Way
 
 WORKLOADS = ("regression", "kmeans", "knn", "backprop", "conv2d", "conv3d", "winograd", "mlp")
 APU, CARD = "a10-7850k", "gtx980"

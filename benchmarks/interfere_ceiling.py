@@ -16,9 +16,9 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import hetsim
-from hetsim.importers.requests import Observed, read_pairs
-from hetsim.studies import learning
-from hetsim.studies.interference.evaluation import ASKED, PAPERS, STACKED, Inputs, learner_of
+from hetsim.importers.tables.launch_configs import Observed, read_pairs
+from hetsim.studies.classifiers import training
+from hetsim.studies.interfere.evaluate import ASKED, PAPERS, STACKED, Inputs, learner_of
 
 SEEDS = range(101, 106)
 LONG = 40e-6
@@ -28,18 +28,18 @@ FROM concurrent_experiment JOIN Kernels ON _id_ IN (id_kernel1, id_kernel2)
 WHERE id_kernel1 != id_kernel2 GROUP BY _id_"""
 
 
-def unseen(learner: str, features: learning.Matrix, pairs: list[Observed], question: str) -> str:
+def unseen(learner: str, features: training.Matrix, pairs: list[Observed], question: str) -> str:
     rows = [row for row, pair in enumerate(pairs) if getattr(pair, question) is not None]
     truth = np.array([getattr(pairs[row], question) for row in rows])
     names = [pairs[row].first.name for row in rows], [pairs[row].second.name for row in rows]
-    deals = ((learning.unseen_folds(*names, seed=seed), seed) for seed in SEEDS)
-    right = [learning.cross_validate(learner, features[rows], truth, *d).accuracy for d in deals]
+    deals = ((training.unseen_folds(*names, seed=seed), seed) for seed in SEEDS)
+    right = [training.cross_validate(learner, features[rows], truth, *d).accuracy for d in deals]
     return f"{fmean(right):.1%} ({min(right):.1%} to {max(right):.1%})"
 
 
-def explained(features: learning.Matrix, values: list[float]) -> float:
+def explained(features: training.Matrix, values: list[float]) -> float:
     """The share of their variance that a regression explains for kernels that it has not seen."""
-    scaled = learning.Scaling.of(features)(features)
+    scaled = training.Scaling.of(features)(features)
     guesses = cross_val_predict(RidgeCV(np.logspace(-1, 3, 9)), scaled, values, cv=LeaveOneOut())
     return float(1 - np.mean((guesses - values) ** 2) / np.var(values))
 

@@ -16,17 +16,17 @@ from msgspec import structs
 
 import hetsim
 from hetsim.core.plan import Plan
-from hetsim.importers.requests import read_pairs
-from hetsim.model.simulator import simulate
-from hetsim.studies.interference.tenants import Tenant, of_requests
-from hetsim.studies.interference.together import joint
+from hetsim.importers.tables.launch_configs import read_pairs
+from hetsim.model.simulator.streams import simulate
+from hetsim.studies.interfere.kernels import ColocatedKernel, of_requests
+from hetsim.studies.interfere.together import joint
 
 RUNS = """SELECT k1_start, k1_end, a.mangledName, k2_start, k2_end, b.mangledName
 FROM concurrent_experiment JOIN Kernels a ON a._id_ = id_kernel1
 JOIN Kernels b ON b._id_ = id_kernel2"""
 
 
-def simulated(first: Tenant, second: Tenant, lag: float) -> float:
+def simulated(first: ColocatedKernel, second: ColocatedKernel, lag: float) -> float:
     tenants = {"0": first, "1": second}
     launches = tuple(
         structs.replace(tenant.main, queue=queue, issue=0.0, gap=lag * int(queue))

@@ -20,23 +20,23 @@ from msgspec import Struct
 
 import hetsim
 from hetsim import Buffer, Kernel, Workload
-from hetsim.calibrate.stopping import Rule, repeat_noise
-from hetsim.core.data import make_inputs
 from hetsim.core.errors import HetsimError
 from hetsim.core.files import read_record, write_file, write_record
-from hetsim.core.workload_file import load_workload
-from hetsim.importers.requests import pairs_text
+from hetsim.core.workload.data import make_inputs
+from hetsim.core.workload.files import load_workload
+from hetsim.importers.tables.launch_configs import pairs_text
+from hetsim.measure.harness import Harness
+from hetsim.measure.rounds import Rule, repeat_noise
 from hetsim.opencl.discovery import Device
 from hetsim.opencl.executor import Job
 from hetsim.opencl.memory import Arena
 from hetsim.strategies.planner import solo_plan
-from hetsim.studies.interference.entries import profiled_roster
-from hetsim.studies.interference.measured import Medians
-from hetsim.studies.interference.measuring import Bench, Runs
-from hetsim.studies.interference.predicting import predicted
-from hetsim.studies.interference.results import CLOSE
-from hetsim.studies.interference.together import GAIN
-from hetsim.studies.measuring import Lab
+from hetsim.studies.interfere.entries import profiled_roster
+from hetsim.studies.interfere.measure import Bench, Runs
+from hetsim.studies.interfere.measured import Medians
+from hetsim.studies.interfere.predict import predicted
+from hetsim.studies.interfere.results import CLOSE
+from hetsim.studies.interfere.together import GAIN
 
 PAIRS, RULE = 360, Rule(least=21, most=21, seconds=17.0)
 SECONDS = (3e-4, 1.2e-3)
@@ -90,19 +90,19 @@ def between(draw: random.Random, low: float, high: float) -> float:
     return low * (high / low) ** draw.random()
 
 
-def dialled(lab: Lab, workload: Workload, dial: str, seconds: float) -> Workload:
+def dialled(harness: Harness, workload: Workload, dial: str, seconds: float) -> Workload:
     """`workload`, with the parameter `dial` set so that it takes about so long."""
-    arena, value = Arena(lab.machine, make_inputs(workload, 0)), 8
+    arena, value = Arena(harness.machine, make_inputs(workload, 0)), 8
     for _ in range(3):
         job = Job(solo_plan(workload.with_params({dial: value}), "gpu"), arena)
-        took = min(job.trace(lab.clock_scales).busy("kernel") for _ in range(2))
+        took = min(job.trace(harness.clock_scales).busy("kernel") for _ in range(2))
         value = min(1 << 20, math.ceil(value * seconds / took))
     return workload.with_params({dial: value})
 
 
 def measure(path: Path, seed: int, halves: bool, tiny: bool) -> None:
-    started, draw, lab = time.monotonic(), random.Random(seed), Lab(halves=halves)
-    bench, device = Bench(lab), lab.machine["gpu"].device
+    started, draw, harness = time.monotonic(), random.Random(seed), Harness(halves=halves)
+    bench, device = Bench(harness), harness.machine["gpu"].device
     cases = [
         (load_workload(n, size="small") if tiny else workload_of(n, p), d) for n, p, d in SUITE
     ]
@@ -118,7 +118,7 @@ def measure(path: Path, seed: int, halves: bool, tiny: bool) -> None:
     for workload, dial in cases:
         seconds = between(draw, *SECONDS)
         try:
-            bench.add(dialled(lab, workload, dial, seconds) if dial else workload)
+            bench.add(dialled(harness, workload, dial, seconds) if dial else workload)
         except HetsimError as error:
             print(f"left out: {workload.name}: {error}")
     print(f"{len(bench.trials)} kernels are ready after {time.monotonic() - started:.1f} s")

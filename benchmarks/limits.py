@@ -17,18 +17,22 @@ from contextlib import chdir
 from pathlib import Path
 from typing import NamedTuple
 
-from hetsim.calibrate.stopping import MAX_ROUNDS
-from hetsim.core import expressions, files, strategy, system_file, workload_check
-from hetsim.importers import metrics, table, trace_file
-from hetsim.model.repeats import MAX_SIMULATED
+from hetsim.core import expressions, files, strategy
+from hetsim.core.system import files as system_file
+from hetsim.core.workload import checks
+from hetsim.importers.tables import metrics, reader
+from hetsim.importers.traces import formats
+from hetsim.measure.rounds import MAX_ROUNDS
+from hetsim.model.simulator.steady_state import MAX_SIMULATED
 from hetsim.opencl.executor import MAX_EXECUTED
-from hetsim.strategies.schedule import MAX_COMMANDS
-from hetsim.studies.interference.entries import MAX_KERNELS
-from hetsim.studies.interference.tenants import MAX_LAUNCHES
-from hetsim.studies.mapping import table as training
-from hetsim.studies.streams import MOST_POINTS
-from hetsim.studies.subsetting import characterised
-from hetsim.studies.sweep import axes, contenders, grid, question
+from hetsim.prediction import configurations
+from hetsim.strategies.issue_order import MAX_COMMANDS
+from hetsim.studies.interfere.entries import MAX_KERNELS
+from hetsim.studies.interfere.kernels import MAX_LAUNCHES
+from hetsim.studies.map import train as training
+from hetsim.studies.streams.study import MOST_POINTS
+from hetsim.studies.subset import metrics as characterised
+from hetsim.studies.whatif import axes, grid, question
 
 MEMORY, SECONDS, SECONDS_TO_REFUSE = 8 << 30, 300, 10
 """The address space, and the processor time at a limit and past it."""
@@ -167,21 +171,19 @@ def square(points: int) -> str:
 LIMITS = [
     Limit("text file", files.MAX_TEXT_BYTES, lambda n: f"predict {padded(workload(), n)}"),
     Limit("stored file", files.MAX_RECORD_BYTES, record),
-    Limit("characters of a table", table.MAX_CHARACTERS, lambda n: export(100_000, 6, n)),
-    Limit("lines of a table", table.MAX_LINES, export),
-    Limit("cells of a table", table.MAX_CELLS, lambda n: export(-(-n // 100) + 1, 100)),
-    Limit("trace", trace_file.MAX_BYTES, trace),
+    Limit("characters of a table", reader.MAX_CHARACTERS, lambda n: export(100_000, 6, n)),
+    Limit("lines of a table", reader.MAX_LINES, export),
+    Limit("cells of a table", reader.MAX_CELLS, lambda n: export(-(-n // 100) + 1, 100)),
+    Limit("trace", formats.MAX_BYTES, trace),
     Limit("extends", system_file.MAX_EXTENDS, extended),
     Limit("expression", expressions.MAX_LENGTH, lambda n: f"predict --param n={'+' * (n - 4)}8192"),
     Limit(
         "axes of a buffer",
-        workload_check.MAX_AXES,
+        checks.MAX_AXES,
         lambda n: "predict " + workload(shape='"n"' + ", 2" * (n - 1)),
     ),
-    Limit("phases", workload_check.MAX_DEPTH, lambda n: f"predict {workload(nested(n))}"),
-    Limit(
-        "repeat", workload_check.MAX_REPEAT, lambda n: f"predict {workload(top=f'repeat = {n}')}"
-    ),
+    Limit("phases", checks.MAX_DEPTH, lambda n: f"predict {workload(nested(n))}"),
+    Limit("repeat", checks.MAX_REPEAT, lambda n: f"predict {workload(top=f'repeat = {n}')}"),
     Limit("chunks", strategy.MAX_CHUNKS, lambda n: f"predict --mode streams --chunks {n}"),
     Limit("streams", strategy.MAX_STREAMS, lambda n: f"predict --mode streams --streams {n}"),
     Limit("commands in a plan", MAX_COMMANDS, counted),
@@ -203,7 +205,7 @@ LIMITS = [
     ),
     Limit(
         "systems of a sweep",
-        contenders.MAX_CONTENDERS,
+        configurations.MAX_CONTENDERS,
         lambda n: (
             sweep()
             + "".join(

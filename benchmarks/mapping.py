@@ -18,14 +18,14 @@ from speeds.timing import cpu_seconds
 from hetsim.cli.output import print_table
 from hetsim.core.files import read_record
 from hetsim.core.progress import silent
-from hetsim.core.system_file import load_system
-from hetsim.core.workload_file import load_workload, suite
-from hetsim.report.mapping import evaluation_tables
-from hetsim.studies.map import map as place
-from hetsim.studies.mapping import evaluate
-from hetsim.studies.mapping.scoring import NEAR, THRESHOLD
-from hetsim.studies.mapping.table import train_map
-from hetsim.studies.validation.record import Record
+from hetsim.core.system.files import load_system
+from hetsim.core.workload.files import load_workload, suite
+from hetsim.report.map import evaluation_tables
+from hetsim.studies.map import evaluate
+from hetsim.studies.map.scoring import NEAR, THRESHOLD
+from hetsim.studies.map.study import map as place
+from hetsim.studies.map.train import train_map
+from hetsim.studies.validate.record import Record
 
 CPUS = ("i5-3350", "i7-6700k", "xeon_es-2697v2")
 GPUS = (
@@ -37,10 +37,10 @@ RIGHT, OF_ORACLE = 0.95, 0.98
 
 @cache
 def _drawing(system, halves):
-    from hetsim.studies.mapping.drawing import Drawing
-    from hetsim.studies.recording import calibrated_lab
+    from hetsim.studies.map.cases import Drawing
+    from hetsim.studies.validate.recording import calibrated_harness
 
-    return Drawing(*calibrated_lab(system, (), halves), 0, silent)
+    return Drawing(*calibrated_harness(system, (), halves), 0, silent)
 
 
 def _compile(system, halves, name):

@@ -20,11 +20,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from hetsim.core.data import check_outputs, make_inputs
 from hetsim.core.plan import Launch, Plan
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload import Arrays, DeviceKind, Params, Workload
-from hetsim.core.workload_file import load_workload
+from hetsim.core.workload.data import check_outputs, make_inputs
+from hetsim.core.workload.files import load_workload
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine, open_machine
 from hetsim.opencl.memory import Arena

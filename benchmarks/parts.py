@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hetsim.core import figures
-from hetsim.core.layers import PLACEHOLDER
-from hetsim.core.system import Origin, System
-from hetsim.core.system_file import read_system
+from hetsim.core.system import Origin, System, parameters
+from hetsim.core.system.files import read_system
+from hetsim.core.system.layers import PLACEHOLDER
 
 FOLDER = Path(__file__).parent.parent / "calibration"
 MARK = "# The rest is h100.toml's, widened. benchmarks/parts.py writes it.\n"
@@ -67,16 +66,16 @@ OF_THE_MEMORY = "host.memory"
 
 
 def lines(h100: System, spreads: dict[str, float | None], given: dict[str, Any]) -> Iterator[str]:
-    for key, value in figures.figures(h100).items():
+    for key, value in parameters.figures(h100).items():
         group = next((g for g in spreads if f"{key}.".startswith(f"{g}.")), None)
         if not group or (group == "host" and key.startswith(OF_THE_MEMORY)) or has(given, key):
             continue
         spread = spreads[group]
-        uncertain = bool(value and figures.kinds()[key].slower)
+        uncertain = bool(value and parameters.kinds()[key].slower)
         origin = Origin(
             "assumed", (spread or 0) * uncertain, PLACEHOLDER if spread is SCALE else NOTE
         )
-        yield f'{key} = "{figures.format_figure(key, value, origin, "assumed")}"\n'
+        yield f'{key} = "{parameters.format_figure(key, value, origin, "assumed")}"\n'
 
 
 def has(table: Any, key: str) -> bool:

@@ -16,26 +16,26 @@ from pathlib import Path
 from compiling import COMPILERS, ahead
 
 import hetsim
-from hetsim.calibrate.stopping import Rule
 from hetsim.core.files import write_record
 from hetsim.core.profile import Profile, Profiles
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import load_workload, suite
+from hetsim.core.workload.files import load_workload, suite
+from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.rounds import Rule
 from hetsim.strategies.planner import solo_plan
-from hetsim.studies.measuring import Lab, Trial, time_together
-from hetsim.studies.validation.cases import cpu_may_take_part, draw_sizes
+from hetsim.studies.validate.cases import cpu_may_take_part, draw_sizes
 
 HELD_OUT = sorted(Path(__file__).parent.glob("held_out/*/workload.py"))
 BATCH = 12
 ROUNDS = 11
-lab_of = cache(Lab)
+lab_of = cache(Harness)
 
 
-def loaded(lab: Lab, workload: Workload) -> Trial:
+def loaded(harness: Harness, workload: Workload) -> Trial:
     """Making inputs and filling memory take longer than timing, so threads share them."""
-    trial = Trial(lab, workload)
-    for device in lab.machine.devices:
+    trial = Trial(harness, workload)
+    for device in harness.machine.devices:
         with suppress(hetsim.NotApplicableError):
             for allocation in solo_plan(workload, device).allocations.values():
                 trial.arena.block(allocation)
@@ -43,7 +43,7 @@ def loaded(lab: Lab, workload: Workload) -> Trial:
 
 
 def entered(trial: Trial, on_cpu: bool) -> None:
-    for device in trial.lab.machine.devices:
+    for device in trial.harness.machine.devices:
         if device == "gpu" or on_cpu:
             with suppress(hetsim.NotApplicableError):
                 trial.add_solo(device)
@@ -54,7 +54,7 @@ def prepare(system: Path, file: Path, params: dict[str, float], check: bool) -> 
     entered(Trial(lab_of(system), load_workload(file, params)), on_cpu=True)
     if check:
         small = Trial(lab_of(system), load_workload(file, size="small"))
-        for device in small.lab.machine.devices:
+        for device in small.harness.machine.devices:
             small.add(Strategy("copy" if device == "gpu" else "cpu"))
 
 
@@ -81,11 +81,11 @@ def main() -> None:
         ]
         for problem in ahead(prepare, jobs, options.compilers):
             print(f"FAILED: {problem}")
-    lab, profiles = Lab(system), list[Profile]()
+    harness, profiles = Harness(system), list[Profile]()
     for start in range(0, len(sized), BATCH):
         print(f"{time.monotonic() - started:5.1f} s  {start} of {len(sized)} done", flush=True)
         with ThreadPoolExecutor() as pool:
-            trials = list(pool.map(partial(loaded, lab), sized[start : start + BATCH]))
+            trials = list(pool.map(partial(loaded, harness), sized[start : start + BATCH]))
         for index, trial in enumerate(trials, start):
             always = held_out or index < len(declared)
             entered(trial, always or cpu_may_take_part(trial.workload, system))

@@ -9,9 +9,9 @@ than a quarter away from its time from extracted ones.
 import sys
 
 from hetsim.core.files import write_record
-from hetsim.core.workload_file import load_workload
+from hetsim.core.workload.files import load_workload
+from hetsim.kernel_costs.shipped_features import OTHER_VALUES, OtherValues
 from hetsim.studies.features import features
-from hetsim.studies.shipped_counts import OTHER_VALUES, OtherValues
 
 VALUES = {
     "cg": {"cols": (32, 256)},

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hetsim.studies.bench import bench
-from hetsim.studies.subset import subset
+from hetsim.studies.bench.study import bench
+from hetsim.studies.subset.study import subset
 
 
 def write(path: Path, names: list[str], values: np.ndarray, german: bool = False) -> Path:

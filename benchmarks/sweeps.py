@@ -14,13 +14,13 @@ from msgspec import structs
 from speeds.sweeps import PLANE, SPACE
 from speeds.timing import HETSIM, python
 
-from hetsim.core.workload_file import suite
-from hetsim.studies.search import Effort
-from hetsim.studies.sweep.grid import run_sweep
-from hetsim.studies.sweep.question import sweep_of
-from hetsim.studies.sweep.study import Study
-from hetsim.studies.sweep.workers import Workers
+from hetsim.core.workload.files import suite
+from hetsim.prediction.search import Effort
 from hetsim.studies.tune import tune
+from hetsim.studies.whatif.grid import run_sweep
+from hetsim.studies.whatif.question import sweep_of
+from hetsim.studies.whatif.spec import Study
+from hetsim.studies.whatif.workers import Workers
 
 SHARED = {"memory.bandwidth": "30..3000GB/s", "gpu.clock": "0.1x..2x"}
 
@@ -49,7 +49,7 @@ def thrift() -> None:
         sweep = structs.replace(
             sweep_of(Study(name, system="h100", vary=SPACE, points=12)), checks=0
         )
-        with patch("hetsim.studies.sweep.solving.GRID", Effort(1e-6)):
+        with patch("hetsim.studies.whatif.evaluate.GRID", Effort(1e-6)):
             thorough = run_sweep(sweep).seconds
         losses[name] = run_sweep(sweep).seconds / thorough - 1
     every, worst = np.array([*losses.values()]), max(losses, key=lambda name: losses[name].mean())

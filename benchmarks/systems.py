@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import hetsim
-from hetsim.importers.clpeak import import_clpeak
+from hetsim.importers.clpeak.system import import_clpeak
 
 TARGET, RUNS = 0.5, 15
 

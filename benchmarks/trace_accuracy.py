@@ -24,7 +24,7 @@ from msgspec import structs
 from trace_programs import LAUNCHES
 
 import hetsim
-from hetsim.importers.trace_file import load_trace
+from hetsim.importers.traces.formats import load_trace
 from hetsim.studies.record import record
 
 PROGRAMS = Path(__file__).with_name("trace_programs.py")

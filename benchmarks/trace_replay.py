@@ -10,9 +10,9 @@ the replay unless the trace is cut, or has collectives or several GPUs; there it
 import sys
 from pathlib import Path
 
-from hetsim.importers.trace_file import load_trace
-from hetsim.studies.trace_notes import flaws_of
-from hetsim.studies.traced import Recording
+from hetsim.importers.traces.formats import load_trace
+from hetsim.traces.notes import flaws_of
+from hetsim.traces.recording import Recording
 
 
 def row(path):

@@ -18,22 +18,22 @@ from pathlib import Path
 
 from msgspec import structs
 
-from hetsim.calibrate.stopping import Rule
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.files import read_record, write_record
 from hetsim.core.profile import Profile
 from hetsim.core.strategy import Strategy
-from hetsim.core.system_file import parse_system
+from hetsim.core.system.files import parse_system
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import load_workload
-from hetsim.studies.measuring import Lab, Trial, time_together
-from hetsim.studies.predictor import Predictor
-from hetsim.studies.recording import calibrated_lab, record_of
-from hetsim.studies.settings import Settings, ranked
-from hetsim.studies.timings import from_profile
+from hetsim.core.workload.files import load_workload
+from hetsim.kernel_costs.timings import from_profile
+from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.rounds import Rule
+from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.search_space import Settings, ranked
 from hetsim.studies.tune import PINNED, PLAIN, Tuner
-from hetsim.studies.validation.cases import draw_sizes
-from hetsim.studies.validation.record import Case, Instance, Record
+from hetsim.studies.validate.cases import draw_sizes
+from hetsim.studies.validate.record import Case, Instance, Record
+from hetsim.studies.validate.recording import calibrated_harness, record_of
 
 WORKLOADS = (
     "pipeline", "matmul", "blackscholes", "conv2d", "fft", "hashing", "histogram", "kmeans",
@@ -64,10 +64,10 @@ def grid(predictor: Predictor) -> list[Strategy]:
     return plans
 
 
-def solo_profiles(lab: Lab, workloads: list[Workload]) -> list[Profile]:
+def solo_profiles(harness: Harness, workloads: list[Workload]) -> list[Profile]:
     """Timed in turn, so that none finds its data in the CPU's cache: no plan of a grid does."""
-    trials = [Trial(lab, workload) for workload in workloads]
-    for trial, device in product(trials, lab.machine.devices):
+    trials = [Trial(harness, workload) for workload in workloads]
+    for trial, device in product(trials, harness.machine.devices):
         trial.add_solo(device)
     time_together(trials, Rule(7, 7, seconds=5.0))
     return [trial.profile() for trial in trials]
@@ -94,18 +94,18 @@ def raced(trial: Trial, plans: list[Strategy], rounds: int, deadline: float) -> 
 
 def measure(given: argparse.Namespace) -> None:
     started, names, instances = time.monotonic(), given.workloads or WORKLOADS, []
-    lab, system = calibrated_lab(given.system, (), given.halves)
+    harness, system = calibrated_harness(given.system, (), given.halves)
     workloads = [load_workload(name, size=given.size) for name in names]
     if given.seed is not None:
         workloads = list(draw_sizes(workloads, system, len(workloads), given.seed))
-    profiles = solo_profiles(lab, workloads)
+    profiles = solo_profiles(harness, workloads)
     for index, (name, workload, profile) in enumerate(zip(names, workloads, profiles, strict=True)):
         left = started + given.seconds - time.monotonic()
         if left < 2 * LEAST_FINAL:
             print(f"out of time before {', '.join(names[index:])}")
             return
         deadline = time.monotonic() + left / (len(names) - index)
-        trial = Trial(lab, workload)
+        trial = Trial(harness, workload)
         predictor = Predictor(workload, system, from_profile(workload, profile, system))
         plans = [Tuner(predictor, Settings(), "time").ranked[0], PLAIN, *grid(predictor)]
         cases = raced(trial, list(dict.fromkeys(plans)), given.rounds, deadline)

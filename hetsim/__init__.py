@@ -15,33 +15,33 @@ if TYPE_CHECKING:
     from hetsim.core.errors import HetsimError as HetsimError
     from hetsim.core.errors import InputError as InputError
     from hetsim.core.errors import NotApplicableError as NotApplicableError
-    from hetsim.core.system_file import load_system as load_system
+    from hetsim.core.system.files import load_system as load_system
     from hetsim.core.workload import Buffer as Buffer
     from hetsim.core.workload import HostStep as HostStep
     from hetsim.core.workload import Kernel as Kernel
     from hetsim.core.workload import Merge as Merge
     from hetsim.core.workload import Phase as Phase
     from hetsim.core.workload import Workload as Workload
-    from hetsim.core.workload_file import load_workload as load_workload
-    from hetsim.importers.clpeak import import_clpeak as import_clpeak
-    from hetsim.studies.bench import bench as bench
+    from hetsim.core.workload.files import load_workload as load_workload
+    from hetsim.importers.clpeak.system import import_clpeak as import_clpeak
+    from hetsim.studies.bench.study import bench as bench
     from hetsim.studies.calibrate import calibrate as calibrate
     from hetsim.studies.features import features as features
-    from hetsim.studies.interfere import interfere as interfere
+    from hetsim.studies.interfere.study import interfere as interfere
     from hetsim.studies.listings import devices as devices
     from hetsim.studies.listings import systems as systems
     from hetsim.studies.listings import workloads as workloads
-    from hetsim.studies.map import map as map
-    from hetsim.studies.mapping.evaluate import evaluate_map as evaluate_map
-    from hetsim.studies.mapping.table import train_map as train_map
+    from hetsim.studies.map.evaluate import evaluate_map as evaluate_map
+    from hetsim.studies.map.study import map as map
+    from hetsim.studies.map.train import train_map as train_map
     from hetsim.studies.predict import predict as predict
     from hetsim.studies.record import record as record
     from hetsim.studies.run import run as run
-    from hetsim.studies.streams import streams as streams
-    from hetsim.studies.subset import subset as subset
+    from hetsim.studies.streams.study import streams as streams
+    from hetsim.studies.subset.study import subset as subset
     from hetsim.studies.tune import tune as tune
-    from hetsim.studies.validate import validate as validate
-    from hetsim.studies.whatif import whatif as whatif
+    from hetsim.studies.validate.study import validate as validate
+    from hetsim.studies.whatif.study import whatif as whatif
 
 _HOMES = {
     **dict.fromkeys(
@@ -50,26 +50,26 @@ _HOMES = {
     **dict.fromkeys(
         ("Buffer", "HostStep", "Kernel", "Merge", "Phase", "Workload"), "core.workload"
     ),
-    "bench": "studies.bench",
+    "bench": "studies.bench.study",
     "calibrate": "studies.calibrate",
     "devices": "studies.listings",
-    "import_clpeak": "importers.clpeak",
+    "import_clpeak": "importers.clpeak.system",
     "tune": "studies.tune",
-    "whatif": "studies.whatif",
-    "streams": "studies.streams",
+    "whatif": "studies.whatif.study",
+    "streams": "studies.streams.study",
     "record": "studies.record",
     "features": "studies.features",
-    "interfere": "studies.interfere",
-    "load_system": "core.system_file",
-    "load_workload": "core.workload_file",
-    "map": "studies.map",
-    "evaluate_map": "studies.mapping.evaluate",
-    "train_map": "studies.mapping.table",
+    "interfere": "studies.interfere.study",
+    "load_system": "core.system.files",
+    "load_workload": "core.workload.files",
+    "map": "studies.map.study",
+    "evaluate_map": "studies.map.evaluate",
+    "train_map": "studies.map.train",
     "predict": "studies.predict",
     "run": "studies.run",
-    "subset": "studies.subset",
+    "subset": "studies.subset.study",
     "systems": "studies.listings",
-    "validate": "studies.validate",
+    "validate": "studies.validate.study",
     "workloads": "studies.listings",
 }
 

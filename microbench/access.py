@@ -14,9 +14,9 @@ from hetsim.calibrate.probe import (
     MIB,
     Bench,
     Expectation,
+    PlanBuilder,
     Probe,
     Recipe,
-    Rig,
     pattern,
     recipe,
 )
@@ -44,7 +44,7 @@ def gather(
     items: int,
 ) -> Probe:
     """Work-groups of so many `items` read all over `size` bytes, a `team` to each run of words."""
-    rig, bits = Rig(), _bits(size // 4)
+    rig, bits = PlanBuilder(), _bits(size // 4)
     x = rig.memory(place, size, device, source=True)
     y = rig.memory("device", 4 * groups * items, device, source=False)
 
@@ -64,7 +64,7 @@ def gather(
 
 def scatter(device: DeviceKind, place: Place, size: int, team: int) -> Probe:
     """Write `size` bytes in a scattered order, a `team` to each run of words."""
-    rig = Rig()
+    rig = PlanBuilder()
     y = rig.memory(place, size, device, source=False)
     rig.expect(Expectation(y, lambda index: index))
     rig.launch(
@@ -75,7 +75,7 @@ def scatter(device: DeviceKind, place: Place, size: int, team: int) -> Probe:
 
 def share(device: DeviceKind, kind: str, stride: int, steps: int, groups: int, items: int) -> Probe:
     """Each work-item reads local memory `steps` times, `stride` words from its neighbour."""
-    rig = Rig()
+    rig = PlanBuilder()
     y = rig.memory("device", 4 * groups * items, device, source=False)
     rig.expect(Expectation(y, lambda index: np.full(len(index), steps)))
     work = Work(groups=groups, group_size=items)
@@ -87,7 +87,7 @@ def count(
     device: DeviceKind, local: bool, counters: int, stride: int, steps: int, groups: int
 ) -> Probe:
     """Each work-item makes `steps` atomic additions to one of so many `counters`."""
-    rig, items = Rig(), groups * GROUP
+    rig, items = PlanBuilder(), groups * GROUP
     y = rig.memory("device", 4 * (items if local else counters), device, source=False)
     sharers = GROUP if local else items
     rig.expect(Expectation(y, lambda index: np.full(len(index), steps * sharers // counters)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetsim.calibrate.probe import GROUP, Bench, Expectation, Probe, Recipe, Rig, recipe
+from hetsim.calibrate.probe import GROUP, Bench, Expectation, PlanBuilder, Probe, Recipe, recipe
 from hetsim.core.plan import Work
 from hetsim.core.workload import DeviceKind, Precision
 
@@ -19,7 +19,7 @@ CHAINS, UNROLLED = 10, 32
 
 def peak(device: DeviceKind, precision: Precision, width: int, groups: int, steps: int) -> Probe:
     """Each work-item takes `steps` multiply-adds on each of its chains of `width` lanes."""
-    rig, steps = Rig(), max(steps, UNROLLED)
+    rig, steps = PlanBuilder(), max(steps, UNROLLED)
     y = rig.memory("device", 4 * groups * GROUP, device, source=False)
 
     def sums(item: NDArray[np.int64]) -> NDArray[Any]:

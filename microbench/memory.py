@@ -17,9 +17,9 @@ from hetsim.calibrate.probe import (
     MIB,
     Bench,
     Expectation,
+    PlanBuilder,
     Probe,
     Recipe,
-    Rig,
     past_first_caches,
     pattern,
     recipe,
@@ -54,7 +54,7 @@ def _work(items: int, place: Place, reads: int, writes: int, footprint: int) -> 
 
 def read(device: DeviceKind, place: Place, size: int, traffic: int) -> Probe:
     """Read `traffic` bytes, going round and round a buffer of `size`."""
-    rig, items, mask = Rig(), traffic // (16 * READS), size // 16 - 1
+    rig, items, mask = PlanBuilder(), traffic // (16 * READS), size // 16 - 1
     x = rig.memory(place, size, device, source=True)
     y = rig.memory(place, 4 * GROUP * -(-items // (GROUP * WRITERS)), device, source=False)
 
@@ -74,7 +74,7 @@ def read(device: DeviceKind, place: Place, size: int, traffic: int) -> Probe:
 
 
 def write(device: DeviceKind, place: Place, size: int) -> Probe:
-    rig = Rig()
+    rig = PlanBuilder()
     y = rig.memory(place, size, device, source=False)
     rig.expect(Expectation(y, lambda index: index))
     rig.launch(SOURCE, "write_words", [y], _work(size // 16, place, 0, size, size))
@@ -82,7 +82,12 @@ def write(device: DeviceKind, place: Place, size: int) -> Probe:
 
 
 def add_copy(
-    rig: Rig, device: DeviceKind, place: Place, size: int, words: int, solo: Recipe | None = None
+    rig: PlanBuilder,
+    device: DeviceKind,
+    place: Place,
+    size: int,
+    words: int,
+    solo: Recipe | None = None,
 ) -> None:
     x, y = (rig.memory(place, size, device, source=source) for source in (True, False))
     rig.expect(Expectation(y, pattern))
@@ -94,14 +99,14 @@ def add_copy(
 
 def copy(device: DeviceKind, place: Place, size: int, words: int) -> Probe:
     """Copy `size` bytes, one or four `words` a work-item."""
-    rig = Rig()
+    rig = PlanBuilder()
     add_copy(rig, device, place, size, words)
     return rig.probe(solo=True)
 
 
 def tiles(h2d: bool, rows: int, cols: int) -> Probe:
     """Copy an array from mapped memory (`h2d`) or to it, in runs of 128 bytes."""
-    rig, size = Rig(), 4 * rows * cols
+    rig, size = PlanBuilder(), 4 * rows * cols
     x = rig.memory("mapped" if h2d else "device", size, source=True)
     y = rig.memory("device" if h2d else "mapped", size, source=False)
     rig.expect(Expectation(y, pattern))
@@ -120,7 +125,7 @@ def tiles(h2d: bool, rows: int, cols: int) -> Probe:
 
 
 def add_mark(
-    rig: Rig,
+    rig: PlanBuilder,
     device: DeviceKind,
     groups: int = 1,
     queue: int = 0,
@@ -142,7 +147,7 @@ def add_mark(
 
 def empty(device: DeviceKind, groups: int) -> Probe:
     """Work-groups with next to nothing to do: the shortest kernel, and how fast groups start."""
-    rig = Rig()
+    rig = PlanBuilder()
     add_mark(rig, device, groups)
     return rig.probe(solo=True)
 
@@ -152,7 +157,7 @@ def train(device: DeviceKind, groups: int, count: int, behind: int = 0) -> Probe
 
     `behind` a copy of so many bytes they are all queued in time, and none finds the device idle.
     """
-    rig = Rig()
+    rig = PlanBuilder()
     if behind:
         rig.copy(True, behind, device=device)
     for _ in range(count):
@@ -162,7 +167,7 @@ def train(device: DeviceKind, groups: int, count: int, behind: int = 0) -> Probe
 
 def host_read(device: DeviceKind, place: Place, size: int, count: int = 1) -> Probe:
     """The host thread reads an array, `count` times."""
-    rig = Rig()
+    rig = PlanBuilder()
     x = rig.memory(place, size, device, source=True)
 
     def scan(arrays: Arrays) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfc
 
-from hetsim.calibrate.probe import GROUP, Bench, Expectation, Probe, Recipe, Rig, recipe
+from hetsim.calibrate.probe import GROUP, Bench, Expectation, PlanBuilder, Probe, Recipe, recipe
 from hetsim.core.features import WARP
 from hetsim.core.plan import Work
 from hetsim.core.workload import DeviceKind
@@ -80,7 +80,7 @@ def operate(
     device: DeviceKind, kind: str, steps: int, groups: int, size: int, unrolled: bool, fp64: bool
 ) -> Probe:
     """Work-groups of `size` take `steps` of one `kind` of operation."""
-    rig, exact = Rig(), kind in INTEGERS
+    rig, exact = PlanBuilder(), kind in INTEGERS
     y = rig.memory("device", 4 * groups * size, device, source=False)
     results = _integers if exact else _floats
     rig.expect(Expectation(y, lambda i: results(kind, steps)[i % WARP], 0.0 if exact else 0.01))

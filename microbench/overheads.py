@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from hetsim.calibrate.probe import KIB, MIB, Bench, Probe, Recipe, Rig, recipe
+from hetsim.calibrate.probe import KIB, MIB, Bench, PlanBuilder, Probe, Recipe, recipe
 from hetsim.core.workload import DeviceKind
 
 from .memory import add_mark
@@ -27,7 +27,7 @@ def commands(
     If the commands queue `behind` a copy of that many bytes, the host's cost is hidden and the
     device's shows.
     """
-    rig = Rig()
+    rig = PlanBuilder()
     if behind:
         rig.copy(True, behind, device=device)
     for index in range(count):
@@ -46,7 +46,7 @@ def commands(
 
 def maps(device: DeviceKind, size: int, count: int) -> Probe:
     """Hand a mapped buffer to the device and back, around a kernel, `count` times."""
-    rig = Rig()
+    rig = PlanBuilder()
     x = rig.memory("mapped", size, device, source=True)
     for _ in range(count):
         rig.map(x, release=True)

@@ -14,9 +14,9 @@ from hetsim.calibrate.probe import (
     MIB,
     Bench,
     Expectation,
+    PlanBuilder,
     Probe,
     Recipe,
-    Rig,
     pattern,
     recipe,
 )
@@ -34,7 +34,7 @@ def _churned(y: Allocation, steps: int) -> Expectation:
 
 
 def _launch(
-    rig: Rig,
+    rig: PlanBuilder,
     x: Allocation,
     y: Allocation,
     steps: int,
@@ -58,7 +58,7 @@ def _launch(
 
 
 def add_churn(
-    rig: Rig,
+    rig: PlanBuilder,
     device: DeviceKind,
     size: int,
     steps: int,
@@ -79,14 +79,14 @@ def _alone(device: DeviceKind, size: int, steps: int) -> Recipe:
 
 def alone(device: DeviceKind, size: int, steps: int) -> Probe:
     """One kernel over `size` bytes: time against work-groups, and against intensity."""
-    rig = Rig()
+    rig = PlanBuilder()
     add_churn(rig, device, size, steps, timed=False)
     return rig.probe(solo=True)
 
 
 def narrow(groups: int, items: int, steps: int) -> Probe:
     """The GPU's kernel in work-groups of only so many `items`, which may not fill a unit."""
-    rig, size = Rig(), 16 * groups * items
+    rig, size = PlanBuilder(), 16 * groups * items
     x, y = (rig.memory("device", size, source=source) for source in (True, False))
     rig.expect(_churned(y, steps))
     _launch(rig, x, y, steps, 0, None, items)
@@ -95,7 +95,7 @@ def narrow(groups: int, items: int, steps: int) -> Probe:
 
 def kernels(size: int, steps: int, count: int) -> Probe:
     """The same kernel in `count` queues."""
-    rig = Rig()
+    rig = PlanBuilder()
     for queue in range(count):
         add_churn(rig, "gpu", size, steps, queue)
     return rig.probe()
@@ -103,14 +103,14 @@ def kernels(size: int, steps: int, count: int) -> Probe:
 
 def in_place(size: int, steps: int) -> Probe:
     """The kernel on mapped host memory, where its transfers and its arithmetic overlap."""
-    rig = Rig()
+    rig = PlanBuilder()
     add_churn(rig, "gpu", size, steps, place="mapped")
     return rig.probe(solo=True)
 
 
 def beside_copy(size: int, steps: int, copied: int, pageable: bool) -> Probe:
     """The kernel, and an upload in another queue."""
-    rig = Rig()
+    rig = PlanBuilder()
     add_churn(rig, "gpu", size, steps)
     rig.copy(True, copied, 1, pageable, slot=1)
     return rig.probe()
@@ -120,7 +120,7 @@ def staged(
     size: int, steps: int, chunks: int, queues: int, pageable: bool, by_stage: bool
 ) -> Probe:
     """Upload, kernel and download of `size` bytes, in `chunks`."""
-    rig, part = Rig(), size // chunks
+    rig, part = PlanBuilder(), size // chunks
     place: Place = "pageable" if pageable else "pinned"
     source, target = (rig.memory(place, size, source=s) for s in (True, False))
     rig.expect(_churned(target, steps))
@@ -142,7 +142,7 @@ def together(size: int, steps: int, script: str, other: int) -> Probe:
 
     The letters of `script` are `u`p, `d`own and a `k`ernel that copies, each of `other` bytes.
     """
-    rig = Rig()
+    rig = PlanBuilder()
     for queue, letter in enumerate(script):
         if letter == "k":
             memory.add_copy(rig, "gpu", "device", other, 4, memory.copying("gpu", other))
@@ -164,7 +164,7 @@ def co_run(
     trades a little data with the host. Each of the GPU's `queues` copies `copied` bytes both ways,
     `chunks` times.
     """
-    rig = Rig()
+    rig = PlanBuilder()
     x, y = (
         rig.memory("mapped", size, "cpu", source=source, slot=steps + 1) for source in (True, False)
     )
@@ -189,7 +189,7 @@ def co_run(
 
 def both(size: int, gpu_steps: int, cpu_steps: int) -> Probe:
     """Arithmetic on both processors at once, which shows what else they share."""
-    rig = Rig()
+    rig = PlanBuilder()
     add_churn(rig, "gpu", size, gpu_steps)
     add_churn(rig, "cpu", size, cpu_steps)
     return rig.probe()

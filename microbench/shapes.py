@@ -13,9 +13,9 @@ from hetsim.calibrate.probe import (
     MIB,
     Bench,
     Expectation,
+    PlanBuilder,
     Probe,
     Recipe,
-    Rig,
     pattern,
     recipe,
 )
@@ -34,7 +34,7 @@ def _floats(index: NDArray[Any]) -> NDArray[Any]:
 
 def shaped(device: DeviceKind, kernel: str, steps: int, groups: int, items: int) -> Probe:
     """One of the kernels whose input stays in the first cache. Two of them take `steps`."""
-    rig = Rig()
+    rig = PlanBuilder()
     x = rig.memory("device", 4 * WORDS, device, source=True)
     y = rig.memory("device", 4 * groups * items, device, source=False)
 
@@ -54,7 +54,7 @@ def shaped(device: DeviceKind, kernel: str, steps: int, groups: int, items: int)
 
 def brief(device: DeviceKind, size: int, items: int) -> Probe:
     """Work-groups of so many `items` read `size` bytes, a word each, and end."""
-    rig, groups = Rig(), size // (4 * items)
+    rig, groups = PlanBuilder(), size // (4 * items)
     x = rig.memory("device", size, device, source=True)
     y = rig.memory("device", 4 * groups, device, source=False)
     rig.expect(Expectation(y, lambda group: pattern(group * items + 1)))
@@ -64,7 +64,7 @@ def brief(device: DeviceKind, size: int, items: int) -> Probe:
 
 def blended(device: DeviceKind, size: int, traffic: int, steps: int) -> Probe:
     """Read `traffic` bytes from a buffer of `size`, with `steps` of arithmetic for every 64."""
-    rig, groups, mask = Rig(), traffic // (64 * GROUP), size // 16 - 1
+    rig, groups, mask = PlanBuilder(), traffic // (64 * GROUP), size // 16 - 1
     x = rig.memory("device", size, device, source=True)
     y = rig.memory("device", 4 * groups, device, source=False)
 
@@ -79,7 +79,7 @@ def blended(device: DeviceKind, size: int, traffic: int, steps: int) -> Probe:
 
 def queued(device: DeviceKind, size: int, count: int) -> Probe:
     """The shortest kernel, `count` times, all issued while the device still fills `size` bytes."""
-    rig = Rig()
+    rig = PlanBuilder()
     y = rig.memory("device", size, device, source=False)
     for _ in range(4):
         rig.add(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from hetsim.calibrate.probe import KIB, MIB, Bench, Probe, Recipe, Rig, recipe
+from hetsim.calibrate.probe import KIB, MIB, Bench, PlanBuilder, Probe, Recipe, recipe
 from hetsim.core.plan import Region
 
 from .memory import add_mark
@@ -15,7 +15,7 @@ GATE_SECONDS = 1.5e-3
 
 def gated(script: str, size: int, queues: int, groups: int, steps: int) -> Probe:
     """`script`, of `u`p, `k`ernel and `d`own, many times over, behind a kernel of `steps`."""
-    rig = Rig()
+    rig = PlanBuilder()
     add_churn(rig, "gpu", GROUP_BYTES, steps)
     rig.gate()
     for index in range(COUNT):

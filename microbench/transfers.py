@@ -3,7 +3,17 @@
 from collections.abc import Iterator
 from itertools import product
 
-from hetsim.calibrate.probe import KIB, MIB, Bench, Expectation, Probe, Recipe, Rig, pattern, recipe
+from hetsim.calibrate.probe import (
+    KIB,
+    MIB,
+    Bench,
+    Expectation,
+    PlanBuilder,
+    Probe,
+    Recipe,
+    pattern,
+    recipe,
+)
 from hetsim.core.plan import Allocation, Region
 from hetsim.core.workload import DeviceKind
 
@@ -12,7 +22,7 @@ def copies(
     h2d: bool, size: int, pageable: bool, count: int, queues: int, device: DeviceKind = "gpu"
 ) -> Probe:
     """`count` copies in one direction, dealt to `queues` queues."""
-    rig = Rig()
+    rig = PlanBuilder()
     for index in range(count):
         rig.copy(h2d, size, index % queues, pageable, index, device)
     return rig.probe()
@@ -20,7 +30,7 @@ def copies(
 
 def duplex(h2d: int, d2h: int, pageable: bool, count: int) -> Probe:
     """`count` copies each way, of `h2d` and of `d2h` bytes, with a queue for each direction."""
-    rig = Rig()
+    rig = PlanBuilder()
     for index in range(count):
         rig.copy(True, h2d, 0, pageable, slot=index)
         rig.copy(False, d2h, 1, pageable, slot=index)
@@ -35,7 +45,7 @@ def _gathered(device: Allocation, offset: int, length: int, pitch: int) -> Expec
 
 def strided(h2d: bool, rows: int, length: int, pageable: bool = False) -> Probe:
     """One copy of `rows` runs of `length` bytes, which lie apart in the host's memory."""
-    rig, pitch = Rig(), 4 * length
+    rig, pitch = PlanBuilder(), 4 * length
     host = rig.memory("pageable" if pageable else "pinned", rows * pitch, source=h2d)
     device = rig.memory("device", rows * length, source=not h2d)
     ends = Region(host.name, 0, length, rows, pitch), Region(device.name, 0, length, rows, length)
@@ -47,7 +57,7 @@ def strided(h2d: bool, rows: int, length: int, pageable: bool = False) -> Probe:
 
 def columns(h2d: bool, rows: int, length: int, pitch: int) -> Probe:
     """A pinned array of wide rows, copied whole in strips of `length` bytes."""
-    rig = Rig()
+    rig = PlanBuilder()
     host = rig.memory("pinned", rows * pitch, source=h2d)
     device = rig.memory("device", rows * length, source=not h2d)
     offsets = range(0, pitch - length + 1, length)
@@ -61,7 +71,7 @@ def columns(h2d: bool, rows: int, length: int, pitch: int) -> Probe:
 
 def chunks(h2d: bool, size: int, count: int) -> Probe:
     """A pageable array of this probe's own, copied in `count` chunks of `size` on two queues."""
-    rig = Rig()
+    rig = PlanBuilder()
     host = rig.memory("pageable", count * size, source=h2d)
     device = rig.memory("device", count * size, source=not h2d)
     rig.expect(Expectation(device if h2d else host, pattern))
@@ -73,7 +83,7 @@ def chunks(h2d: bool, size: int, count: int) -> Probe:
 
 def shifted(ways: str, size: int, shift: int) -> Probe:
     """A pinned copy `u`p, `d`own or both, whose host end starts `shift` bytes out of line."""
-    rig, length = Rig(), size - 4 * KIB
+    rig, length = PlanBuilder(), size - 4 * KIB
     for queue, way in enumerate(ways):
         h2d = way == "u"
         host, device = (

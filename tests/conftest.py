@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from hetsim.cli.main import dispatch
 from hetsim.core.errors import DeviceError
-from hetsim.core.figures import assign
-from hetsim.core.system_file import load_system
+from hetsim.core.system.files import load_system
+from hetsim.core.system.parameters import assign
 from hetsim.opencl.machine import Machine, open_machine
 from hetsim.opencl.runtime import Runtime
 

@@ -7,15 +7,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-import reference
-from test_clpeak import device
-from trace_samples import loop
 
 import hetsim
 from hetsim.core.strategy import Strategy
-from hetsim.core.workload_file import suite
-from hetsim.model.simulator import simulate
+from hetsim.core.workload.files import suite
+from hetsim.model.simulator.streams import simulate
 from hetsim.strategies.planner import build_plan
+from tests import reference
+from tests.importers.test_clpeak import device
+from tests.trace_samples import loop
 
 ROOT = Path(__file__).parent.parent
 TUTORIAL = ROOT / "docs" / "tutorial.md"
@@ -58,7 +58,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HETSIM_HOME", str(tmp_path / "home"))
     few = {name: suite()[name] for name in QUICK_TO_SIMULATE}
     for study in ("bench", "subset"):
-        monkeypatch.setattr(f"hetsim.studies.{study}.suite", lambda: few)
+        monkeypatch.setattr(f"hetsim.studies.{study}.study.suite", lambda: few)
     monkeypatch.setitem(hetsim.streams.__wrapped__.__kwdefaults__, "intensities", (1.0,))
     for name in ("examples", "calibration"):
         shutil.copytree(ROOT / name, name)

@@ -2,8 +2,8 @@
 
 import json
 
-from hetsim.core import figures
-from hetsim.core.system_file import load_system
+from hetsim.core.system import parameters
+from hetsim.core.system.files import load_system
 
 MB = 1_000_000
 
@@ -25,7 +25,7 @@ def system(**changes):
         "gpu.fp16": "100 TFLOP/s",
     }
     changed = {key.replace("__", "."): value for key, value in changes.items()}
-    return figures.assign(figures.assign(load_system("h100"), settings), changed)
+    return parameters.assign(parameters.assign(load_system("h100"), settings), changed)
 
 
 class Program:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import hetsim
-from hetsim.core.system_file import shipped_folder
+from hetsim.core.system.files import shipped_folder
 
 from .timing import HETSIM, Row, cpu_seconds, python
 

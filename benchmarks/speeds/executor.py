@@ -18,8 +18,8 @@ from statistics import median
 import numpy as np
 import pyopencl as cl
 
-from hetsim.core.collector import uncollected
 from hetsim.core.errors import DeviceError
+from hetsim.core.garbage_collection import uncollected
 from hetsim.core.plan import Allocation, Call, Copy, Host, Launch, Plan, Region, Wait, Work
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine, open_machine

@@ -6,10 +6,10 @@ from functools import partial
 from msgspec import structs
 
 import hetsim
-from hetsim.model.simulator import simulate
-from hetsim.studies.predictor import Predictor
-from hetsim.studies.target import choose_target
-from hetsim.studies.timings import timings_for
+from hetsim.core.system.target import choose_target
+from hetsim.kernel_costs.timings import timings_for
+from hetsim.model.simulator.streams import simulate
+from hetsim.prediction.predictor import Predictor
 
 from .timing import Row, cpu_seconds
 

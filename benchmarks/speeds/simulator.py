@@ -8,7 +8,7 @@ import simpy
 
 import hetsim
 from hetsim.core.plan import Command, Copy, Launch, Plan, Repeat, Wait, Work
-from hetsim.model.simulator import simulate
+from hetsim.model.simulator.streams import simulate
 
 from .timing import Row, cpu_seconds
 

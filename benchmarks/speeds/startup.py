@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from hetsim.core.workload_file import suite
+from hetsim.core.workload.files import suite
 
 from .timing import HETSIM, Row, python
 

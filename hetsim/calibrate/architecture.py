@@ -11,10 +11,10 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from hetsim.calibrate.checks import SOURCE, TRIES, filled_arena, group_size
-from hetsim.calibrate.probe import MIB, Rig, comfortable_size
+from hetsim.calibrate.probe import MIB, PlanBuilder, comfortable_size
 from hetsim.core.errors import HetsimError
 from hetsim.core.plan import Place, Plan, Work
+from hetsim.measure.driver_checks import SOURCE, TRIES, filled_arena, group_size
 from hetsim.opencl.discovery import Device
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine
@@ -76,7 +76,7 @@ def measure_shares(machine: Machine, zero_copy: bool) -> Shares:
     size, group = comfortable_size(gpu, 128 * MIB), group_size(gpu)
 
     def plan(place: Place, size: int) -> Plan:
-        rig = Rig()
+        rig = PlanBuilder()
         if place == "pinned":
             rig.copy(True, size)
         else:

@@ -15,7 +15,7 @@ from hetsim.core.errors import DeviceError
 from hetsim.core.workload import DeviceKind
 
 if TYPE_CHECKING:
-    from hetsim.calibrate.meters import Meter
+    from hetsim.measure.meters import Meter
 
 WINDOW = 1.0
 """Seconds of work in a window: a whole number of the counter's steps."""
@@ -42,7 +42,7 @@ _PROBES: dict[DeviceKind, tuple[tuple[str, dict[str, object]], ...]] = {
 """Lightest first, so that the heat of one does not raise the draw of the next."""
 
 
-class Gauge:
+class EnergyMeter:
     """Takes windows on `meters`, of which the first has the coarsest steps."""
 
     def __init__(
@@ -110,7 +110,9 @@ def duration(windows: int) -> float:
     return (windows + 1) * (WINDOW + 2 * STEP)
 
 
-def sample_power(gauge: Gauge, runs: Sequence[tuple[Recipe, Callable[[], float]]]) -> PowerSamples:
+def sample_power(
+    gauge: EnergyMeter, runs: Sequence[tuple[Recipe, Callable[[], float]]]
+) -> PowerSamples:
     """A rest, then a window of each probe. Raises `DeviceError` if a meter or a probe fails."""
     return PowerSamples(
         rest=gauge.rest(),

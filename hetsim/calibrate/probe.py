@@ -154,7 +154,7 @@ def build(made: Recipe) -> Probe:
         raise InputError(f"the settings of '{made}' are wrong: {error}") from None
 
 
-class Rig:
+class PlanBuilder:
     """Writes a probe's commands. Probes that ask for the same memory share it."""
 
     def __init__(self) -> None:

@@ -14,18 +14,18 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from hetsim.calibrate import checks
 from hetsim.calibrate.architecture import decide, measure_shares
-from hetsim.calibrate.meters import open_meters
-from hetsim.calibrate.power import Gauge, duration, power_probes, sample_power
+from hetsim.calibrate.power import EnergyMeter, duration, power_probes, sample_power
 from hetsim.calibrate.probe import Bench, Expectation, Probe, Recipe, build, families, pattern
 from hetsim.calibrate.samples import TOLD, Samples, Series
-from hetsim.calibrate.sharing import share_memory
-from hetsim.calibrate.stopping import Rule, rounds
 from hetsim.core.errors import DeviceError, HetsimError
 from hetsim.core.plan import Launch
 from hetsim.core.progress import Progress, silent
 from hetsim.core.workload import DeviceKind
+from hetsim.measure import driver_checks
+from hetsim.measure.meters import open_meters
+from hetsim.measure.rounds import Rule, rounds
+from hetsim.measure.sharing import share_memory
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine, host_memory
 from hetsim.opencl.memory import Arena
@@ -123,7 +123,7 @@ def sample(
     """
     started = time.monotonic()
     progress("checking the drivers", 0)
-    checks.require_real_halves(machine)
+    driver_checks.require_real_halves(machine)
     zero_copy, arch_reason = share_memory(machine), TOLD if machine.arch_is_known else ""
     if not machine.arch_is_known and (gpu := machine.devices.get("gpu")):
         verdict = decide(gpu, measure_shares(machine, zero_copy), host_memory())
@@ -137,13 +137,13 @@ def sample(
         halves=machine.halves,
         zero_copy=zero_copy,
         host_memory=host_memory(),
-        clock_scales=checks.clock_scales(machine),
+        clock_scales=driver_checks.clock_scales(machine),
         series=[],
         arch_reason=arch_reason,
         mapped_by=dict(machine.sharing),
     )
     if (gpu := machine.devices.get("gpu")) and gpu.kind == "gpu" and not gpu.resident:
-        samples.resident = checks.resident_items(machine)
+        samples.resident = driver_checks.resident_items(machine)
     prober = _Prober(machine, samples.clock_scales)
     _prepare(samples, prober, progress)
     working = {index: s.times for index, s in enumerate(samples.series) if not s.problem}
@@ -174,7 +174,7 @@ def sample(
             progress("measuring power", 0)
             runs = [(made, partial(prober.run, made)) for made in metered]
             try:
-                samples.power = sample_power(Gauge(meters), runs)
+                samples.power = sample_power(EnergyMeter(meters), runs)
             except HetsimError as error:
                 samples.unmetered = {**samples.unmetered, **dict.fromkeys(meters, str(error))}
     finally:

@@ -34,7 +34,7 @@ def bench(
 ) -> None:
     """The suite's gains from zero-copy and co-running, with performance per dollar and joules."""
     from hetsim.report.bench import bench_records, bench_tables
-    from hetsim.studies import bench as study
+    from hetsim.studies.bench import study
 
     with progress_bar() as progress:
         done = study.bench(

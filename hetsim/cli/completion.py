@@ -9,8 +9,8 @@ from typer.models import ParameterInfo
 
 from hetsim.core.files import names_beside
 from hetsim.core.strategy import GpuMode, Mode
-from hetsim.core.system_file import system_files
-from hetsim.core.workload_file import suite
+from hetsim.core.system.files import system_files
+from hetsim.core.workload.files import suite
 
 _WORKLOADS = ("workload", "workloads", "inputs", "kernels")
 _MODES = {"mode": Mode, "gpu_mode": GpuMode}

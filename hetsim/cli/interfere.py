@@ -46,8 +46,8 @@ def interfere(
 ) -> None:
     """Say whether kernels that share a GPU overlap, and what that costs."""
     from hetsim.report import interfere as report
-    from hetsim.studies import interfere as study
-    from hetsim.studies.interference.results import PairScores
+    from hetsim.studies.interfere import study
+    from hetsim.studies.interfere.results import PairScores
 
     if timeline and (evaluate or separate):
         raise InputError("--timeline has no meaning with --evaluate or --separate")

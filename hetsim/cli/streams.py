@@ -58,7 +58,7 @@ def streams(
 ) -> None:
     """Speed-up against number of streams and compute intensity, and GPUs side by side."""
     from hetsim.report.streams import streams_figure, streams_records, streams_tables
-    from hetsim.studies import streams as study
+    from hetsim.studies.streams import study
 
     chosen: dict[str, Any] = {
         "counts": _numbers("--streams", counts, int),

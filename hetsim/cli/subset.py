@@ -59,7 +59,7 @@ def subset(
     # The matrices are small, and threads that wait for a busy core double the time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from hetsim.report.subset import subset_records, subset_tables
-    from hetsim.studies import subset as study
+    from hetsim.studies.subset import study
 
     with progress_bar() as progress:
         done = study.subset(

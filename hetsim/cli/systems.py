@@ -51,8 +51,8 @@ def show(
     as_csv: o.Csv = False,
 ) -> None:
     """Show a system's figures, each with its key, its spread and its source."""
-    from hetsim.core.system_file import write_system
-    from hetsim.studies.target import choose_target
+    from hetsim.core.system.files import write_system
+    from hetsim.core.system.target import choose_target
 
     target = choose_target(name, arch, gpu, o.pairs("--set", set_))
     _show(target.system, target.title, full, as_json, as_csv)
@@ -65,7 +65,7 @@ def diff(
     first: _Name, second: _Name, full: _All = False, as_json: o.Json = False, as_csv: o.Csv = False
 ) -> None:
     """Show the figures in which two systems differ."""
-    from hetsim.core.system_file import load_system
+    from hetsim.core.system.files import load_system
     from hetsim.report.systems import difference_table, differences
 
     a, b = load_system(first), load_system(second)
@@ -95,14 +95,14 @@ def import_(
     as_csv: o.Csv = False,
 ) -> None:
     """Make a system from a clpeak log, text or XML."""
-    from hetsim.core import figures
-    from hetsim.core.system_file import write_system
-    from hetsim.importers.clpeak import import_clpeak
+    from hetsim.core.system import parameters
+    from hetsim.core.system.files import write_system
+    from hetsim.importers.clpeak.system import import_clpeak
 
     system = import_clpeak(log, arch, device, link)
     with located("--set"):
         named = {"name": output.stem} if output else {}
-        system = figures.assign(system, named | o.pairs("--set", set_))
+        system = parameters.assign(system, named | o.pairs("--set", set_))
     _show(system, f"{system.name}, {system.arch}", full, as_json, as_csv)
     if output:
         write_system(output, system)

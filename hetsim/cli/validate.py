@@ -47,7 +47,7 @@ def validate(
     timeline: o.Timeline = None,
 ) -> None:
     """Compare predictions with real runs, on cases that calibration never saw."""
-    from hetsim.report.validation import validation_table, worst_timelines
+    from hetsim.report.validate import validation_table, worst_timelines
 
     with progress_bar() as progress:
         done = hetsim.validate(

@@ -81,7 +81,7 @@ def whatif(
     """Vary hardware and problem size, compare systems, and find break-evens."""
     from hetsim.report.whatif import whatif_tables
     from hetsim.report.whatif_points import csv_parts, json_parts
-    from hetsim.studies import whatif as study
+    from hetsim.studies.whatif import study
 
     varied = {key.strip(): values for key, _, values in (v.partition("=") for v in vary or ())}
     if len(varied) < len(vary or ()):

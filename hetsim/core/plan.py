@@ -11,18 +11,18 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from hetsim.core.build_options import BuildOptions
-from hetsim.core.code import Code
 from hetsim.core.expressions import Number
 from hetsim.core.features import Features
+from hetsim.core.kernel_counts import KernelCounts
 from hetsim.core.system import Processor
 from hetsim.core.workload import Arrays, DeviceKind, Precision, element_size
+from hetsim.core.workload.build_options import BuildOptions
 
 Place = Literal["pageable", "pinned", "mapped", "device"]
 """Plain host memory, pinned host memory, host memory that kernels address, or a device's own."""
 Direction = Literal["h2d", "d2h", "d2d"]
 """From the host to a device, from a device to the host, or inside a device."""
-Nature = Literal["matrix", "memory", "collective", "unknown"]
+KernelClass = Literal["matrix", "memory", "collective", "unknown"]
 """A recorded kernel is bound by arithmetic, by memory or by other GPUs, or nobody knows."""
 
 
@@ -97,7 +97,7 @@ class Work(Struct, frozen=True, kw_only=True):
     mapped_loads: float = 1.0
     padding: float = 1.0
     rounding: float = 1.0  # the undivided work-groups, over the fraction that the size needs
-    counts: Code | None = None
+    counts: KernelCounts | None = None
     share: float = 1.0
     parts: int = 1
     registers: int = 0
@@ -118,7 +118,7 @@ class Timing(Struct, frozen=True):
     resized: bool = False
 
 
-class Counted(Struct, frozen=True):
+class AnalysedStep(Struct, frozen=True):
     """A kernel step's `features`, and the `work` of the undivided launch that they describe.
 
     Where they were extracted, the rows of the `straddling` buffers were not whole cache lines.
@@ -126,7 +126,7 @@ class Counted(Struct, frozen=True):
 
     features: Features
     work: Work
-    counts: Code | None  # None if the counts rest on invented loop counts
+    counts: KernelCounts | None  # None if the counts rest on invented loop counts
     straddling: frozenset[str] = frozenset()
 
 
@@ -138,7 +138,7 @@ class Timings(Struct, frozen=True):
 
     kernels: Mapping[tuple[str, DeviceKind], Timing] = {}
     host: Mapping[str, float] = {}
-    features: Mapping[str, Counted] = {}
+    features: Mapping[str, AnalysedStep] = {}
     notes: tuple[str, ...] = ()
     unpriced: Mapping[DeviceKind, str] = {}  # devices on which a kernel's cost is unknown, and why
 
@@ -152,7 +152,7 @@ class Recorded(Struct, frozen=True, gc=False):
 
     seconds: float
     share: float = 1.0
-    nature: Nature = "unknown"
+    nature: KernelClass = "unknown"
     precision: Precision = "fp32"
     pageable: bool = False
     staging: float = 0.0

@@ -14,7 +14,7 @@ from hetsim.core.system import Power, System
 from hetsim.core.timeline import Timeline
 from hetsim.core.workload import DeviceKind
 from hetsim.model.arithmetic import larger, smaller
-from hetsim.model.costs import D2H, H2D, UNITS, cost, cost_key
+from hetsim.model.costs.commands import D2H, H2D, UNITS, cost, cost_key
 
 
 class Energy(Struct, frozen=True):

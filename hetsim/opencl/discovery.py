@@ -142,7 +142,7 @@ def _only(drivers: list[str]) -> dict[str, str]:
 
 def _trial(environment: dict[str, str], skip: list[str]) -> list[dict[str, Any]]:
     """The lines that the child printed before it ended, crashed or ran out of time."""
-    command = [sys.executable, "-P", "-m", "hetsim.opencl.trial", *skip]
+    command = [sys.executable, "-P", "-m", "hetsim.opencl.discovery_child", *skip]
     try:
         output = subprocess.run(
             command, env=os.environ | environment, capture_output=True, timeout=TRIAL_SECONDS

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from hetsim.core.build_options import BuildOptions
-from hetsim.core.kernel_source import Include, KernelSource, read_source
+from hetsim.core.workload.build_options import BuildOptions
+from hetsim.core.workload.kernel_source import Include, KernelSource, read_source
 
 
 class ProgramText(Struct, frozen=True):

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from hetsim.core.build_options import BuildOptions
 from hetsim.core.errors import DeviceError, InputError, NotApplicableError, unknown
 from hetsim.core.files import read_text
 from hetsim.core.plan import Call
+from hetsim.core.workload.build_options import BuildOptions
 from hetsim.opencl.discovery import Device
 from hetsim.opencl.program_text import program_text
 

@@ -1,7 +1,7 @@
 """The ways of making a buffer that both the host and a device's kernels can address.
 
 OpenCL lets a driver keep a second copy of any such buffer, and drivers differ in which way avoids
-that. `hetsim.calibrate.sharing` finds out by timing.
+that. `hetsim.measure.sharing` finds out by timing.
 """
 
 import ctypes

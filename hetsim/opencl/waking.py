@@ -18,7 +18,7 @@ from hetsim.opencl.finishing import finisher
 from hetsim.opencl.memory import Block
 from hetsim.opencl.runtime import Runtime
 
-SOURCE = Path(__file__).with_name("trial.cl")
+SOURCE = Path(__file__).with_name("discovery_child.cl")
 GROUP, GROUPS_A_UNIT = 32, 4
 MOST_QUEUES = 8
 

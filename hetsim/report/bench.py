@@ -7,7 +7,7 @@ from msgspec import structs
 
 from hetsim.core.units import Dimension, format_quantity, format_time
 from hetsim.report.tables import Table, percent, times, warning_lines
-from hetsim.studies.bench_results import Bench, Curves, Figures, Score, Scores
+from hetsim.studies.bench.results import Bench, Curves, Figures, Score, Scores
 
 MEAN = "geometric mean"
 _GAINS = {"streams": "streams", "zero_copy": "zero-copy", "co_run": "co-run", "both": "both"}

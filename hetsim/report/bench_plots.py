@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from hetsim.report.bench import MEAN
 from hetsim.report.plots import plain
-from hetsim.studies.bench_results import Bench, Scores
+from hetsim.studies.bench.results import Bench, Scores
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "osD^v"

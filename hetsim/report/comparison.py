@@ -6,10 +6,10 @@ from typing import Any
 
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
-from hetsim.report import answers
+from hetsim.prediction.comparison import Comparison
+from hetsim.prediction.results import Answer, Result
+from hetsim.report import predict
 from hetsim.report.tables import NOTE, Table, times, warning_lines
-from hetsim.studies.comparison import Comparison
-from hetsim.studies.results import Answer, Result
 
 
 def comparison_table(comparison: Comparison) -> Table:
@@ -18,11 +18,11 @@ def comparison_table(comparison: Comparison) -> Table:
     numbers = ["time", "90% interval", "slow memory", "vs fastest"]
     rows = [
         [
-            answers.short_label(result),
+            predict.short_label(result),
             name,
             format_time(result.seconds),
-            answers.interval(result),
-            answers.optional_time(result.seconds_at_host_bandwidth),
+            predict.interval(result),
+            predict.optional_time(result.seconds_at_host_bandwidth),
             times(comparison.relative(result.seconds)),
             result.bottleneck,
         ]
@@ -36,14 +36,14 @@ def comparison_table(comparison: Comparison) -> Table:
             *warning_lines(_merged(comparison, lambda answer: answer.warnings)),
             "",
             f"Systems: {titles}",
-            *_merged(comparison, lambda answer: [answers.subject(answer)]),
+            *_merged(comparison, lambda answer: [predict.subject(answer)]),
         ],
         columns=["mode", "system", *numbers, "limited by"],
         rows=rows,
         right=numbers,
         below=[
-            *_merged(comparison, answers.long_settings),
-            *_merged(comparison, answers.basis),
+            *_merged(comparison, predict.long_settings),
+            *_merged(comparison, predict.basis),
             *(f"{NOTE}{note}." for note in _merged(comparison, lambda answer: answer.notes)),
         ],
     ).without_empty_columns()
@@ -89,5 +89,5 @@ def comparison_records(comparison: Comparison) -> list[dict[str, Any]]:
     return [
         row | {"system": name, "vs_fastest": comparison.relative(row["seconds"])}
         for name, answer in comparison.answers.items()
-        for row in answers.answer_records(answer)
+        for row in predict.answer_records(answer)
     ]

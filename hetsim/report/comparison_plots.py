@@ -2,11 +2,11 @@
 
 from matplotlib.figure import Figure
 
+from hetsim.prediction.comparison import Comparison
 from hetsim.report.comparison import comparison_table, labelled_results
-from hetsim.report.mode_plots import bars_figure
 from hetsim.report.page import Page
 from hetsim.report.plots import gantt, plain
-from hetsim.studies.comparison import Comparison
+from hetsim.report.predict_plots import bars_figure
 
 
 def _title(comparison: Comparison) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 from hetsim.core.units import format_size, format_time
 from hetsim.report.tables import Table, percent, times, warning_lines
-from hetsim.studies.interference.results import Interference, Outcome, PairScores
-from hetsim.studies.interference.together import GAIN
+from hetsim.studies.interfere.results import Interference, Outcome, PairScores
+from hetsim.studies.interfere.together import GAIN
 
 MOST_LISTED, MOST_IN_GRID = 4, 12
 

@@ -11,7 +11,7 @@ from hetsim.report.interfere import (
 )
 from hetsim.report.page import Page
 from hetsim.report.plots import gantt, plain
-from hetsim.studies.interference.results import Interference, PairScores
+from hetsim.studies.interfere.results import Interference, PairScores
 
 MOST_NUMBERED, LONGEST_NAME = 14, 28
 

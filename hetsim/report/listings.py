@@ -8,7 +8,7 @@ from hetsim.core.system import System
 from hetsim.core.units import format_size
 from hetsim.core.workload import Workload
 from hetsim.opencl.discovery import Device
-from hetsim.report.answers import parameters
+from hetsim.report.predict import parameters
 from hetsim.report.systems import FIGURE_COLUMNS, figure_rows, system_table
 from hetsim.report.systems import system_data as system_data
 from hetsim.report.tables import Table

@@ -3,21 +3,21 @@
 from typing import TYPE_CHECKING, Any
 
 from hetsim.core.units import format_time
-from hetsim.report import mapping_plots
+from hetsim.report import map_plots
 from hetsim.report.comparison_plots import comparison_page
-from hetsim.report.mode_plots import seconds_figure
 from hetsim.report.page import Page, fragment
 from hetsim.report.plots import answer_figure, validation_figure
+from hetsim.report.predict_plots import seconds_figure
 from hetsim.report.tables import times
 
 if TYPE_CHECKING:
-    from hetsim.studies.bench_results import Bench
-    from hetsim.studies.overlap.curves import Streams
-    from hetsim.studies.results import Answer
-    from hetsim.studies.subsetting.results import Subset
+    from hetsim.prediction.results import Answer
+    from hetsim.studies.bench.results import Bench
+    from hetsim.studies.streams.curves import Streams
+    from hetsim.studies.subset.results import Subset
     from hetsim.studies.tune import Tuning
-    from hetsim.studies.validation.scoring import Validation
-    from hetsim.studies.whatif import WhatIf
+    from hetsim.studies.validate.scoring import Validation
+    from hetsim.studies.whatif.study import WhatIf
 
 MOST_ANSWERS, MOST_NAMED = 12, 40
 
@@ -28,10 +28,10 @@ def page_of(result: Any) -> Page:
         "Answer": _answer,
         "Bench": _bench,
         "Comparison": comparison_page,
-        "Evaluation": mapping_plots.evaluation_page,
+        "Evaluation": map_plots.evaluation_page,
         "Interference": _interference,
         "PairScores": _interference,
-        "Placement": mapping_plots.placement_page,
+        "Placement": map_plots.placement_page,
         "Streams": _streams,
         "Subset": _subset,
         "Tuning": _tuning,
@@ -53,7 +53,7 @@ def _interference(result: Any) -> Page:
 
 
 def _answer(answer: "Answer") -> Page:
-    from hetsim.report.answers import answer_table
+    from hetsim.report.predict import answer_table
 
     best, how = answer.fastest, "measured" if answer.measured else "predicted"
     lines = [
@@ -85,7 +85,7 @@ def _answer(answer: "Answer") -> Page:
 
 
 def _tuning(tuning: "Tuning") -> Page:
-    from hetsim.report.tuning import tuning_figure, tuning_table
+    from hetsim.report.tune import tuning_figure, tuning_table
 
     table, answer = tuning_table(tuning), tuning.answer
     close = [line for line in table.below if line.startswith("Too close")]
@@ -106,7 +106,7 @@ def _after_heading(above: Any) -> list[str]:
 def _whatif(study: "WhatIf") -> Page:
     from hetsim.report.whatif import ONE_AXIS, whatif_tables
     from hetsim.report.whatif_plots import whatif_figure
-    from hetsim.studies.sweep.findings import MEAN
+    from hetsim.studies.whatif.break_even import MEAN
 
     tables, sweep = whatif_tables(study), study.grid.sweep
     names = [workload.name for workload in sweep.workloads]
@@ -149,7 +149,7 @@ def _streams(study: "Streams") -> Page:
 
 
 def _validation(validation: "Validation") -> Page:
-    from hetsim.report.validation import validation_answer, validation_table
+    from hetsim.report.validate import validation_answer, validation_table
 
     return Page(
         title=f"Predictions against real runs on {validation.system}",
@@ -164,7 +164,7 @@ def _validation(validation: "Validation") -> Page:
 def _subset(subset: "Subset") -> Page:
     from hetsim.report.subset import subset_answer, subset_tables
     from hetsim.report.subset_plots import subset_figures
-    from hetsim.studies.subsetting.space import listed
+    from hetsim.studies.subset.pca import listed
 
     headline, *rest = subset_answer(subset)
     return Page(

@@ -14,9 +14,9 @@ from hetsim.core.file_kinds import PLOT
 from hetsim.core.files import check_output, write_file
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
+from hetsim.prediction.results import Answer
 from hetsim.report.tables import printable
-from hetsim.studies.results import Answer
-from hetsim.studies.validation.scoring import Validation
+from hetsim.studies.validate.scoring import Validation
 
 KINDS = {
     "h2d": ("upload", "#0072B2"),

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from hetsim.core.units import format_time
 from hetsim.report.tables import Table, percent, warning_lines
-from hetsim.studies.overlap.curves import Curve, Streams
+from hetsim.studies.streams.curves import Curve, Streams
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

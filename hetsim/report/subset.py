@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import structs
 
 from hetsim.report.tables import Table, percent, times
-from hetsim.studies.subsetting.results import Proof, Subset
-from hetsim.studies.subsetting.space import listed
+from hetsim.studies.subset.pca import listed
+from hetsim.studies.subset.results import Proof, Subset
 
 MOST_ROWS, MOST_COMPONENTS, FEWEST_GAPS, MOST_MEMBERS = 40, 8, 3, 12
 FIRM = 0.75

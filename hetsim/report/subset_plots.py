@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.cluster.hierarchy import leaves_list
 
 from hetsim.report.plots import plain
-from hetsim.studies.subsetting.results import Subset
+from hetsim.studies.subset.results import Subset
 
 MOST_LEAVES, MOST_LABELS, MOST_RADARS, SPOKES, ACROSS = 120, 30, 24, 8, 4
 WIDTH, SCATTER, ROW = 10.0, 7.0, 0.145

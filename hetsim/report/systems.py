@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from hetsim.core import figures
-from hetsim.core.system import Origin, System
+from hetsim.core.system import Origin, System, parameters
 from hetsim.core.units import format_quantity, format_size
 from hetsim.model.capacity import gpu_capacity
 from hetsim.report.tables import Table, times
@@ -30,10 +29,12 @@ _UNKNOWN = Origin("assumed")
 
 
 def _quantity(system: System, key: str, digits: int = 3) -> str:
-    value = figures.get(system, key)
+    value = parameters.get(system, key)
     if isinstance(value, bool):
         return str(value).lower()
-    return "" if value is None else format_quantity(value, figures.kinds()[key].dimension, digits)
+    return (
+        "" if value is None else format_quantity(value, parameters.kinds()[key].dimension, digits)
+    )
 
 
 def systems_table(systems: Mapping[str, System]) -> Table:
@@ -45,14 +46,14 @@ def systems_table(systems: Mapping[str, System]) -> Table:
         row = [
             name,
             system.arch,
-            figures.get(system, f"{lead}.name"),
+            parameters.get(system, f"{lead}.name"),
             _quantity(system, f"{lead}.fp32"),
             format_size(size),
             _quantity(system, f"{lead}.bandwidth"),
             _quantity(system, "link.bandwidth.h2d"),
             system.origins.get(f"{lead}.bandwidth", _UNKNOWN).source,
         ]
-        rows.append(((lead == "cpu", system.arch, figures.get(system, f"{lead}.fp32")), row))
+        rows.append(((lead == "cpu", system.arch, parameters.get(system, f"{lead}.fp32")), row))
     numbers = ["fp32", "memory", "bandwidth", "link"]
     return Table(
         columns=["system", "kind", "processor", *numbers, "source"],
@@ -63,7 +64,7 @@ def systems_table(systems: Mapping[str, System]) -> Table:
 
 
 def _keys() -> list[str]:
-    return [key for key, kind in figures.schema().items() if kind is not str]
+    return [key for key, kind in parameters.schema().items() if kind is not str]
 
 
 def _folded(rows: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, Sequence[str]]]:
@@ -103,7 +104,7 @@ def figure_rows(system: System) -> dict[str, list[str]]:
         if value := _quantity(system, key, 4):
             origin = system.origins.get(key, _UNKNOWN)
             spread = f"±{float(f'{100 * origin.spread:.2g}'):g}%" if origin.spread else ""
-            rows[key] = [value, spread, origin.source * (key in figures.kinds()), origin.note]
+            rows[key] = [value, spread, origin.source * (key in parameters.kinds()), origin.note]
     return rows
 
 
@@ -127,7 +128,11 @@ def differences(first: System, second: System) -> list[dict[str, Any]]:
     """Each key whose values differ. `faster` names a system only if their spreads keep apart."""
     found = []
     for key in _keys():
-        a, b, kind = figures.get(first, key), figures.get(second, key), figures.kinds().get(key)
+        a, b, kind = (
+            parameters.get(first, key),
+            parameters.get(second, key),
+            parameters.kinds().get(key),
+        )
         if _quantity(first, key, 4) == _quantity(second, key, 4):
             continue
         ratio, faster = b / a if kind and a and b else None, None
@@ -167,15 +172,15 @@ def difference_table(first: System, second: System, full: bool = True) -> Table:
 def figure_records(system: System) -> list[dict[str, Any]]:
     """A row of CSV for each figure, in base units."""
     return [
-        {"key": key, "value": value, "unit": figures.kinds()[key].dimension.value}
+        {"key": key, "value": value, "unit": parameters.kinds()[key].dimension.value}
         | msgspec.structs.asdict(system.origins.get(key, _UNKNOWN))
-        for key, value in figures.figures(system).items()
+        for key, value in parameters.figures(system).items()
     ]
 
 
 def system_data(system: System, origins: bool = True) -> dict[str, Any]:
     """A system as JSON's types, with its figures in base units."""
-    data = {"name": system.name, "arch": system.arch, "figures": figures.figures(system)}
+    data = {"name": system.name, "arch": system.arch, "figures": parameters.figures(system)}
     if not origins:
         return data
     return data | {"origins": msgspec.to_builtins(system.origins), "notes": list(system.notes)}

@@ -8,11 +8,11 @@ import numpy as np
 from msgspec import structs
 
 from hetsim.core.units import Dimension, format_quantity, format_time
-from hetsim.report.answers import parameters
+from hetsim.report.predict import parameters
 from hetsim.report.tables import Table, percent, times, warning_lines
-from hetsim.studies.sweep.findings import column, row_names, score_text, scores
-from hetsim.studies.sweep.grid import Grid
-from hetsim.studies.whatif import WhatIf
+from hetsim.studies.whatif.break_even import column, row_names, score_text, scores
+from hetsim.studies.whatif.grid import Grid
+from hetsim.studies.whatif.study import WhatIf
 
 MOST_ROWS, MOST_CHOICES = 120, 15
 ONE_AXIS = "Each finding is along one axis, with the others as they stand."

@@ -15,10 +15,10 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocat
 
 from hetsim.core.units import Dimension, format_quantity, format_time
 from hetsim.report.plots import plain
-from hetsim.studies.sweep.axes import Axis
-from hetsim.studies.sweep.findings import column, row_names, score_text, scores
-from hetsim.studies.sweep.grid import Grid
-from hetsim.studies.whatif import WhatIf
+from hetsim.studies.whatif.axes import Axis
+from hetsim.studies.whatif.break_even import column, row_names, score_text, scores
+from hetsim.studies.whatif.grid import Grid
+from hetsim.studies.whatif.study import WhatIf
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442")
 MARKERS = {

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from hetsim.report.tables import csv_text
-from hetsim.studies.whatif import WhatIf
+from hetsim.studies.whatif.study import WhatIf
 
 SLICE = 20_000
 """So many points are turned into text at a time."""

@@ -5,12 +5,12 @@ from collections.abc import Collection, Hashable, Mapping
 
 from msgspec import Struct, structs
 
-from hetsim.core.build_options import macro_value
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Scope, evaluate, evaluate_count, names_in
 from hetsim.core.features import LINE, ONCE, SECTOR, WARP, Traffic
-from hetsim.core.plan import Allocation, Call, Counted, Launch, Timing, Work
+from hetsim.core.plan import Allocation, AnalysedStep, Call, Launch, Timing, Work
 from hetsim.core.workload import Kernel, Workload, element_size
+from hetsim.core.workload.build_options import macro_value
 
 EVICTED = 0.5
 """Of the sectors that a crowded cache could lose between two loads, the share assumed lost."""
@@ -29,7 +29,7 @@ class Use(Struct, frozen=True):
     allocations: Mapping[str, Allocation]
     reads: Collection[str]
     writes: Collection[str]
-    counted: Counted | None = None
+    counted: AnalysedStep | None = None
     parts: int = 1
 
 

@@ -11,13 +11,13 @@ from hetsim.core.plan import Allocation, Fill, Host, Plan, Region, Repeat, Timin
 from hetsim.core.strategy import Strategy
 from hetsim.core.units import Dimension, parse_quantity
 from hetsim.core.workload import DeviceKind, HostStep, Kernel, Merge, Phase, Workload, step_key
+from hetsim.strategies.allocations import Storage, extent, region
+from hetsim.strategies.coherence import Residency
+from hetsim.strategies.issue_order import MAX_COMMANDS, Schedule
 from hetsim.strategies.launches import Launcher, Use
 from hetsim.strategies.merges import combiner, neutral
-from hetsim.strategies.parts import Part, divide
+from hetsim.strategies.partition import Part, divide
 from hetsim.strategies.passes import reuse_allocations, without_unused
-from hetsim.strategies.residency import Residency
-from hetsim.strategies.schedule import MAX_COMMANDS, Schedule
-from hetsim.strategies.storage import Storage, extent, region
 
 Counters = Mapping[str, Number]
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from hetsim.calibrate.fitting import fit
-from hetsim.calibrate.kept import with_kept
-from hetsim.calibrate.power_fit import fit_power
+from hetsim.calibrate.fit.power import fit_power
+from hetsim.calibrate.fit.stages import fit
+from hetsim.calibrate.hand_added import with_kept
 from hetsim.calibrate.samples import TOLD, Samples, Series
 from hetsim.core.errors import HetsimError, InputError, NewerFormatError, located, unknown
 from hetsim.core.file_kinds import CALIBRATION, SAMPLES
@@ -20,7 +20,7 @@ from hetsim.core.files import check_output, read_record, read_toml, write_file, 
 from hetsim.core.locks import exclusively
 from hetsim.core.progress import Progress, salvage, silent
 from hetsim.core.system import System
-from hetsim.core.system_file import LOCAL, read_system, user_folder, write_system
+from hetsim.core.system.files import LOCAL, read_system, user_folder, write_system
 from hetsim.opencl.discovery import TRIAL_SECONDS, require_pyopencl
 
 ROOM = 1 << 18
@@ -221,7 +221,7 @@ def _cpu_crash(device: Sequence[str], quick: bool) -> str:
 
     In this process, a crash would take the GPU's calibration with it.
     """
-    from hetsim.studies.isolation import ChildFailedError, isolated
+    from hetsim.measure.isolation import ChildFailedError, isolated
 
     try:
         list(isolated(partial(_rehearse_cpu, device, quick), TRIAL_SECONDS, silent))
@@ -232,8 +232,8 @@ def _cpu_crash(device: Sequence[str], quick: bool) -> str:
 
 def _rehearse_cpu(device: Sequence[str], quick: bool, _: Progress) -> Iterator[None]:
     from hetsim.calibrate.sampling import rehearse
+    from hetsim.measure.isolation import working_on
     from hetsim.opencl.machine import Machine, open_machine
-    from hetsim.studies.isolation import working_on
 
     machine = Machine({"cpu": open_machine(device)["cpu"]})
     working_on("the probes", on_cpu=True)

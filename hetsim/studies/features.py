@@ -3,24 +3,20 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec import structs
-
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Expression
 from hetsim.core.features import WorkloadFeatures
 from hetsim.core.file_kinds import FEATURES
 from hetsim.core.files import write_record, writes
 from hetsim.core.progress import Progress, silent
-from hetsim.core.workload import Workload
-from hetsim.core.workload_file import WorkloadLike, load_workload
-from hetsim.studies.stored_features import (
-    depends_on_data,
-    full_key,
-    store_features,
+from hetsim.core.workload.files import WorkloadLike, load_workload
+from hetsim.kernel_costs.stored_features import (
+    TIME_LIMIT,
+    extract,
     stored_features,
 )
 
-TIME_LIMIT, MAX_TIME_LIMIT = 10.0, 86_400
+MAX_TIME_LIMIT = 86_400
 
 
 @writes(FEATURES)
@@ -51,15 +47,4 @@ def features(
     found = found or extract(loaded, time_limit, progress)
     if output:
         write_record(Path(output), found)
-    return found
-
-
-def extract(workload: Workload, time_limit: float, progress: Progress) -> WorkloadFeatures:
-    """Analyse the kernels' source, and cache the result."""
-    from hetsim.opencl.features.extraction import Extraction
-
-    steps = Extraction(workload, time_limit, progress).run()
-    found = WorkloadFeatures(workload.name, "", workload.params, steps)
-    found = structs.replace(found, fingerprint=full_key(workload, depends_on_data(found)))
-    store_features(workload, found)
     return found

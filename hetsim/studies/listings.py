@@ -6,7 +6,7 @@ Each list loads its own machinery, so that listing systems waits for neither of 
 from typing import TYPE_CHECKING
 
 from hetsim.core.system import System
-from hetsim.core.system_file import read_system, system_files
+from hetsim.core.system.files import read_system, system_files
 from hetsim.core.workload import Workload
 
 if TYPE_CHECKING:
@@ -27,6 +27,6 @@ def systems() -> dict[str, System]:
 
 def workloads() -> dict[str, Workload]:
     """The built-in workloads."""
-    from hetsim.core.workload_file import load_workload, suite
+    from hetsim.core.workload.files import load_workload, suite
 
     return {name: load_workload(name) for name in suite()}

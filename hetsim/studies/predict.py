@@ -6,26 +6,26 @@ from typing import TYPE_CHECKING, Any, overload
 
 from msgspec import structs
 
-from hetsim.core.collector import uncollected
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.expressions import Expression
+from hetsim.core.garbage_collection import uncollected
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
-from hetsim.core.system_file import SystemLike
+from hetsim.core.system.files import SystemLike
+from hetsim.core.system.target import Target, choose_target
 from hetsim.core.trace import Trace
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import WorkloadLike, load_workload, suite
-from hetsim.model.simulator import simulate
-from hetsim.studies.analysis import Analysis
-from hetsim.studies.comparison import Comparison, compare
-from hetsim.studies.predictor import Predictor
-from hetsim.studies.results import Answer, Result, judged
-from hetsim.studies.settings import Settings
-from hetsim.studies.target import Target, choose_target
-from hetsim.studies.timings import timings_for
+from hetsim.core.workload.files import WorkloadLike, load_workload, suite
+from hetsim.kernel_costs.analysis import Analysis
+from hetsim.kernel_costs.timings import timings_for
+from hetsim.model.simulator.streams import simulate
+from hetsim.prediction.comparison import Comparison, compare
+from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.results import Answer, Result, judged
+from hetsim.prediction.search_space import Settings
 
 if TYPE_CHECKING:
-    from hetsim.importers.trace_file import TraceLike
+    from hetsim.importers.traces.formats import TraceLike
 
 DEFAULT_WORKLOAD = "pipeline"
 
@@ -77,8 +77,8 @@ def predict(
         answer_on = None
         if _may_be_trace(workload) or any(value is not None for value in options.values()):
             # These take as long to load as a workload takes to predict.
-            from hetsim.studies.predict_trace import forms_for, predict_trace
-            from hetsim.studies.trace_forms import as_traced, refuse
+            from hetsim.prediction.trace_program import forms_for, predict_trace
+            from hetsim.prediction.trace_variants import as_traced, refuse
 
             if traced := as_traced(workload, options):
                 refuse("a trace", {"param": params or None, "size": size})

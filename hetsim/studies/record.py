@@ -13,8 +13,8 @@ from hetsim.core.errors import InputError
 from hetsim.core.file_kinds import RECORDING
 from hetsim.core.files import write_record, writes
 from hetsim.core.trace import Trace
-from hetsim.importers.pyopencl_log import read_log
-from hetsim.opencl import hook
+from hetsim.importers.traces.pyopencl_log import read_log
+from hetsim.opencl import tracer
 
 NOTHING_RECORDED = (
     "nothing was recorded: the command must be Python, without -I, -E or -S, that enqueues work "
@@ -38,9 +38,9 @@ def record(command: Sequence[str], output: str | Path) -> Outcome:
     output = Path(output)
     _check(command, output)
     with tempfile.TemporaryDirectory(prefix="hetsim-") as folder:
-        shutil.copy(hook.__file__, Path(folder, "sitecustomize.py"))
+        shutil.copy(tracer.__file__, Path(folder, "sitecustomize.py"))
         path = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
-        status = _run(command, {**os.environ, hook.FOLDER: folder, "PYTHONPATH": path})
+        status = _run(command, {**os.environ, tracer.FOLDER: folder, "PYTHONPATH": path})
         traces = []
         for log in sorted(Path(folder).glob("*.log")):
             try:

@@ -6,25 +6,25 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from hetsim.calibrate.stopping import Rule, budget, exactly, uncertainty
 from hetsim.core.errors import HetsimError, InputError, NotApplicableError
 from hetsim.core.expressions import Expression
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
-from hetsim.core.system_file import SystemLike
+from hetsim.core.system.files import SystemLike
+from hetsim.core.system.target import choose_target
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import WorkloadLike, load_workload
-from hetsim.model.costs import D2H, H2D, HOST_THREAD, UNITS
-from hetsim.studies.measuring import Lab, Trial, rounds_note, time_together
-from hetsim.studies.predictor import Predictor
-from hetsim.studies.results import TRANSFERS, Answer, Result, judged
-from hetsim.studies.search import MEASURED, choose_strategies
-from hetsim.studies.settings import Settings
-from hetsim.studies.stored_profiles import store_profile
-from hetsim.studies.target import choose_target
-from hetsim.studies.timings import timings_for
+from hetsim.core.workload.files import WorkloadLike, load_workload
+from hetsim.kernel_costs.stored_profiles import store_profile
+from hetsim.kernel_costs.timings import timings_for
+from hetsim.measure.harness import Harness, Trial, rounds_note, time_together
+from hetsim.measure.rounds import Rule, budget, exactly, uncertainty
+from hetsim.model.costs.commands import D2H, H2D, HOST_THREAD, UNITS
+from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.results import TRANSFERS, Answer, Result, judged
+from hetsim.prediction.search import MEASURED, choose_strategies
+from hetsim.prediction.search_space import Settings
 
 RULE = budget(seconds=5.0)
 
@@ -50,12 +50,12 @@ def run(
     loaded = load_workload(declared, params, size)
     rule = RULE if rounds is None else exactly(rounds)
     return run_in(
-        Lab(system, device, halves, progress=progress), loaded, fixed, rule, progress, declared
+        Harness(system, device, halves, progress=progress), loaded, fixed, rule, progress, declared
     )
 
 
 def run_in(
-    lab: Lab,
+    harness: Harness,
     workload: Workload,
     settings: Settings,
     rule: Rule,
@@ -64,12 +64,12 @@ def run_in(
 ) -> Answer:
     """`run`, on a machine that is already open. `workload` is `declared` with other parameters."""
     started = time.perf_counter()
-    trial = Trial(lab, workload)
-    for device in lab.machine.devices:
+    trial = Trial(harness, workload)
+    for device in harness.machine.devices:
         if settings.mode in (None, "co-run") or (device == "cpu") == (settings.mode == "cpu"):
             with suppress(NotApplicableError):
                 trial.add_solo(device)
-    predictor, warnings = _predictor(lab, workload, declared or workload)
+    predictor, warnings = _predictor(harness, workload, declared or workload)
     strategies, skipped = _choose(trial, settings, predictor)
     for strategy in list(strategies):
         try:
@@ -83,7 +83,7 @@ def run_in(
     time_together([trial], rule, progress=progress)
     unsaved = []
     try:
-        store_profile(trial.profile(), workload, lab.system)
+        store_profile(trial.profile(), workload, harness.system)
     except HetsimError as error:
         unsaved.append(f"the kernels' times were not kept for later predictions: {error}")
     results = [_result(trial, strategy, predictor) for strategy in strategies]
@@ -96,8 +96,8 @@ def run_in(
         "the reference" if workload.reference else "one another" if results[1:] else "no reference"
     )
     return Answer(
-        system=lab.system.name if lab.system else "this machine",
-        title=f"this machine, {lab.name}",
+        system=harness.system.name if harness.system else "this machine",
+        title=f"this machine, {harness.name}",
         workload=workload.name,
         params=workload.params,
         measured=True,
@@ -105,7 +105,7 @@ def run_in(
         skipped=skipped,
         warnings=warnings,
         notes=[
-            *(lab.system.notes if lab.system else ()),
+            *(harness.system.notes if harness.system else ()),
             f"{rounds_note(trial.times)}; outputs checked against {against}",
             f"compiling, allocating and checking took {format_time(setup)}, which is not counted",
             *unsaved,
@@ -114,12 +114,12 @@ def run_in(
 
 
 def _predictor(
-    lab: Lab, workload: Workload, declared: Workload
+    harness: Harness, workload: Workload, declared: Workload
 ) -> tuple[Predictor | None, list[str]]:
     """What `predict` would use now, before anything is timed, and what that rests on."""
-    if lab.system is None:
+    if harness.system is None:
         return None, []
-    target = choose_target(lab.system)
+    target = choose_target(harness.system)
     try:
         timings = timings_for(workload, declared, target)
     except InputError as error:

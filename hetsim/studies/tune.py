@@ -8,26 +8,26 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hetsim.calibrate.stopping import Rule, budget, exactly
 from hetsim.core.display import Shown
 from hetsim.core.errors import InputError, NotApplicableError
 from hetsim.core.expressions import Expression
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
-from hetsim.core.system_file import SystemLike
+from hetsim.core.system.files import SystemLike
+from hetsim.core.system.target import choose_target
 from hetsim.core.workload import Workload
-from hetsim.core.workload_file import WorkloadLike, load_workload
+from hetsim.core.workload.files import WorkloadLike, load_workload
+from hetsim.kernel_costs.analysis import Analysis
+from hetsim.kernel_costs.stored_profiles import store_profile
+from hetsim.kernel_costs.timings import from_profile, timings_for
+from hetsim.measure.rounds import Rule, budget, exactly
 from hetsim.model.energy import energy
-from hetsim.studies.analysis import Analysis
-from hetsim.studies.predictor import Predictor
-from hetsim.studies.results import Answer, Result, judged
-from hetsim.studies.search import FULL, Objective, Search, objective_of, one_copy_lane
-from hetsim.studies.settings import Settings, ranked, without_cpu_share
-from hetsim.studies.stored_profiles import store_profile
-from hetsim.studies.sweep.contenders import stale_costs
-from hetsim.studies.target import choose_target
-from hetsim.studies.timings import from_profile, timings_for
-from hetsim.studies.trace_forms import OPTIONS, as_traced, refuse, tuned
+from hetsim.prediction.configurations import stale_costs
+from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.results import Answer, Result, judged
+from hetsim.prediction.search import FULL, Objective, Search, objective_of, one_copy_lane
+from hetsim.prediction.search_space import Settings, ranked, without_cpu_share
+from hetsim.prediction.trace_variants import OPTIONS, as_traced, refuse, tuned
 
 BUDGET = 60_000
 """The search stops refining once it has simulated this many commands."""
@@ -264,17 +264,17 @@ def _verified(
 ) -> Tuning:
     """For time, the pick is the fastest that was measured. Energy is not measured."""
     # Imported here, so that tuning from a system file loads no OpenCL library.
-    from hetsim.studies.measuring import Trial, rounds_note, time_together
-    from hetsim.studies.recording import calibrated_lab
+    from hetsim.measure.harness import Trial, rounds_note, time_together
+    from hetsim.studies.validate.recording import calibrated_harness
 
-    lab, own = calibrated_lab(system, device, halves, progress)
-    trial = Trial(lab, workload)
-    for kind in lab.machine.devices:
+    harness, own = calibrated_harness(system, device, halves, progress)
+    trial = Trial(harness, workload)
+    for kind in harness.machine.devices:
         with suppress(NotApplicableError):
             trial.add_solo(kind)
     time_together([trial], Rule(5, 5, seconds=2.0, per_case=True), progress=progress)
-    store_profile(profile := trial.profile(), workload, lab.system)
-    for kind in lab.machine.devices:
+    store_profile(profile := trial.profile(), workload, harness.system)
+    for kind in harness.machine.devices:
         trial.drop_solo(kind)
     predictor = Predictor(workload, own, from_profile(workload, profile, own))
     tuner = Tuner(predictor, settings, objective)
@@ -288,4 +288,4 @@ def _verified(
     if not ran:
         raise NotApplicableError(f"none of the {len(top)} best strategies runs on this machine")
     pick = min(ran, key=measured.__getitem__) if objective == "time" else ran[0]
-    return tuner.tuning(f"this machine, {lab.name}", pick, measured, [rounds_note(trial.times)])
+    return tuner.tuning(f"this machine, {harness.name}", pick, measured, [rounds_note(trial.times)])

@@ -1,0 +1,1 @@
+"""Fitting a system's parameters to the probes' measured times."""

@@ -1,0 +1,229 @@
+"""System files: finding, reading and writing them."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from msgspec import Struct, structs
+
+from hetsim.core.errors import InputError, located, unknown
+from hetsim.core.files import (
+    FORMAT,
+    convert,
+    is_file,
+    names_beside,
+    parse_toml,
+    read_record,
+    read_text,
+    write_file,
+)
+from hetsim.core.migration import dotted, upgrade_parameters
+from hetsim.core.system import Origin, Source, System, layers, parameters
+from hetsim.core.system.layers import Layer
+
+SystemLike = System | str | Path
+
+LOCAL = "local"
+"""The name of the user's latest calibration."""
+FALLBACK = "h100"
+MAX_EXTENDS = 8
+PARTS = "parts/"
+"""What the name of a shipped part starts with. A part is for extending, and is no system."""
+FINE = re.compile(
+    r"host\.(?!memory|bandwidth)|link\.(unaligned|(pageable|mapped)\.(?!bandwidth))"
+    r"|[cg]pu\.(groups|kernels|enqueue|latency|overhead|power|warps|cores|caches_mapped)"
+)
+"""The keys that are written last, under `[fine]`, so that the rest fits on the first screen."""
+
+
+class _Header(Struct):
+    """The keys of a file that are about the file. `source` is that of figures which name none."""
+
+    source: Source = "assumed"
+    extends: str | list[str] = []
+    notes: tuple[str, ...] | None = None
+
+
+class _Holder(Struct):
+    """The part of a validation record that holds the text of its system file."""
+
+    system: str
+
+
+def user_folder() -> Path:
+    """Where the user's calibrations and profiles are kept."""
+    return Path(os.environ.get("HETSIM_HOME") or platformdirs.user_data_dir("hetsim"))
+
+
+@cache
+def shipped_folder() -> Path:
+    return Path(str(resources.files("hetsim.calibration")))
+
+
+def system_files() -> dict[str, Path]:
+    """The file of each system that has a name. The user's own come last, and win."""
+    folders = shipped_folder(), user_folder()
+    return {file.stem.lower(): file for folder in folders for file in sorted(folder.glob("*.toml"))}
+
+
+def find_system(name: str | Path | None, beside: Path = Path()) -> Path:
+    """The file of a system. By default: the user's calibration if it has a GPU, else `h100`."""
+    named = system_files()
+    if name is None:
+        local = read_system(named[LOCAL]) if LOCAL in named else None
+        real_gpu = local and local.gpu and not local.machine.startswith("halves")
+        return named[LOCAL if real_gpu else FALLBACK]
+    if isinstance(name, str) and name.lower() in named:
+        return named[name.lower()]
+    if is_file(beside / name):
+        return beside / name
+    if Path(name).suffix == ".toml":
+        raise unknown("system file", str(name), names_beside(beside / name, ".toml") or named)
+    raise unknown("system", str(name), named)
+
+
+def load_system(system: SystemLike | None = None) -> System:
+    """A system by name or from a file. By default: your calibration if it has a GPU, else h100."""
+    return system if isinstance(system, System) else read_system(find_system(system))
+
+
+def read_system(path: Path) -> System:
+    """The system in a system file, or in a validation record (`.json` or `.json.gz`)."""
+    text = _text_of(path)
+    with located(path):
+        return parse_system(text, path)
+
+
+def _text_of(path: Path) -> str:
+    is_record = path.suffix.lower() in (".json", ".gz")
+    return read_record(path, _Holder).system if is_record else read_text(path)
+
+
+def parse_system(text: str, path: Path = Path("system")) -> System:
+    """The system in `text`. `path` gives its default name, and the folder of what it extends."""
+    return from_layer(_parse_layer(text, path, 0))
+
+
+@cache
+def part_files() -> dict[str, Path]:
+    return {file.stem: file for file in sorted((shipped_folder() / PARTS).glob("*.toml"))}
+
+
+@cache
+def part(name: str) -> Layer:
+    """A shipped host, link or kind of processor, named without its `parts/`."""
+    if name not in part_files():
+        raise unknown("part", name, part_files())
+    return _read_layer(part_files()[name], 0)
+
+
+def _read_layer(path: Path, depth: int) -> Layer:
+    text = _text_of(path)
+    with located(path):
+        return _parse_layer(text, path, depth)
+
+
+def _base(name: str, beside: Path, depth: int) -> Layer:
+    if name.lower().startswith(PARTS) and not name.endswith(".toml"):
+        return part(name.lower().removeprefix(PARTS))
+    return _read_layer(find_system(name, beside), depth)
+
+
+def _parse_layer(text: str, path: Path, depth: int) -> Layer:
+    data = parse_toml(text, upgrade_parameters)
+    header = convert(data, _Header)
+    names = [header.extends] if isinstance(header.extends, str) else header.extends
+    if depth + len(names) > MAX_EXTENDS:
+        raise InputError(f"extends: more than {MAX_EXTENDS} files extend one another")
+    base = layers.stacked(_base(name, path.parent, depth + len(names)) for name in names if name)
+    given = entries_of(data)
+    if twice := [key for key, count in Counter(key for key, _ in given).items() if count > 1]:
+        raise InputError(f"{twice[0]} is given again under [fine]; keep one of them")
+    entries = {"name": path.stem, "machine": "", "description": ""} | dict(given)
+    layer = layers.completed(layers.changed(base, entries, header.source))
+    return layer if header.notes is None else structs.replace(layer, notes=header.notes)
+
+
+def entries_of(data: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """What a system file says of the system, by dotted key."""
+    own = {key: value for key, value in data.items() if key not in _Header.__struct_fields__}
+    return [(key.removeprefix("fine."), value) for key, value in dotted(own)]
+
+
+def from_entries(entries: Mapping[str, object], source: Source) -> System:
+    """A system from the text of each of its keys."""
+    return from_layer(layers.changed(Layer(), entries, source))
+
+
+def from_layer(layer: Layer) -> System:
+    if missing := [
+        key for key, origin in layer.origins.items() if origin.note == layers.PLACEHOLDER
+    ]:
+        raise InputError(f"must give {', '.join(missing)}")
+    return structs.replace(from_values(layer.values, layer.origins), notes=layer.notes)
+
+
+def from_values(values: Mapping[str, object], origins: Mapping[str, Origin]) -> System:
+    """A system from the value of each of its keys, in base units."""
+    return parameters.checked(structs.replace(convert(nested(values), System), origins=origins))
+
+
+def nested(values: Mapping[str, object]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        *parents, name = key.split(".")
+        table = tree
+        for parent in parents:
+            table = table.setdefault(parent, {})
+        table[name] = value
+    return tree
+
+
+def system_text(system: System) -> str:
+    """The system as TOML: a section a part, and a line a figure or a small group of them."""
+    sources = [origin.source for origin in system.origins.values()] or ["assumed"]
+    usual: Source = max(sorted(set(sources)), key=sources.count)
+    entries: dict[str, object] = {"format": FORMAT}
+    for key, kind in parameters.schema().items():
+        value = parameters.get(system, key)
+        if isinstance(kind, parameters.Kind) and value is not None:
+            origin = system.origins.get(key, Origin("assumed"))
+            entries[key] = parameters.format_figure(key, value, origin, usual)
+        elif value not in (None, ""):
+            entries[key] = value
+    entries |= {"source": usual} | ({"notes": system.notes} if system.notes else {})
+    fine = {key: entries.pop(key) for key in list(entries) if FINE.match(key)}
+    tree = nested(entries)
+    lines = [
+        f"{key} = {_toml(value)}" for key, value in tree.items() if not isinstance(value, dict)
+    ]
+    for name, table in tree.items():
+        if isinstance(table, dict):
+            lines += [f"[{name}]", *_lines(table, "")]
+    lines += ["", "[fine]  # fixed costs, and the model's finer figures"] * bool(fine)
+    return "\n".join([*lines, *_lines(nested(fine), "")]) + "\n"
+
+
+def _lines(table: dict[str, Any], prefix: str) -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, dict) and any(isinstance(inner, dict) for inner in value.values()):
+            yield from _lines(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key} = {_toml(value)}"
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_toml(inner)}" for key, inner in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def write_system(path: Path, system: System) -> None:
+    write_file(path, system_text(system))

@@ -1,0 +1,189 @@
+"""What makes a workload well formed, whichever way it was written."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import get_args
+
+from hetsim.core.errors import InputError, located, unknown
+from hetsim.core.expressions import Number, Scope, evaluate, evaluate_count
+from hetsim.core.files import is_file, names_beside
+from hetsim.core.units import Dimension, parse_quantity
+from hetsim.core.workload import (
+    Buffer,
+    ElementType,
+    HostStep,
+    Kernel,
+    Merge,
+    Phase,
+    Step,
+    Workload,
+    element_size,
+    step_key,
+)
+from hetsim.core.workload.build_options import check_flags, check_macro, macro_value
+
+INT_MAX = 2**31 - 1
+MAX_REPEAT = 10**9
+MAX_DEPTH = 4
+MAX_AXES = 16
+MAX_BUFFER_BYTES = 1 << 60
+MERGES = ("sum", "min", "max", "concatenate")
+
+
+def check_workload(workload: Workload) -> None:
+    """Raise `InputError`, naming the file and the key, at the first thing that is wrong."""
+    scope = workload.scope()
+    with located(workload.where):
+        for name, value in workload.params.items():
+            with located(f"params.{name}"):
+                evaluate(value, {})
+                if name in workload.buffers:
+                    raise InputError("a buffer has this name too")
+        for name in [*workload.ranges, *(n for size in workload.sizes.values() for n in size)]:
+            _known("parameter", name, workload.params)
+        for name, bounds in workload.ranges.items():
+            with located(f"ranges.{name}"):
+                if evaluate(bounds[0], {}) > evaluate(bounds[1], {}):
+                    raise InputError("must be [low, high]")
+        if not 0 <= workload.tolerance < math.inf:
+            raise InputError("tolerance: must be zero or more")
+        if workload.divide is not None:
+            with located("divide"):
+                _known("parameter", workload.divide, workload.params)
+            with located(f"params.{workload.divide}"):
+                evaluate_count(workload.divide, scope)
+        for name, buffer in workload.buffers.items():
+            with located(f"buffers.{name}"):
+                _check_buffer(buffer, scope)
+        _check_phase(workload, workload.body, "", scope, 0)
+
+
+def _known(what: str, name: str, valid: Iterable[str]) -> None:
+    if name not in valid:
+        raise unknown(what, name, valid)
+
+
+def _check_buffer(buffer: Buffer, scope: Scope) -> None:
+    _known("type", buffer.type, get_args(ElementType))
+    _known("role", buffer.role, ("in", "out", "inout", "scratch"))
+    with located("shape"):
+        if not 1 <= len(buffer.shape) <= MAX_AXES:
+            raise InputError(f"needs at least one axis, and at most the limit of {MAX_AXES}")
+        length = math.prod(evaluate_count(extent, scope) for extent in buffer.shape)
+        if length * element_size(buffer.type) > MAX_BUFFER_BYTES:
+            raise InputError(f"is larger than the limit of {MAX_BUFFER_BYTES >> 60} EiB")
+    with located("halo"):
+        halo = evaluate(buffer.halo, scope)
+        if halo < 0 or halo != int(halo):
+            raise InputError(f"is {halo}, but must be a whole number, zero or more")
+
+
+def _check_phase(workload: Workload, phase: Phase, key: str, scope: Scope, depth: int) -> None:
+    prefix = f"{key}." if key else ""
+    with located(f"{prefix}steps"):
+        if not phase.steps:
+            raise InputError("is empty")
+        if depth > MAX_DEPTH:
+            raise InputError(f"phases nest deeper than the limit of {MAX_DEPTH}")
+    with located(f"{prefix}repeat"):
+        if (count := evaluate_count(phase.repeat, scope)) > MAX_REPEAT:
+            raise InputError(f"is {count:,}; the limit is {MAX_REPEAT:,}")
+    with located(f"{prefix}merge"):
+        for merge in phase.merge:
+            _check_merge(workload, merge)
+    inner: dict[str, Number] = {**scope, phase.counter: 0} if phase.counter else dict(scope)
+    for position, step in enumerate(phase.steps):
+        if isinstance(step, Phase):
+            _check_phase(workload, step, step_key(key, position), inner, depth + 1)
+        else:
+            with located(step_key(key, position)):
+                _check_step(workload, step, inner)
+
+
+def _check_merge(workload: Workload, merge: Merge) -> None:
+    for name in (merge.buffer, merge.into or merge.buffer):
+        _known("buffer", name, workload.buffers)
+    if not callable(merge.how):
+        _known("merge", str(merge.how), MERGES)
+    if (merge.how == "concatenate") != (merge.into is not None):
+        raise InputError("'concatenate' needs 'into', and no other merge takes it")
+    if merge.into is None and workload.buffers[merge.buffer].is_input:
+        raise InputError(f"merging would lose the input in '{merge.buffer}'; make it 'out'")
+
+
+def _check_step(workload: Workload, step: Step, scope: Scope) -> None:
+    if isinstance(step, HostStep):
+        _check_use(workload, step.reads, step.writes, workload.buffers)
+        times: Iterable[str] = [step.time] if step.time else []
+    elif isinstance(step, Kernel):
+        _check_kernel(workload, step, scope)
+        times = step.time.values()
+    else:
+        raise InputError("is not a Kernel, a HostStep or a Phase")
+    with located("time"):
+        if not all(1e-12 <= parse_quantity(time, Dimension.TIME) <= 1e9 for time in times):
+            raise InputError("must be above zero, and within 1e-12 to 1e9 s")
+
+
+def _check_use(
+    workload: Workload, reads: Sequence[str], writes: Sequence[str], valid: Iterable[str]
+) -> None:
+    for name in (*reads, *writes):
+        _known("buffer", name, valid)
+    for name in writes:
+        if workload.buffers[name].role == "in":
+            raise InputError(f"writes '{name}', whose role is 'in'; make it 'inout'")
+
+
+def _check_kernel(workload: Workload, step: Kernel, scope: Scope) -> None:
+    buffers = [arg for arg in step.args if isinstance(arg, str) and arg in workload.buffers]
+    _check_use(
+        workload, [*(step.reads or ()), *step.traffic, *step.runs], step.writes or (), buffers
+    )
+    sizes: dict[str, Number] = {}
+    with located("args"):
+        for arg in step.args:
+            if arg in buffers:
+                shape = workload.buffers[str(arg)].shape
+                sizes[f"the length of '{arg}'"] = math.prod(evaluate(e, scope) for e in shape)
+                continue
+            if isinstance(arg, str) and arg.isidentifier():
+                _known("buffer or parameter", arg, [*workload.buffers, *scope])
+            if isinstance(value := evaluate(arg, scope), int):
+                sizes[f"'{arg}'"] = abs(value)
+    for key, extents in (("global", step.global_size), ("local", step.local_size)):
+        with located(key):
+            if extents is not None and not 1 <= len(extents) == len(step.global_size) <= 3:
+                raise InputError("'global' and 'local' need the same number of axes, 1 to 3")
+            for extent in extents or ():
+                evaluate_count(extent, scope)
+    amounts = {"flops": step.flops, "bytes": step.bytes}
+    for key, amount in (amounts | {f"traffic.{k}": v for k, v in step.traffic.items()}).items():
+        with located(key):
+            if amount is not None and evaluate(amount, scope) < 0:
+                raise InputError("is negative")
+    for name, run in step.runs.items():
+        with located(f"runs.{name}"):
+            evaluate_count(run, scope)
+    for name, define in step.defines.items():
+        with located(f"defines.{name}"):
+            check_macro(name, macro_value(define, scope))
+    with located("options"):
+        check_flags(workload.build_options(step).flags)
+    path = workload.source_path(step)
+    if path is None:
+        if step.flops is None and step.bytes is None and not step.time:
+            raise InputError("needs 'source', 'time', 'flops' or 'bytes' to have a cost")
+        return
+    if not is_file(path):
+        with located("source"):
+            raise unknown(
+                "file", str(step.source), (Path(p).name for p in names_beside(path, ".cl"))
+            )
+    for what, size in sizes.items():
+        if size > INT_MAX and step.index == "int32":
+            raise InputError(
+                f"args: {what} is {size:,}, which overflows a kernel's int ({INT_MAX:,}); "
+                'lower it or, if the kernel indexes with long, set index = "int64"'
+            )

@@ -1,0 +1,150 @@
+"""Finding and loading workloads: TOML files, Python files and the built-in suite."""
+
+import runpy
+import shlex
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, structs
+
+from hetsim.core.errors import HetsimError, InputError, located, unknown
+from hetsim.core.expressions import Expression, Number
+from hetsim.core.files import convert, is_file, names_beside, read_toml, same_file
+from hetsim.core.workload import Buffer, HostStep, Kernel, Merge, Phase, Step, Workload, step_key
+from hetsim.core.workload.checks import check_workload
+
+WorkloadLike = Workload | str | Path
+
+
+class _PhaseTable(Struct, forbid_unknown_fields=True):
+    steps: list[dict[str, Any]]
+    repeat: Expression = 1
+    counter: str | None = None
+    whole: bool = False
+    merge: tuple[Merge, ...] = ()
+
+
+class _WorkloadTable(Struct, forbid_unknown_fields=True):
+    buffers: dict[str, dict[str, Any]]
+    steps: list[dict[str, Any]]
+    name: str = ""
+    description: str = ""
+    params: dict[str, Number] = {}
+    divide: str | None = None
+    repeat: Expression = 1
+    merge: tuple[Merge, ...] = ()
+    sizes: dict[str, dict[str, Number]] = {}
+    ranges: dict[str, tuple[Number, Number]] = {}
+    tolerance: float = 1e-4
+
+
+def suite() -> dict[str, Path]:
+    """The file of each built-in workload, by name."""
+    files = Path(str(resources.files("hetsim.kernels"))).glob("*/workload.*")
+    return {file.parent.name: file for file in sorted(files) if file.suffix in (".py", ".toml")}
+
+
+def load_workload(
+    workload: WorkloadLike, params: Mapping[str, Expression] | None = None, size: str | None = None
+) -> Workload:
+    """A checked workload from an object, a built-in name, or a TOML or Python file."""
+    if not isinstance(workload, Workload):
+        workload = _read(_find(workload))
+    workload = workload.with_params(params, size)
+    check_workload(workload)
+    return workload
+
+
+def listed_workload(name: str | Path, named: Iterable[WorkloadLike] = ()) -> Workload:
+    """The workload that a data file lists, such as a study, a saved subset or a record.
+
+    Loading a Python workload runs it, and a data file may come from anyone. So a Python file is
+    loaded only if it is built in, or is among the workloads that the user `named` for this command.
+    """
+    check_listed(name, named)
+    return load_workload(name)
+
+
+def check_listed(name: str | Path, named: Iterable[WorkloadLike]) -> None:
+    """Raise `InputError` if `listed_workload` must not run the file `name`."""
+    path = Path(name)
+    if path.suffix.lower() != ".py" or not is_file(path):
+        return
+    if not any(is_among(each, [path]) for each in (*named, *suite().values())):
+        raise InputError(
+            f"{path} is Python, which hetsim runs only if you name it yourself. "
+            f"If you trust it, add it to the command's arguments: {shlex.quote(str(path))}"
+        )
+
+
+def is_among(workload: WorkloadLike, files: Iterable[Path]) -> bool:
+    """Whether the workload is one of these files, or was loaded from one."""
+    path = workload.origin if isinstance(workload, Workload) else Path(workload)
+    return path is not None and any(same_file(path, file) for file in files)
+
+
+def _find(name: str | Path) -> Path:
+    path, built_in = Path(name), suite()
+    if isinstance(name, str) and name.lower() in built_in:
+        return built_in[name.lower()]
+    if is_file(path):
+        return path
+    beside = names_beside(path, ".toml", ".py")
+    raise unknown("workload", str(name), beside if path.suffix and beside else built_in)
+
+
+def _read(path: Path) -> Workload:
+    if path.suffix.lower() in (".json", ".gz", ".sqlite", ".csv"):
+        raise InputError(f"{path}: not a workload; a trace works with predict, tune and whatif")
+    workload = _read_python(path) if path.suffix.lower() == ".py" else _read_toml(path)
+    return workload if workload.origin else structs.replace(workload, origin=path)
+
+
+def _read_python(path: Path) -> Workload:
+    try:
+        workload = runpy.run_path(str(path)).get("workload")
+    except HetsimError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path}: {type(error).__name__}: {error}") from error
+    if not isinstance(workload, Workload):
+        raise InputError(f"{path}: must set the name 'workload' to a hetsim.Workload")
+    return workload
+
+
+def _read_toml(path: Path) -> Workload:
+    data = read_toml(path)
+    with located(path):
+        table = convert(data, _WorkloadTable)
+        buffers = {}
+        for name, buffer in table.buffers.items():
+            with located(f"buffers.{name}"):
+                buffers[name] = convert(buffer, Buffer)
+        # TOML reads 1e6 as a float, but as a parameter it means a count.
+        params = {k: int(v) if v >= 1e3 and v % 1 == 0 else v for k, v in table.params.items()}
+        steps = _steps(table.steps, "")
+        read: dict[str, Any] = {
+            "name": table.name or path.stem,
+            "params": params,
+            "buffers": buffers,
+            "steps": steps,
+        }
+        return Workload(**structs.asdict(table) | read)
+
+
+def _steps(tables: list[dict[str, Any]], parent: str) -> tuple[Step, ...]:
+    steps: list[Step] = []
+    for position, table in enumerate(tables):
+        key = step_key(parent, position)
+        with located(key):
+            if "steps" not in table:
+                step = convert(table, HostStep) if "host" in table else convert(table, Kernel)
+                if "function" in table:
+                    raise InputError("a TOML file runs no code; write this workload in Python")
+                steps.append(step)
+                continue
+            phase = convert(table, _PhaseTable)
+        steps.append(Phase(_steps(phase.steps, key), *structs.astuple(phase)[1:]))
+    return tuple(steps)

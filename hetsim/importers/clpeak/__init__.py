@@ -1,0 +1,1 @@
+"""A system from the log of the clpeak benchmark."""

@@ -1,0 +1,161 @@
+"""SQLite exports of Nsight Systems."""
+
+import sqlite3
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from msgspec import structs
+
+from hetsim.core.errors import InputError
+from hetsim.core.trace import NO_CALL, Activity, ActivityKind, Gpu, HostCall, Trace, of_busiest_gpu
+from hetsim.importers.traces.cuda_names import action_of, stream_name
+from hetsim.importers.traces.page_migrations import with_migrations
+from hetsim.importers.traces.unsupported import SUPPORTED, refuse_unsupported
+
+_NS = 1e-9
+_KIND = "CUPTI_ACTIVITY_KIND_"
+_DIRECTIONS: dict[int, ActivityKind] = {1: "h2d", 3: "h2d", 2: "d2h", 4: "d2h"}
+_MIGRATIONS: dict[int, ActivityKind] = {11: "h2d", 12: "d2h", 13: "h2d"}
+"""The kinds of copy that move managed memory: from the host, to it, and from another GPU."""
+_SHARED = "streamId, start, end, correlationId, deviceId"
+_PAGEABLE = {0: True, 1: False}
+_DEVICE_MEMORY = (2, 3, 4, 5, 6)
+_THREAD_BITS = 24
+"""A global thread id is a process id followed by so many bits."""
+
+
+def read_nsys(content: bytes) -> Trace:
+    try:
+        with closing(sqlite3.connect(":memory:")) as database:
+            # Bytes 18 and 19 may ask for a write-ahead log, which a database in memory cannot have.
+            database.deserialize(content[:18] + b"\1\1" + content[20:])
+            return _Export(database).trace()
+    except sqlite3.OperationalError as error:
+        raise InputError(f"not an Nsight Systems export that hetsim knows: {error}") from None
+    except (sqlite3.DatabaseError, TypeError, UnicodeDecodeError) as error:
+        raise InputError(f"the SQLite file is truncated or damaged: {error}") from None
+
+
+def _activity(kind: ActivityKind, name: str, row: list[Any]) -> Activity:
+    """`row` has the `_SHARED` columns."""
+    stream, start, end, call, device = row
+    call = NO_CALL if call is None else call
+    return Activity(kind, name, stream_name(stream), start * _NS, end * _NS, call, device)
+
+
+class _Export:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.database = database
+        listed = database.execute("select name from sqlite_master where type = 'table'")
+        self.tables = {name for (name,) in listed}
+        if "StringIds" not in self.tables:
+            refuse_unsupported(self.tables)
+            raise InputError(f"a SQLite file, but no Nsight Systems export; {SUPPORTED}")
+        self.strings: dict[int, str] = dict(self.rows("StringIds", "id, value"))
+
+    def rows(self, table: str, columns: str, rest: str = "") -> Iterator[Any]:
+        """An export has no table for what did not happen."""
+        if table in self.tables:
+            yield from self.database.execute(f"select {columns} from {table} {rest}")
+
+    def trace(self) -> Trace:
+        busy: dict[int, float] = defaultdict(float)
+        for table in ("KERNEL", "MEMCPY", "MEMSET"):
+            for pid, time in self.rows(_KIND + table, "globalPid, sum(end - start)", "group by 1"):
+                busy[int(pid or 0)] += time
+        process = max(busy, key=busy.__getitem__, default=0)
+        own = f"where coalesce(globalPid, 0) = {process}"
+        trace = Trace(
+            tool="Nsight Systems export",
+            activities=list(self.activities(own)),
+            calls=list(self.calls(process, own)),
+        )
+        notes = []
+        if len(busy) > 1:
+            notes.append(f"{len(busy)} processes used a GPU; only the busiest is simulated")
+        if any(self.rows(_KIND + "GRAPH_TRACE", "1", "limit 1")):
+            notes.append(
+                "CUDA graphs were recorded whole, and count as kernels that cannot be classified; "
+                "record with --cuda-graph-trace=node"
+            )
+        trace = structs.replace(trace, notes=tuple(notes), partial=len(busy) > 1)
+        trace = with_migrations(trace, list(self.migrations(own)))
+        return of_busiest_gpu(trace, self.gpus(), self.peaks(own))
+
+    def activities(self, own: str) -> Iterator[Activity]:
+        shape = "demangledName, gridX, gridY, gridZ, blockX * blockY * blockZ"
+        for name, x, y, z, size, *row in self.rows(_KIND + "KERNEL", f"{shape}, {_SHARED}", own):
+            kernel = _activity("kernel", self.strings.get(name, "kernel"), row)
+            kernel.grid, kernel.groups, kernel.group_size = (x, y, z), x * y * z, size
+            yield kernel
+        for row in self.rows(_KIND + "GRAPH_TRACE", _SHARED, own):
+            yield _activity("kernel", "CUDA graph", row)
+        ends = f"bytes, copyKind, srcKind, dstKind, {_SHARED}"
+        for size, way, source, target, *row in self.rows(_KIND + "MEMCPY", ends, own):
+            if way in _MIGRATIONS:
+                continue
+            copy = _activity(_DIRECTIONS.get(way, "d2d"), "memcpy", row)
+            copy.bytes, copy.pageable = (
+                size,
+                _PAGEABLE.get(source if copy.kind == "h2d" else target),
+            )
+            yield copy
+        for size, *row in self.rows(_KIND + "MEMSET", f"bytes, {_SHARED}", own):
+            fill = _activity("fill", "memset", row)
+            fill.bytes = size
+            yield fill
+
+    def migrations(self, own: str) -> Iterator[Activity]:
+        managed = f"{own} and copyKind in {tuple(_MIGRATIONS)}"
+        for size, way, *row in self.rows(_KIND + "MEMCPY", f"bytes, copyKind, {_SHARED}", managed):
+            migration = _activity(_MIGRATIONS[way], "", row)
+            migration.bytes, migration.call = size, migration.call or NO_CALL
+            yield migration
+
+    def calls(self, process: int, own: str) -> Iterator[HostCall]:
+        columns = "correlationId, streamId, eventId"
+        syncs = {row[0]: row[1:] for row in self.rows(_KIND + "SYNCHRONIZATION", columns, own)}
+        records: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for number, stream, event in self.rows(_KIND + "CUDA_EVENT", columns, f"{own} order by 1"):
+            records[event].append((number, stream))
+        for number, name, thread, start, end in self.rows(
+            _KIND + "RUNTIME",
+            "correlationId, nameId, globalTid, start, end",
+            f"where globalTid >> {_THREAD_BITS} = {process >> _THREAD_BITS}" if process else "",
+        ):
+            action = action_of(self.strings.get(name, ""))
+            call = HostCall(number or 0, action, thread, start * _NS, end * _NS)
+            if number in syncs:
+                stream, event = syncs[number]
+                if action in ("stream sync", "stream wait"):
+                    call.stream = stream_name(stream)
+                if earlier := bisect_left(records[event], (number, 0)):
+                    recorded_by, recorded_on = records[event][earlier - 1]
+                    call.awaits = ((stream_name(recorded_on), recorded_by),)
+            yield call
+
+    def gpus(self) -> dict[int, Gpu]:
+        columns = "id, name, smCount, totalMemory, memoryBandwidth, not isDiscrete"
+        gpus = {
+            number: Gpu(name or "", units or 0, capacity or 0, bandwidth or 0, bool(unified))
+            for number, name, units, capacity, bandwidth, unified in self.rows(
+                "TARGET_INFO_GPU", columns
+            )
+        }
+        visible = self.rows("TARGET_INFO_CUDA_DEVICE", "cudaId, gpuId")
+        return gpus | {cuda: gpus[number] for cuda, number in visible if number in gpus}
+
+    def peaks(self, own: str) -> dict[int, float]:
+        used: dict[int, float] = defaultdict(float)
+        peaks: dict[int, float] = defaultdict(float)
+        for device, size, freed in self.rows(
+            "CUDA_GPU_MEMORY_USAGE_EVENTS",
+            "deviceId, bytes, memoryOperationType",
+            f"{own} and memKind in {_DEVICE_MEMORY} order by start",
+        ):
+            used[device] += -size if freed else size
+            peaks[device] = max(peaks[device], used[device])
+        return peaks

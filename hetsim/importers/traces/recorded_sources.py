@@ -1,0 +1,67 @@
+"""A recorded program's source with its headers, so that it builds on any machine."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from hetsim.core.errors import InputError
+from hetsim.core.trace import Source
+from hetsim.core.workload.build_options import BuildOptions, parse_options
+from hetsim.core.workload.kernel_source import SourceFile, read_source
+
+
+class Build(Struct, frozen=True, array_like=True):
+    """One build of a program, as the recorder logged it."""
+
+    text: str
+    options: str
+    folder: str  # the program's working directory
+    time: float  # seconds since the epoch
+
+
+def with_headers(build: Build) -> Source:
+    """The source, with a copy of each header that it includes.
+
+    It has none if a macro names a header, or if one has changed since the build.
+    """
+    with suppress(InputError, OSError), tempfile.TemporaryDirectory(prefix="hetsim-") as folder:
+        options = parse_options(build.options, Path(build.folder))
+        options = structs.replace(options, folders=(*options.folders, Path(build.folder)))
+        path = Path(folder, "source.cl")
+        path.write_text(build.text, encoding="utf-8", errors="replace")
+        source = read_source(path, options)
+        by_macro = any(file.names_by_macro for file in source.files.values())
+        if not by_macro and all(header.stat().st_mtime <= build.time for header in source.headers):
+            names = {header: _header_name(index) for index, header in enumerate(source.headers)}
+            text, *headers = (_renamed(file, names) for file in source.files.values())
+            forced = "".join(f'#include "{names[header]}"\n' for header in source.forced)
+            return Source(forced + text, build.options, tuple(headers))
+    return Source(build.text, build.options)
+
+
+def written(source: Source, folder: Path) -> tuple[Path, BuildOptions]:
+    """Write the source and its headers to `folder`. Returns its file, and how to build that."""
+    folder.mkdir(exist_ok=True)
+    for index, header in enumerate(source.headers):
+        (folder / _header_name(index)).write_text(header, encoding="utf-8")
+    (folder / "source.cl").write_text(source.text, encoding="utf-8")
+    options = parse_options(source.options, folder)
+    return folder / "source.cl", structs.replace(options, folders=(), includes=())
+
+
+def _header_name(index: int) -> str:
+    return f"header-{index}.h"
+
+
+def _renamed(file: SourceFile, names: dict[Path, str]) -> str:
+    parts, position = [], 0
+    for include in file.includes:
+        if include.path in names:
+            parts += [
+                file.text[position : include.start],
+                f'#include "{names[include.path]}"'.encode(),
+            ]
+            position = include.end
+    return b"".join([*parts, file.text[position:]]).decode(errors="replace")

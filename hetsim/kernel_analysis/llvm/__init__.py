@@ -1,0 +1,1 @@
+"""Compiling a kernel to LLVM IR, and analysing that without running it."""

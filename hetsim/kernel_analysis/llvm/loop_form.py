@@ -1,0 +1,87 @@
+"""Puts loops into the form that the interpreter needs, which Clang's last passes undo.
+
+Each loop gets one back edge, and exit blocks that nothing outside it leads to (LLVM's loop-simplify
+form). A value then leaves its loop only through a phi (loop-closed SSA form), so each work-item
+keeps the value from the iteration in which it left.
+"""
+
+from collections.abc import Collection
+
+from hetsim.kernel_analysis.llvm.control_flow import block_order, find_loops, predecessors
+from hetsim.kernel_analysis.llvm.ir import VOID, Function, Instruction, Value
+
+
+def close_loops(function: Function) -> None:
+    for header in reversed(find_loops(function)):  # inner loops first
+        inside = find_loops(function)[header].blocks
+        before = predecessors(function)
+        latches = [label for label in before[header] if label in inside]
+        if len(latches) > 1:
+            _insert_block(function, header, latches)
+        for label, sources in before.items():
+            leaving = [source for source in sources if source in inside]
+            if label not in inside and 0 < len(leaving) < len(sources):
+                _insert_block(function, label, leaving)
+    for loop in reversed(find_loops(function).values()):
+        _close(function, loop.blocks)
+
+
+def _insert_block(function: Function, target: str, sources: Collection[str]) -> None:
+    """Lead the edges from `sources` to `target` through one new block."""
+    label = f"{target} via {len(function.blocks)}"
+    block = function.blocks[label] = []
+    for source in sources:
+        branch = function.blocks[source][-1]
+        branch.labels = [label if each == target else each for each in branch.labels]
+    for phi in (one for one in function.blocks[target] if one.op == "phi"):
+        edges = dict(zip(phi.labels, phi.args, strict=True))
+        moved = {source: edges.pop(source) for source in sources}
+        name = f"{phi.name} in {label}"
+        block.append(Instruction("phi", name, phi.type, [*moved.values()], labels=[*moved]))
+        phi.labels, phi.args = [*edges, label], [*edges.values(), Value(name, phi.type)]
+    block.append(Instruction("br", "", VOID, [], labels=[target]))
+
+
+def _close(function: Function, inside: Collection[str]) -> None:
+    """Send each use outside the loop, of a value from inside it, through the exit blocks' phis."""
+    defined = {one.name for label in inside for one in function.blocks[label]}
+    outside = [label for label in block_order(function) if label not in inside]
+    uses: dict[Value, list[tuple[Instruction, int, str]]] = {}
+    for label in outside:
+        for one in function.blocks[label]:
+            for position, arg in enumerate(one.args):
+                place = one.labels[position] if one.op == "phi" else label
+                if arg.name in defined and place not in inside:
+                    uses.setdefault(arg, []).append((one, position, place))
+    for value, places in uses.items():
+        closed = _closed_values(function, inside, value, [place for _, _, place in places])
+        for one, position, place in places:
+            one.args = [*one.args[:position], closed[place], *one.args[position + 1 :]]
+
+
+def _closed_values(
+    function: Function, inside: Collection[str], value: Value, places: list[str]
+) -> dict[str, Value]:
+    """What stands for `value` in each block between the loop and `places`, with its phis added."""
+    before, between = predecessors(function), set[str]()
+    while places:
+        if (label := places.pop()) not in inside and label not in between:
+            between.add(label)
+            places += before[label]
+    order = [label for label in before if label in between]
+    # A block needs a phi if it is an exit, or if different exits' values meet in it.
+    phis = {label for label in order if before[label][0] in inside}
+    while True:
+        found = dict.fromkeys(inside, value)
+        for label in order:
+            own = Value(f"{value.name} in {label}", value.type)
+            found[label] = own if label in phis else found[before[label][0]]
+        meeting = (x for x in order if x not in phis and len({found[p] for p in before[x]}) > 1)
+        if (first := next(meeting, None)) is None:
+            break
+        phis.add(first)
+    for label in phis:
+        args = [found[source] for source in before[label]]
+        phi = Instruction("phi", found[label].name, value.type, args, labels=[*before[label]])
+        function.blocks[label].insert(0, phi)
+    return found

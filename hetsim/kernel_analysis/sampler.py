@@ -1,0 +1,249 @@
+"""The features of one launch, from a sample of its work-groups. This runs in a child process."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from hetsim.core.errors import InputError
+from hetsim.core.features import CLASSES, Amounts, BufferUse, Features, Inputs
+from hetsim.core.plan import Allocation, Call
+from hetsim.kernel_analysis.instruction_mix import Census
+from hetsim.kernel_analysis.llvm.compiler import compile_module
+from hetsim.kernel_analysis.llvm.control_flow import Flow
+from hetsim.kernel_analysis.llvm.fp64 import with_fp32_variant
+from hetsim.kernel_analysis.llvm.influence import Influence, controls_a_loop, influence
+from hetsim.kernel_analysis.llvm.ir import Array, Function, Instruction
+from hetsim.kernel_analysis.llvm.lowering import merge_accesses
+from hetsim.kernel_analysis.llvm.parser import parse
+from hetsim.kernel_analysis.simt.arguments import bind
+from hetsim.kernel_analysis.simt.grid import Grid, shape
+from hetsim.kernel_analysis.simt.interpreter import Interpreter
+from hetsim.kernel_analysis.simt.memory import Memory, Region
+
+PILOT = 4
+"""Work-groups that run first, to show how many more can be afforded."""
+EFFORT = 80e6
+"""Steps times lanes that one kernel step may take."""
+LOOP_EFFORT, PROBE_LOOP_EFFORT = 2000, 50
+"""The steps after which a counted loop is shortened, in a sample and in a quick estimate."""
+PROBE_LANES, PROBE_OVERHEAD = 1024, 100
+"""The work-items that show how much work a launch has, and the steps that starting them costs."""
+MAX_LANES, MAX_GROUP_SIZE, MAX_VARIABLE_BYTES = 1 << 16, 1 << 13, 1 << 27
+_BY_WARP = ("wide", "joined", "logical", "uniform", "in_loops", "chain", "carried", "load_rounds")
+
+
+class Sampler:
+    def __init__(self, allocations: Mapping[str, Allocation], effort: int) -> None:
+        self.allocations, self.effort = allocations, effort
+        self._censuses: dict[object, Census] = {}
+
+    def _census(self, call: Call) -> Census:
+        if (key := (call.build, call.kernel)) not in self._censuses:
+            function = parse(compile_module(call), call.kernel)
+            merge_accesses(function)
+            self._censuses[key] = Census(Flow(function))
+        params = self._censuses[key].flow.function.params
+        if len(params) != len(call.args):
+            raise InputError(f"it takes {len(params)} arguments, but args has {len(call.args)}")
+        return self._censuses[key]
+
+    def steering(self, call: Call) -> set[str]:
+        """The allocations whose contents decide a branch or an address."""
+        flow = self._census(call).flow
+        pairs = zip(flow.function.params, call.args, strict=True)
+        return {arg for param, arg in pairs if isinstance(arg, str) and param.name in flow.steering}
+
+    def function(self, call: Call) -> Function:
+        return self._census(call).flow.function
+
+    def influences(self, call: Call) -> list[tuple[str, Influence]]:
+        """What each allocation among the arguments decides, and the allocations it flows into."""
+        flow = self._census(call).flow
+        pairs = zip(flow.function.params, call.args, strict=True)
+        names = {param.name: arg for param, arg in pairs if isinstance(arg, str)}
+        found = ((arg, influence(flow, param)) for param, arg in names.items())
+        return [
+            (arg, Influence(each.decides, frozenset(names[p] for p in each.reaches if p in names)))
+            for arg, each in found
+        ]
+
+    def loops_follow(self, call: Call, positions: Collection[int]) -> bool:
+        """Whether the arguments at these positions decide loop counts."""
+        flow = self._census(call).flow
+        return controls_a_loop(flow, {flow.function.params[at].name for at in positions})
+
+    def work(
+        self, call: Call, files: Mapping[str, Path], inputs: Inputs, seconds: float
+    ) -> tuple[float, int]:
+        """A quick estimate of the launch's issued operations, and the steps that it took."""
+        count = max(PILOT, PROBE_LANES // math.prod(shape(call)[0]))
+        run = self._run(call, count, _mapped(files), inputs, seconds, PROBE_LOOP_EFFORT)
+        costs = {block: c.elements.total() for block, c in self._census(call).costs.items()}
+        work = float(_by_warp(run, costs).sum(axis=1) @ run.grid.weights)
+        return work, run.effort + PROBE_OVERHEAD
+
+    def index_range(
+        self, call: Call, files: Mapping[str, Path], indices: str, seconds: float
+    ) -> tuple[int, bool]:
+        """How many values the allocation `indices` can take, and whether that is certain.
+
+        The kernel runs with the indices all 1, all 2 and all 3. An access that moves by equal
+        strides reaches the end of its table at a known index. If none does, as with a hash, the
+        answer is the length of the longest table, or 0 if the indices are floats.
+        """
+        element = np.dtype(self.allocations[indices].type)
+        ends: list[dict[tuple[Instruction, str], int]] = []
+        for value in (1, 2, 3):
+            data = _mapped(files) | {indices: np.full(1 << 12, value, element).view(np.uint8)}
+            ends.append({})
+            memory = self._run(
+                call, PILOT, data, "assumed", seconds, PROBE_LOOP_EFFORT, ends[-1]
+            ).memory
+        limits, longest = [], 0
+        for key in ends[0].keys() & ends[1].keys() & ends[2].keys():
+            (one, two, three), size = (end[key] for end in ends), memory.regions[key[1]].size
+            if (stride := two - one) == three - two > 0:
+                # An index that is added to a position has no range that is safe everywhere.
+                safe, across = (size - one) // stride + 2, size // stride
+                limits.append((safe, True) if 2 * safe > across else (across, False))
+            elif key[0] in memory.indirect and element.kind != "f":
+                longest = max(longest, size // key[0].moved.stored)
+        limit, certain = min(limits, default=(longest, False))
+        most = limit if element.kind == "f" else int(np.iinfo(element).max) + 1
+        return (min(limit, most), certain and not longest) if limit > 2 else (0, False)
+
+    def sample(
+        self, call: Call, files: Mapping[str, Path], inputs: Inputs, share: float, seconds: float
+    ) -> Features:
+        """`files` hold the steering allocations. `share` is this launch's part of the effort."""
+        run = self._run(call, PILOT, _mapped(files), inputs, seconds)
+        count = min(
+            int(share * self.effort**2 * EFFORT / run.effort) // run.grid.span,
+            self.effort * MAX_LANES // run.grid.span,
+            PILOT * MAX_VARIABLE_BYTES // max(run.memory.held, 1),
+        )
+        if min(count, run.grid.total) > PILOT:
+            del run
+            run = self._run(call, count, _mapped(files), inputs, seconds)
+        return with_fp32_variant(
+            _summary(call, self._census(call), run, inputs),
+            call,
+            self.allocations,
+            lambda in_fp32: self.sample(in_fp32, files, inputs, share, seconds),
+        )
+
+    def _run(
+        self,
+        call: Call,
+        count: int,
+        data: Mapping[str, Array],
+        inputs: Inputs,
+        seconds: float,
+        patience: int = LOOP_EFFORT,
+        ends: dict[tuple[Instruction, str], int] | None = None,
+    ) -> Interpreter:
+        flow = self._census(call).flow
+        if math.prod(shape(call)[0]) > MAX_GROUP_SIZE:
+            raise InputError(f"local is past the limit of {MAX_GROUP_SIZE:,} work-items")
+        memory = Memory(Grid(call, count), forgiving=inputs == "assumed")
+        memory.ends = ends
+
+        def buffer(name: str) -> Region:
+            allocation = self.allocations[name]
+            return memory.add(allocation.buffer, "global", allocation.bytes, data.get(name))
+
+        regions, scalars = bind(flow, memory, call, buffer)
+        run = Interpreter(flow, memory, regions, scalars)
+        run.run(seconds, self.effort * patience)
+        return run
+
+
+def _mapped(files: Mapping[str, Path]) -> dict[str, Array]:
+    """Copy-on-write, so that only the pages touched are read and no file is changed."""
+    return {name: np.asarray(np.memmap(file, mode="c")) for name, file in files.items()}
+
+
+def _amounts(census: Census, run: Interpreter) -> Amounts:
+    weights = run.grid.weights[run.grid.warp_group]
+    sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for label, items in run.items.items():
+        cost, warps = census.costs[label], float((run.warps[label] * weights).sum())
+        for amount, counts, passes in (
+            ("operations", cost.elements, items),
+            ("issued", cost.elements, warps),
+            ("instructions", cost.instructions, items),
+            ("functions", cost.functions, warps),
+            ("single", cost.by_warp, warps),
+            ("single", {"flops": cost.flops}, items),
+        ):
+            for name, count in counts.items():
+                sums[amount][name] += count * passes
+
+    def by_class(amount: str) -> dict[str, float]:
+        return {name: sums[amount][name] for name in CLASSES if name in sums[amount]}
+
+    tallies = run.memory.tallies
+    return Amounts(
+        operations=by_class("operations"),
+        issued=by_class("issued"),
+        instructions=by_class("instructions"),
+        functions=dict(sums["functions"]),
+        divergent_branches=run.divergent,
+        local={kind: t.local_traffic() for (name, kind), t in tallies.items() if name is None},
+        without_fp64=None,
+        **{name: sums["single"][name] for name in ("flops", *_BY_WARP)},
+    )
+
+
+def _by_warp(run: Interpreter, costs: Mapping[str, float]) -> Array:
+    """What each warp of each sampled work-group spends, given each block's cost."""
+    spent: Array = np.sum([run.warps[block] * cost for block, cost in costs.items()], axis=0)
+    return spent.reshape(run.grid.groups, -1)
+
+
+def _imbalance(by_warp: Array, grid: Grid) -> float:
+    slowest, mean = (each @ grid.weights for each in (by_warp.max(axis=1), by_warp.mean(axis=1)))
+    return max(1.0, float(slowest / (mean or 1)))
+
+
+def _summary(call: Call, census: Census, run: Interpreter, inputs: Inputs) -> Features:
+    grid, memory = run.grid, run.memory
+    by_warp = _by_warp(run, {block: c.elements.total() for block, c in census.costs.items()})
+    rounds = _by_warp(run, {block: c.by_warp["load_rounds"] for block, c in census.costs.items()})
+    by_group = by_warp.sum(axis=1)
+    mean = float(np.average(by_group, weights=grid.weights)) or 1.0
+    inner, unseen = by_group[1:-1], 1 - grid.groups / grid.total
+    buffers = {
+        region.name: BufferUse(
+            region.size,
+            **{
+                k: t.traffic(region.size)
+                for (n, k), t in memory.tallies.items()
+                if n == region.name
+            },
+        )
+        for region in memory.regions.values()
+        if region.space == "global"
+    }
+    return Features(
+        kernel=call.kernel,
+        launches=1,
+        global_size=call.global_size,
+        local_size=shape(call)[0],
+        groups=grid.total,
+        group_size=grid.size,
+        local_bytes=sum(r.size for r in memory.regions.values() if r.space == "local"),
+        static=census.static,
+        amounts=_amounts(census, run),
+        buffers=buffers,
+        warp_imbalance=_imbalance(by_warp, grid),
+        load_imbalance=_imbalance(rounds, grid),
+        group_imbalance=max(1.0, float(by_group.max()) / mean),
+        sampled_groups=grid.groups,
+        error=math.sqrt(inner.var(ddof=1) * unseen / len(inner)) / mean if unseen else 0.0,
+        inputs=inputs,
+        notes=tuple(sorted(memory.notes)),
+    )

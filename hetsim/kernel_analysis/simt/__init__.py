@@ -1,0 +1,1 @@
+"""An interpreter that runs the work-items of a few work-groups in lockstep."""

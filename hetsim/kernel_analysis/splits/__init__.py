@@ -1,0 +1,1 @@
+"""Checking that a workload gives the same result when it is divided."""

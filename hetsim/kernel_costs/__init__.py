@@ -1,0 +1,1 @@
+"""Where a kernel's cost comes from: a given time, a stored profile or its source."""

@@ -1,0 +1,140 @@
+"""Measured kernel times on disk: the shipped ones and the user's, and when each still applies."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
+
+from msgspec import Struct, structs
+
+from hetsim.core.errors import HetsimError, InputError, located
+from hetsim.core.files import read_record, write_record
+from hetsim.core.profile import Conditions, Profile, Profiles, fingerprint
+from hetsim.core.system import System
+from hetsim.core.system.files import (
+    LOCAL,
+    parse_system,
+    read_system,
+    shipped_folder,
+    system_files,
+    system_text,
+    user_folder,
+)
+from hetsim.core.workload import Phase, Workload
+from hetsim.kernel_costs.analysis import Analysis
+from hetsim.kernel_costs.keys import data_key, digest, host_key, launch_key
+from hetsim.kernel_costs.stored_features import depends_on_data
+
+SUFFIX = ".profiles.json"
+"""A shipped file of profiles has its system's name and this ending."""
+
+
+class Measured(Struct, frozen=True):
+    """A profile, and the calibration of its machine when it was measured."""
+
+    profile: Profile
+    system: System
+    shipped: bool
+
+
+def store_profile(profile: Profile, workload: Workload, system: System | None) -> None:
+    """Keep the times of `workload`, measured on the machine that `system` is a calibration of.
+
+    Each profile has a file of its own, so two writers never clash.
+    """
+    keys = launch_key(workload), data_key(workload), host_key(workload)
+    conditions = Conditions(*keys, system_text(system) if system else "")
+    case = digest(profile.machine, sorted(profile.params.items()), sorted(profile.kernels), keys)
+    file = user_folder() / "profiles" / f"{profile.fingerprint}-{case}.json"
+    write_record(file, structs.replace(profile, conditions=conditions))
+
+
+def measurements(workload: Workload) -> Iterator[Measured]:
+    """The shipped profiles of these kernels, then the user's from the oldest to the latest."""
+    mark = fingerprint(workload)
+
+    def matches(profile: Profile) -> bool:
+        return (profile.fingerprint, profile.params.keys()) == (mark, workload.params.keys())
+
+    for name, profiles in _shipped().items():
+        yield from (Measured(p, _shipped_system(name), True) for p in filter(matches, profiles))
+    files = (user_folder() / "profiles").glob(f"{mark}-*.json")
+    for file in sorted(files, key=lambda file: (file.stat().st_mtime, file.name)):
+        if matches(profile := read_record(file, Profile)):
+            with located(file):
+                text = profile.conditions and profile.conditions.system
+                system = _parsed(text) if text else calibration_of(profile.machine)
+            if system:
+                yield Measured(profile, system, False)
+
+
+@cache
+def _shipped() -> dict[str, tuple[Profile, ...]]:
+    files = sorted(shipped_folder().glob(f"*{SUFFIX}"))
+    return {file.name.removesuffix(SUFFIX): read_record(file, Profiles).profiles for file in files}
+
+
+@cache
+def _shipped_system(name: str) -> System:
+    return read_system(shipped_folder() / f"{name}.toml")
+
+
+@lru_cache(maxsize=16)
+def _parsed(text: str) -> System:
+    return parse_system(text)
+
+
+def calibration_of(machine: str) -> System | None:
+    """The user's latest calibration of a machine; else any other, or a shipped one."""
+    files = system_files()
+    for name in sorted(files, key=lambda n: (n != LOCAL, files[n].parent != user_folder())):
+        with suppress(InputError):  # a damaged file is reported when it is asked for by name
+            if (system := read_system(files[name])).machine == machine:
+                return system
+    return None
+
+
+def change_since(profile: Profile, workload: Workload, analysis: Analysis) -> str | None:
+    """What has changed since the profile was measured, if its kernel times no longer apply."""
+    then, conditions = workload.with_params(profile.params), profile.conditions
+    if conditions is None:
+        if analysis.shipped or not _may_have_changed(then, analysis):
+            return None
+        return "it was stored without a record of its headers and input data"
+    if conditions.launches != analysis.launch_key:
+        return "a header, a build option, a buffer or a repeat count has changed"
+    if _uses_data(then, analysis):
+        if conditions.data != analysis.data_key(then):
+            return "the input data has changed"
+        if conditions.host != host_key(then):
+            return "a host function has changed"
+    return None
+
+
+def host_times_apply(profile: Profile, workload: Workload, analysis: Analysis) -> bool:
+    """Whether the host functions, and the data that they work on, are those that were timed.
+
+    `workload` has the profile's parameters.
+    """
+    if not profile.host:
+        return False
+    if (conditions := profile.conditions) is None:
+        return analysis.shipped is not None
+    return (conditions.host, conditions.data) == (host_key(workload), analysis.data_key(workload))
+
+
+def _may_have_changed(workload: Workload, analysis: Analysis) -> bool:
+    """Whether the kernels' times can depend on something that the fingerprint does not cover."""
+    for step in workload.kernels().values():
+        if step.options or ((source := workload.source_of(step)) and source.headers):
+            return True
+    counts = any(isinstance(step, Phase) and step.counter for _, step in workload.walk())
+    in_python = workload.origin is None or workload.origin.suffix.lower() == ".py"
+    return counts or (in_python and _uses_data(workload, analysis))
+
+
+def _uses_data(workload: Workload, analysis: Analysis) -> bool:
+    try:
+        record = analysis.features(workload)
+    except HetsimError:
+        return True
+    return record is None or depends_on_data(record)

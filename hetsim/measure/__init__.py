@@ -1,0 +1,1 @@
+"""Timing plans on real devices."""

@@ -1,0 +1,98 @@
+"""Finding, by timing, a way to share memory with a device that involves no hidden copy."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from hetsim.calibrate.probe import MIB, PlanBuilder
+from hetsim.core.errors import HetsimError
+from hetsim.core.plan import Work
+from hetsim.core.system import System
+from hetsim.core.workload import DeviceKind
+from hetsim.measure.driver_checks import SOURCE, TRIES, filled_arena
+from hetsim.opencl.executor import Job
+from hetsim.opencl.machine import Machine
+from hetsim.opencl.sharing import ways_of
+
+SMALL, LARGE = 4096, 32 * MIB
+MOST_TRIES, PATIENCE = 40, 1.0
+"""An unclear comparison is repeated so many times, or for so many seconds."""
+
+
+def share_memory(machine: Machine, system: System | None = None) -> bool:
+    """Choose how `machine` makes each device's mapped buffers. Returns whether zero-copy is real.
+
+    A calibration of this machine, `system`, has the verdicts already, so that every run agrees
+    with it. Without one, each way is timed and the first that copies nothing is kept.
+    """
+    real: dict[DeviceKind, bool] = {}
+    for kind, runtime in machine.runtimes.items():
+        if system and (known := system.gpu if kind == "gpu" else system.cpu):
+            ways = ways_of(runtime)
+            machine.sharing[kind] = next((w for w in ways if w == known.mapped_by), ways[0])
+            real[kind] = known.zero_copy
+        else:
+            real[kind] = _find_way(machine, kind)
+    if system and system.gpu and "gpu" in machine.runtimes:
+        machine.set_integrated(system.link is None)
+    return real.get("gpu", False)
+
+
+def _find_way(machine: Machine, kind: DeviceKind) -> bool:
+    for way in ways_of(machine[kind]):
+        machine.sharing[kind] = way
+        with suppress(HetsimError):  # a way that the driver fails at is no way
+            if _copies_nothing(machine, kind):
+                return True
+    del machine.sharing[kind]
+    return False
+
+
+def _copies_nothing(machine: Machine, kind: DeviceKind) -> bool:
+    """Whether a kernel can change one word of a mapped buffer without the rest being moved."""
+    large = min(LARGE, machine[kind].device.largest_allocation // SMALL * SMALL)
+    arena, jobs = filled_arena(machine, large), []
+    for size in (SMALL, large):
+        rig = PlanBuilder()
+        x = rig.memory("mapped", size, kind, source=False)
+        rig.map(x, release=False)
+        rig.wait()
+        rig.map(x, release=True)
+        rig.launch(SOURCE, "touch", [x], Work(groups=1, group_size=1))
+        rig.map(x, release=False)
+        jobs.append(Job(rig.probe().plan, arena))
+        # The host and the kernel must see each other's writes.
+        arena.block(x).view()[0] = 41
+        jobs[-1].run()
+        if not np.array_equal(arena.block(x).view()[:1], [42]):
+            return False
+    rig = PlanBuilder()
+    rig.copy(True, large, device=kind)
+    jobs.append(Job(rig.probe().plan, arena))
+    return size_is_free([job.run for job in jobs])
+
+
+def size_is_free(
+    timers: Sequence[Callable[[], float]], clock: Callable[[], float] = time.monotonic
+) -> bool:
+    """Whether a large buffer costs under a quarter of a copy more than a small one.
+
+    `timers` time the small buffer's round trip, the large one's, and a copy of the large one. They
+    take turns, and each counts with its fastest run, because noise only adds time. A driver that
+    moves the data needs two copies or more. One burst of noise can imitate that, so a verdict of
+    "copied" is given only after many more runs than one of "free".
+    """
+    fastest, deadline = [math.inf] * len(timers), clock() + PATIENCE
+    for done in range(1, MOST_TRIES + 1):
+        fastest = [min(best, timer()) for best, timer in zip(fastest, timers, strict=True)]
+        small, large, copy = fastest
+        # While noise inflates the other two, the large buffer can look free by comparison.
+        steady = small < 2 * large
+        if done >= TRIES and steady and large - small < copy / 4:
+            return True
+        if done >= 2 * TRIES and clock() > deadline:
+            break
+    return large - small < copy / 4

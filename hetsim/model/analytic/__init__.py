@@ -1,0 +1,1 @@
+"""Faster ways to the time of a plan, without an event loop."""

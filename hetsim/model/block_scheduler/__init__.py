@@ -1,0 +1,1 @@
+"""How the work-groups of concurrent kernels share a GPU's SMs."""

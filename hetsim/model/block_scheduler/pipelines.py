@@ -1,0 +1,87 @@
+"""What a kernel takes of each unit's pipelines, and of the cache: what a neighbour cannot have."""
+
+import math
+
+from msgspec import structs
+
+from hetsim.core.features import WARP
+from hetsim.core.plan import Work
+from hetsim.core.system import Processor
+from hetsim.model.arithmetic import remainder
+from hetsim.model.costs.commands import UNITS, Cost
+from hetsim.model.kernel.from_source import as_built, typical_warps
+from hetsim.model.kernel.gpu import first_cache, issue_rate
+
+ISSUE, CACHE = UNITS["gpu"], "L2"
+INTEGER = f"{ISSUE} (integer)"
+FIRST_CACHE = f"{ISSUE} (loads and stores)"
+"""A unit has one of these, and one of every other pipeline for each of its schedulers."""
+SPECIAL_SLOTS = 8
+"""A special function takes its own pipeline for so many fp32 operations' time."""
+SPECIAL_ISSUES = 5
+"""The instructions of a function that takes no longer than that, with its argument's scaling."""
+FOLDED = 0.5
+"""The share of local accesses whose address is taken to need no instruction of its own."""
+SLIGHT = 0.02
+"""A smaller share of a resource is not followed."""
+
+
+def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
+    """Seconds for which a launch that has its `code` would take each resource of the device."""
+    code, costs = as_built(work, gpu).counts, gpu.warps or typical_warps()
+    assert code is not None
+    peak = issue_rate(work, gpu, costs)
+
+    def warps(*classes: str) -> float:
+        return sum(code.issued.get(name, 0.0) for name in classes)
+
+    def slower(rate: float | None) -> float:
+        return peak / (rate or gpu.fp32)
+
+    def issues(function: str) -> float:
+        slots: float = getattr(costs.functions, function)
+        return 1 if function == "native" else SPECIAL_ISSUES if slots < SPECIAL_SLOTS else slots
+
+    plain = warps(*code.issued) - warps("special", "int_div") - code.joined
+    plain -= FOLDED * min(warps("address"), warps("local"))
+    longer = warps("int_div") * costs.slots.division
+    longer += sum(count * issues(name) for name, count in code.functions.items())
+    integers = code.logical * costs.slots.integer
+    wide = code.wide * (costs.slots.wide - 1)
+    special = SPECIAL_SLOTS * warps("special") + costs.slots.conversion * warps("convert")
+    slots = {
+        ISSUE: plain + longer,
+        f"{ISSUE} (fp64)": warps("fp64") * slower(gpu.fp64),
+        INTEGER: max(integers, warps("int_mul") * slower(gpu.int32)) + wide,
+        f"{ISSUE} (special functions)": special,
+    }
+    cycle = 1 / (gpu.units * gpu.clock)
+    needs = {name: count * 2 * WARP / peak for name, count in slots.items()}
+    needs[FIRST_CACHE] = first_cache(code, costs) * cycle
+    needs[CACHE] = max(code.moved / gpu.cache.bandwidth, code.requests * costs.l2_request * cycle)
+    return {name: need * work.share for name, need in needs.items()}
+
+
+def presumed_need(work: Work, gpu: Processor, seconds: float, memory: float) -> float:
+    """The same for `ISSUE`, of a kernel whose instructions nobody counted.
+
+    Of the `seconds` that its `memory` time does not explain, a unit is taken to be busy for half
+    with `saturating` work-items on it, and for nearly all with many more.
+    """
+    depth = math.ceil(work.groups / gpu.units)
+    present = min(depth * max(work.group_size, gpu.groups.warp or 1), gpu.groups.resident)
+    busy = remainder(seconds, memory, gpu.kernels.norm_exponent) / (
+        1 + gpu.groups.saturating / present
+    )
+    return max(busy * work.groups / (depth * gpu.units), work.flops / gpu.rate(work.precision))
+
+
+def bounded(work: Work, cost: Cost, gpu: Processor, factor: float = 1.0) -> Cost:
+    """With `factor` times its needs, none of which is slight, or more than its time allows."""
+    filled = work.groups / (math.ceil(work.groups / gpu.units) * gpu.units)
+    needs = {}
+    for name, need in cost.needs.items():
+        whole = cost.seconds * (filled if name.startswith(ISSUE) else 1.0)
+        if (need := min(min(need, whole) * factor, whole)) > SLIGHT * whole:
+            needs[name] = need
+    return structs.replace(cost, needs=needs)

@@ -1,0 +1,1 @@
+"""What each command costs when nothing else is running."""

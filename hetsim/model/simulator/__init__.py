@@ -1,0 +1,1 @@
+"""The discrete-event simulator, which turns a plan and a system into a timeline."""

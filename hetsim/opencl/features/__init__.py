@@ -1,1 +1,0 @@
-"""Kernel features: OpenCL C to LLVM, and a sample of work-groups run in lockstep on NumPy."""

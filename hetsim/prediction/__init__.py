@@ -1,0 +1,1 @@
+"""What every study builds on: the predictor, the search and the results."""

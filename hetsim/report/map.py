@@ -1,0 +1,152 @@
+"""Where to run a workload, and how well each way of choosing does, as text."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from hetsim.core.expressions import Number
+from hetsim.report.predict import answer_records, answer_table
+from hetsim.report.tables import Table, percent, times
+from hetsim.studies.map.choice import Verdict, place_of
+from hetsim.studies.map.crossover import Flip
+from hetsim.studies.map.study import Placement
+
+if TYPE_CHECKING:
+    from hetsim.studies.map.scoring import Evaluation
+
+NAMES = {"cpu": "the CPU", "gpu": "the GPU", "split": "a split"}
+MOST_FEATURES = 10
+
+
+def _size(size: Number) -> str:
+    """Three digits are more than the model knows."""
+    rounded = float(f"{size:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 1000 else f"{rounded:g}"
+
+
+def _verdict(verdict: Verdict) -> str:
+    if verdict.rival is None:
+        return f"{NAMES[verdict.choice]}, which alone can run it"
+    lead = f"{times(verdict.margin)} as fast as {NAMES[verdict.rival]}"
+    if verdict.close:
+        return f"too close to call; the best guess is {NAMES[verdict.choice]}, {lead}"
+    return f"{NAMES[verdict.choice]}, {lead}"
+
+
+def _flips(placement: Placement, flips: Sequence[Flip]) -> str:
+    name, curve = placement.vary, placement.curve
+    if not flips:
+        return f"none from {name} = {_size(curve[0].size)} to {_size(curve[-1].size)}"
+    steps = [f"{NAMES[flip.above]} from {_size(flip.at)}" for flip in flips]
+    steps[0] = f"{NAMES[flips[0].above]} from {name} = {_size(flips[0].at)}"
+    return ", then ".join([f"{NAMES[flips[0].below]} at first", *steps])
+
+
+def _doubt(flip: Flip) -> str:
+    if flip.forced:
+        return f"Past {_size(flip.at)}, {NAMES[flip.below]} cannot run it: {flip.forced}."
+    ends = [
+        f"{NAMES[place]} is clearly ahead at {_size(size)}"
+        for place, size in ((flip.below, flip.clear_below), (flip.above, flip.clear_above))
+        if size is not None
+    ]
+    return f"Around {_size(flip.at)}: {' and '.join(ends) or 'neither is clearly ahead'}."
+
+
+def placement_lines(placement: Placement) -> Iterator[str]:
+    yield f"Where to run it: {_verdict(placement.verdict)}."
+    if placement.choice == "split":
+        yield f"On one device: {_verdict(placement.alone)}."
+    if slow := placement.at_host_bandwidth:
+        yield f"If the shared memory is only as fast as the host's: {_verdict(slow)}."
+    yield f"Why: {placement.reason}."
+    if (fastest := placement.answer.fastest) is not (chosen := placement.answer.results[0]):
+        yield f"A split would be only {times(chosen.seconds / fastest.seconds)} as fast."
+    if len(placement.curve) < 2:
+        yield "Flips: no other size could be tried; name a parameter with --vary."
+        return
+    yield f"Flips: {_flips(placement, placement.flips)}."
+    if placement.flips != placement.crossovers:
+        yield f"Flips on one device: {_flips(placement, placement.crossovers)}."
+    yield from map(_doubt, placement.crossovers)
+
+
+def placement_table(placement: Placement) -> Table:
+    table = answer_table(placement.answer)
+    return structs.replace(table, above=[*table.above, "", *placement_lines(placement)])
+
+
+def placement_records(placement: Placement) -> list[dict[str, Any]]:
+    """A row of CSV for each place, the chosen one first."""
+    verdict = structs.asdict(placement.verdict)
+    common = verdict | {"vary": placement.vary, "flips_at": [flip.at for flip in placement.flips]}
+    return [
+        {"place": result.strategy and place_of(result.strategy)} | row | common
+        for result, row in zip(
+            placement.answer.results, answer_records(placement.answer), strict=True
+        )
+    ]
+
+
+def evaluation_lines(evaluation: "Evaluation") -> list[str]:
+    best = max(evaluation.scores, key=lambda score: (score.accuracy, score.of_oracle))
+    return [
+        f"{len(evaluation.cases):,} cases of {evaluation.workloads:,} workloads: the GPU wins "
+        f"{percent(evaluation.gpu_wins, 0)}, and in {percent(evaluation.near, 0)} the two are "
+        "within 2×.",
+        f"Most often right: {best.method}, {percent(best.accuracy)}, with "
+        f"{percent(best.of_oracle)} of the oracle's speed.",
+    ]
+
+
+def evaluation_tables(evaluation: "Evaluation") -> list[Table]:
+    numbers = ["right", "90% interval", "within 2×", "of oracle's speed", "worst case"]
+    scores = Table(
+        above=[f"Mapping: {evaluation.title}", *evaluation_lines(evaluation)],
+        columns=["method", *numbers],
+        rows=[
+            [
+                score.method,
+                percent(score.accuracy),
+                f"{100 * score.low:.0f}–{percent(score.high, 0)}",
+                percent(score.near),
+                percent(score.of_oracle),
+                percent(score.worst),
+            ]
+            for score in evaluation.scores
+        ],
+        right=numbers,
+        below=[f"Note: {note}." for note in evaluation.notes],
+    )
+    weights = [(n, lost) for n, lost in evaluation.importance.items() if lost >= 0.0005]
+    importance = Table(
+        above=["The forest's held-out accuracy that is lost when a feature is shuffled:"],
+        columns=["feature", "lost"],
+        rows=[[name, percent(lost)] for name, lost in weights[:MOST_FEATURES]],
+        right=["lost"],
+    )
+    guessers = [evaluation[method] for case in evaluation.unmeasured[:1] for method in case.picks]
+    unmeasured = Table(
+        above=[
+            f"Rows without both times, by {score.method}, which was right on "
+            f"{percent(score.accuracy, 0)} of held-out cases:"
+            for score in guessers
+        ],
+        columns=["workload", "case", "device"],
+        rows=[
+            [case.workload, case.name, *map(str.upper, case.picks.values())]
+            for case in evaluation.unmeasured
+        ],
+    )
+    return [table for table in (scores, importance, unmeasured) if table.rows]
+
+
+def evaluation_records(evaluation: "Evaluation") -> list[dict[str, Any]]:
+    """A row of CSV for each case, which `--train` reads back."""
+    return [
+        {"workload": case.workload, "case": case.name, "cpu": case.cpu, "gpu": case.gpu}
+        | dict(case.features)
+        | {"pick": case.picks}
+        for case in (*evaluation.cases, *evaluation.unmeasured)
+    ]

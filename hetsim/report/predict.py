@@ -1,0 +1,145 @@
+"""The table of a prediction or a run."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hetsim.core.expressions import Number
+from hetsim.core.units import format_size, format_time
+from hetsim.prediction.results import Answer, Result, TraceFacts
+from hetsim.report.tables import NOTE, Table, percent, times, warning_lines
+
+SHOWN = 3
+NAME_WIDTH = 60
+LABEL_WIDTH = 20
+
+
+def parameters(params: Mapping[str, Number]) -> str:
+    return ", ".join(f"{name} = {value:,}" for name, value in params.items())
+
+
+def interval(result: Result) -> str:
+    (low, unit), (high, high_unit) = (format_time(t).split() for t in (result.low, result.high))
+    return f"{low}–{high} {unit}" if unit == high_unit else f"{low} {unit}–{high} {high_unit}"
+
+
+def optional_time(seconds: float | None) -> str:
+    return "" if seconds is None else format_time(seconds)
+
+
+def _shares(shares: Mapping[str, float]) -> str:
+    return ", ".join(
+        f"{name} {percent(share, 0)}" for name, share in shares.items() if share >= 0.005
+    )
+
+
+def _short(kernel: str) -> str:
+    name = kernel.removeprefix("void ").replace("at::native::", "")
+    name = "".join(filter(str.isprintable, name.replace("(anonymous namespace)::", "")))
+    return name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH - 1]}…"
+
+
+def _trace_line(name: str, trace: TraceFacts) -> str:
+    memory = f", peak memory {format_size(trace.peak_memory)}" if trace.peak_memory else ""
+    return (
+        f"Trace: {name} ({trace.tool}), {trace.commands:,} GPU commands in "
+        f"{format_time(trace.recorded_seconds)}, replayed to {trace.replay_error:+.1%}{memory}"
+    )
+
+
+def _classes(trace: TraceFacts | None) -> str:
+    if trace is None or not trace.kernel_shares:
+        return ""
+    classified = {name: s for name, s in trace.kernel_shares.items() if name != "unclassified"}
+    listed = f"{_shares(classified)}, unclassified {percent(trace.unclassified_share, 0)}"
+    return f"; {listed.removeprefix(', ')}"
+
+
+def _where_time_goes(result: Result) -> Iterator[str]:
+    if not (parts := result.breakdown) or not result.seconds:
+        return
+
+    def part(seconds: float) -> str:
+        return f"{format_time(seconds)} ({percent(seconds / result.seconds, 0)})"
+
+    yield f"Where the time goes, in {result.label}:"
+    yield f"  critical path: {_shares(result.critical_path)}"
+    yield (
+        f"  GPU busy {part(parts.busy)}, exposed copies {part(parts.exposed_copies)}, "
+        f"idle {part(parts.idle)}"
+    )
+    yield f"  host-bound {part(parts.host_bound)}; long stretches: {parts.stretches:,}"
+    for stretch in parts.longest_stretches[:SHOWN]:
+        yield (
+            f"    {format_time(stretch.seconds)} from {format_time(stretch.start)}, "
+            f"before {_short(stretch.before)}"
+        )
+    yield from ["  longest kernels:"] * bool(parts.longest_kernels)
+    for name, seconds in list(parts.longest_kernels.items())[:SHOWN]:
+        yield f"    {part(seconds)} {_short(name)}"
+
+
+def _is_short(result: Result) -> bool:
+    """Whether the settings fit in the table. If not, they get a line below it."""
+    return len(result.label) <= LABEL_WIDTH
+
+
+def short_label(result: Result) -> str:
+    return result.label if _is_short(result) else result.mode
+
+
+def long_settings(answer: Answer) -> list[str]:
+    return [f"Settings of {r.mode}: {r.settings}." for r in answer.results if not _is_short(r)]
+
+
+def subject(answer: Answer) -> str:
+    """The line that names the workload or the trace."""
+    if answer.trace:
+        return _trace_line(answer.workload, answer.trace)
+    return f"Workload: {answer.workload}, {parameters(answer.params)}".rstrip(", ")
+
+
+def basis(answer: Answer) -> Iterator[str]:
+    """The modes that are left out, and where the kernels' times come from."""
+    yield from (f"Not applicable: {mode}: {why}." for mode, why in answer.skipped.items())
+    for device, source in answer.kernel_times.items():
+        yield f"{device.upper()} kernel times: {source}{_classes(answer.trace)}."
+
+
+def answer_table(answer: Answer) -> Table:
+    numbers = ["time", "90% interval", "slow memory", "predicted", "vs pinned", "vs pageable"]
+    numbers.append("vs recorded")
+    rows = [
+        [
+            short_label(result),
+            format_time(result.seconds),
+            interval(result),
+            optional_time(result.seconds_at_host_bandwidth),
+            optional_time(result.predicted_seconds),
+            times(result.gain),
+            times(result.gain_over_pageable),
+            times(result.gain_over_recorded),
+            result.bottleneck,
+        ]
+        for result in answer.results
+    ]
+    ranked = sorted((r for r in answer.results if r.verdict), key=lambda result: result.seconds)
+    names = ", ".join(short_label(result) for result in ranked)
+    below = [f"{ranked[0].verdict.capitalize()}: {names}."] if ranked else []
+    below += [*long_settings(answer), *_where_time_goes(answer.results[0]), *basis(answer)]
+    return Table(
+        above=[f"System: {answer.title}", subject(answer), *warning_lines(answer.warnings)],
+        columns=["mode", *numbers, "busiest" if answer.measured else "limited by"],
+        rows=rows,
+        right=numbers,
+        below=[*below, *(f"{NOTE}{note}." for note in answer.notes)],
+    ).without_empty_columns()
+
+
+def answer_records(answer: Answer) -> list[dict[str, Any]]:
+    """A row of CSV for each result."""
+    head = {"system": answer.system, "workload": answer.workload}
+    nested = ("strategy", "critical_path")
+    rows = answer.to_dict()["results"]
+    for row in rows if answer.trace else ():
+        row["breakdown"] = {k: v for k, v in row["breakdown"].items() if "longest" not in k}
+    return [head | {k: v for k, v in row.items() if k not in nested} for row in rows]

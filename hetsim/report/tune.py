@@ -1,0 +1,93 @@
+"""What `tune` found, as a table and as a picture."""
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from hetsim.core.strategy import Strategy
+from hetsim.core.units import Dimension, format_quantity, format_time
+from hetsim.prediction.trace_variants import Form
+from hetsim.report.predict import answer_records, answer_table
+from hetsim.report.tables import Table, times
+from hetsim.studies.tune import PINNED, PLAIN, Tuning
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _joules(joules: float | None) -> str:
+    return "" if joules is None else format_quantity(joules, Dimension.ENERGY)
+
+
+def options(strategy: Strategy) -> str:
+    """The options that make `predict` and `run` use this strategy."""
+    words = [f"--mode {strategy.mode}"]
+    if strategy.mode == "co-run":
+        words.append(f"--cpu-share {strategy.cpu_share:g} --gpu-mode {strategy.gpu_mode}")
+    if strategy.copies:
+        words.append(f"--host-memory {strategy.host_memory}")
+    if strategy.on_gpu == "streams" and not isinstance(strategy, Form):
+        words.append(f"--chunks {strategy.chunks} --streams {strategy.streams}")
+        words.append(f"--order {strategy.order}")
+    return " ".join(words)
+
+
+def _headline(tuning: Tuning) -> str:
+    """The pick and its gains: in joules if those were the aim, else in the best-known seconds."""
+    results, by_energy = tuning.answer.results, tuning.objective == "energy"
+    ran = tuning.measured[0] is not None and not by_energy
+    values = (
+        tuning.joules if by_energy else tuning.measured if ran else [r.seconds for r in results]
+    )
+    scores = {r.strategy: value for r, value in zip(results, values, strict=True) if value}
+    own = scores[tuning.best.strategy]
+    gains = [
+        f"{times(scores[copy] / own)} over the {copy.host_memory} copy"
+        for copy in (PLAIN, PINNED)
+        if copy in scores and copy != tuning.best.strategy
+    ]
+    if len(gains) == 2 and scores[PLAIN] == scores[PINNED]:
+        gains = [f"{times(scores[PLAIN] / own)} over the plain copy"]
+    amount = _joules(own) if by_energy else format_time(own) + " measured" * ran
+    gained = f", a gain of {' and '.join(gains)}" if gains else ""
+    return f"Best for {tuning.objective}: {tuning.best.label}: {amount}{gained}."
+
+
+def tuning_table(tuning: Tuning) -> Table:
+    table, best = answer_table(tuning.answer), tuning.best
+    steps = [
+        f"  {'from' if change.gain is None else 'then'}: {change.what}: "
+        + ", ".join(filter(None, [format_time(change.seconds), _joules(change.joules)]))
+        + (f" ({times(change.gain)})" if change.gain else "")
+        for change in tuning.changes
+    ]
+    rows = [
+        [*row[:-1], _joules(joules), format_time(measured) if measured else "", row[-1]]
+        for row, joules, measured in zip(table.rows, tuning.joules, tuning.measured, strict=True)
+    ]
+    assert best.strategy is not None
+    close = "Too close to call" + " in time" * (tuning.objective == "energy")
+    verb = "predict" if tuning.answer.trace else "run"
+    return structs.replace(
+        table,
+        above=[*table.above, "", _headline(tuning), "What to change, as predicted:", *steps],
+        columns=[*table.columns[:-1], "energy", "measured", table.columns[-1]],
+        rows=rows,
+        right=[*table.right, "energy", "measured"],
+        below=[
+            f"Best of {tuning.tried} tried; to {verb} it: {options(best.strategy)}",
+            *(line.replace("Too close to call", close, 1) for line in table.below),
+        ],
+    ).without_empty_columns()
+
+
+def tuning_records(tuning: Tuning) -> list[dict[str, Any]]:
+    rows = zip(answer_records(tuning.answer), tuning.joules, tuning.measured, strict=True)
+    return [row | {"joules": joules, "measured_seconds": ran} for row, joules, ran in rows]
+
+
+def tuning_figure(tuning: Tuning) -> "Figure":
+    """The timelines of the pick and of its rivals."""
+    from hetsim.report.plots import answer_figure
+
+    return answer_figure(tuning.answer)

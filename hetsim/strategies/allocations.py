@@ -1,0 +1,107 @@
+"""Where each buffer lives for each part, and which bytes a range of units is."""
+
+import math
+
+from msgspec import structs
+
+from hetsim.core.errors import located
+from hetsim.core.expressions import evaluate_count
+from hetsim.core.plan import Allocation, Place, Region
+from hetsim.core.strategy import HostMemory
+from hetsim.core.workload import Phase, Workload, element_size
+from hetsim.strategies.partition import Division, Part, Range, Slicing
+
+
+class Storage:
+    """Names allocations. Inputs start in host memory or, if `resident`, on the device."""
+
+    def __init__(
+        self, workload: Workload, division: Division, host_memory: HostMemory, resident: bool
+    ) -> None:
+        self.workload, self.division, self.resident = workload, division, resident
+        self.host_memory = host_memory
+        self.allocations: dict[str, Allocation] = {}
+        self._lengths: dict[str, int] = {}
+        phases = [workload.body, *(s for _, s in workload.walk() if isinstance(s, Phase))]
+        self._merged = {m.buffer for phase in phases for m in phase.merge if m.into is None}
+
+    def home(self, buffer: str) -> Allocation:
+        """The whole buffer as the host sees it. A lone part that works in place shares it."""
+        whole = self.division.whole
+        if len(self.division.parts) == 1 and self._place(buffer, whole) == "mapped":
+            return self.of(buffer, whole)
+        return self._allocate(buffer, buffer, self.host_memory, whole)
+
+    def of(self, buffer: str, part: Part, own: bool = False) -> Allocation:
+        """What `part` passes to a kernel: its slice, its `own` copy, or its device's."""
+        division = self.division
+        own = own or buffer in division.sliced or buffer in division.private
+        if own and part is not division.whole:
+            name = f"{buffer}@{part.device}#{part.index}"
+            return self.allocations.get(name) or self._allocate(
+                name, buffer, self._place(buffer, part), part
+            )
+        name = f"{buffer}@{part.device}"
+        if name in self.allocations:
+            return self.allocations[name]
+        first = self.first_on(part)
+        whole = structs.replace(division.whole, device=first.device)
+        return self._allocate(name, buffer, self._place(buffer, first), whole)
+
+    def first_on(self, part: Part) -> Part:
+        """The part that is issued first on this part's device, and so fills what they share."""
+        return self.division.parts[0] if part.device == self.division.whole.device else part
+
+    def stack(self, buffer: str, copies: int) -> Allocation:
+        """Host memory for each part's copy of a buffer, along a new first axis."""
+        home = self.home(buffer)
+        stack = structs.replace(home, name=f"{buffer}@parts", shape=(copies, *home.shape))
+        return self.allocations.setdefault(stack.name, stack)
+
+    def preload(self, allocation: Allocation) -> None:
+        mutable = self.workload.buffers[allocation.buffer].role == "inout"
+        self.allocations[allocation.name] = structs.replace(
+            allocation, preloaded=True, mutable=mutable
+        )
+
+    def indices(self, buffer: str, units: Range) -> Range:
+        """`units` as indices along the buffer's axis; an unsliced buffer is always whole."""
+        slicing = self.division.sliced.get(buffer)
+        if slicing is None:
+            if buffer not in self._lengths:
+                length = self.workload.buffers[buffer].shape[0]
+                self._lengths[buffer] = evaluate_count(length, self.division.whole.scope)
+            return 0, self._lengths[buffer]
+        return units[0] * slicing.per_unit, units[1] * slicing.per_unit
+
+    def _place(self, buffer: str, part: Part) -> Place:
+        # Partial results stay on the device even under zero-copy: atomics do not cross a link.
+        private = self.workload.buffers[buffer].role == "scratch" or buffer in self._merged
+        return "mapped" if part.in_place and not private else "device"
+
+    def _allocate(self, name: str, buffer: str, place: Place, part: Part) -> Allocation:
+        if name not in self.allocations:
+            declared = self.workload.buffers[buffer]
+            slicing = self.division.sliced.get(buffer, Slicing(0, 0))
+            with located(f"buffers.{buffer}.shape"):
+                shape = tuple([evaluate_count(extent, part.scope) for extent in declared.shape])
+            device = part.device if place in ("mapped", "device") else None
+            start = part.seen[0] * slicing.per_unit
+            self.allocations[name] = Allocation(
+                name, buffer, place, device, declared.type, shape, slicing.axis, start
+            )
+        return self.allocations[name]
+
+
+def extent(allocation: Allocation) -> Range:
+    """The indices of its buffer that an allocation covers."""
+    return allocation.start, allocation.start + allocation.shape[allocation.axis]
+
+
+def region(allocation: Allocation, indices: Range, axis: int | None = None) -> Region:
+    """The bytes of `allocation` that hold these indices of its buffer."""
+    axis = allocation.axis if axis is None else axis
+    shape = allocation.shape
+    stride = math.prod(shape[axis + 1 :]) * element_size(allocation.type)
+    offset, length = (indices[0] - allocation.start) * stride, (indices[1] - indices[0]) * stride
+    return Region(allocation.name, offset, length, math.prod(shape[:axis]), shape[axis] * stride)

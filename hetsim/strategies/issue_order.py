@@ -1,0 +1,94 @@
+"""The order in which the host thread issues the parts' commands."""
+
+from collections.abc import Hashable, Sequence
+
+from hetsim.core.errors import InputError
+from hetsim.core.plan import Command, Host, Repeat, Wait, marked
+from hetsim.core.strategy import IssueOrder
+from hetsim.strategies.partition import Part
+
+MAX_COMMANDS = 50_000
+"""The most commands in a workload's plan as written; a `Repeat` counts once."""
+
+
+class Schedule:
+    """Collects commands stage by stage, and issues them in the strategy's order.
+
+    If both processors work `together`, the CPU's commands come last in either order: once its
+    kernel runs, the host thread has no core to itself.
+    """
+
+    def __init__(self, order: IssueOrder, together: bool) -> None:
+        self.program: list[Command | Repeat] = []
+        self.stage = 0
+        self._order, self._together = order, together
+        self._pending: list[tuple[tuple[bool, int, int], Command]] = []
+        self._busy: set[str] = set()
+        self._shared: dict[str, tuple[str, set[str]]] = {}
+        self._used: set[Hashable] = set()
+        self._length = 0
+
+    def add(
+        self,
+        part: Part,
+        command: Command,
+        uses: tuple[str, ...] = (),
+        shares: tuple[str, ...] = (),
+        behind: Sequence[Part] = (),
+    ) -> None:
+        """Queue `command` after whatever last filled the allocations that it `uses`.
+
+        Later users, in other queues, of the allocations that it `shares` will wait for it. It is
+        issued after what has been collected for the parts that it is `behind`.
+        """
+        self._length += 1
+        if self._length > MAX_COMMANDS:
+            raise InputError(
+                f"the plan passes the limit of {MAX_COMMANDS:,} commands; use fewer chunks, or "
+                "fewer iterations of a phase with a counter"
+            )
+        after: set[str] = set()
+        for label, queues in filter(None, map(self._shared.get, uses)):
+            if part.queue not in queues:
+                queues.add(part.queue)
+                after.add(label)
+        if own := " ".join(shares):
+            self._shared |= dict.fromkeys(shares, (own, {part.queue}))
+        placed = marked(
+            command,
+            self._used,
+            queue=part.queue,
+            device=part.device,
+            in_co_run=self._together,
+            after=(*sorted(after),),
+            label=own or None,
+        )
+        by_stage = self._order == "stage"
+        turn = max(other.index for other in (part, *behind)) if behind else part.index
+        self._pending.append(((part.device == "cpu", self.stage * by_stage, turn), placed))
+        self._busy.add(part.queue)
+
+    def on_host(self, command: Host) -> None:
+        """Have the host thread run `command` itself, after what has been issued."""
+        self.program.append(marked(command, self._used))
+
+    def flush(self) -> None:
+        """Issue what has been collected."""
+        self._pending.sort(key=lambda item: item[0])
+        self.program += [command for _, command in self._pending]
+        self._pending.clear()
+
+    def wait(self) -> None:
+        """Have the host thread wait for every queue with work in it."""
+        self.flush()
+        if self._busy:
+            # The CPU comes first: a GPU driver may spin while it waits, and take a core.
+            queues = sorted(self._busy, key=lambda queue: (len(queue), queue))
+            self.program.append(Wait(name="wait", queues=tuple(queues)))
+        self._busy.clear()
+        self._shared.clear()
+
+    def state(self) -> Hashable:
+        """Everything that decides what later commands look like."""
+        waited = frozenset((a, label, *sorted(q)) for a, (label, q) in self._shared.items())
+        return frozenset(self._busy), waited, len(self._used)

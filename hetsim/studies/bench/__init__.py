@@ -1,0 +1,1 @@
+"""`hetsim bench`. The function of that name is in `study`."""

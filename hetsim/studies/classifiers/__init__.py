@@ -1,0 +1,1 @@
+"""Machine-learning baselines for `map` and `interfere`."""

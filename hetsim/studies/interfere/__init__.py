@@ -1,0 +1,1 @@
+"""`hetsim interfere`. The function of that name is in `study`."""

@@ -1,0 +1,1 @@
+"""`hetsim map`. The function of that name is in `study`."""

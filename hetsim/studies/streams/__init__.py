@@ -1,0 +1,1 @@
+"""`hetsim streams`. The function of that name is in `study`."""

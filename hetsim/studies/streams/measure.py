@@ -1,0 +1,69 @@
+"""Running the study on this machine."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from hetsim.core.files import write_record
+from hetsim.core.profile import Profile
+from hetsim.core.progress import Progress
+from hetsim.core.system import System
+from hetsim.core.workload import Workload
+from hetsim.kernel_costs.analysis import Analysis
+from hetsim.kernel_costs.timings import from_profile
+from hetsim.measure.harness import Trial, time_together
+from hetsim.measure.rounds import Rule
+from hetsim.prediction.predictor import Predictor
+from hetsim.studies.streams.design import Design
+from hetsim.studies.validate.record import Instance, Record
+from hetsim.studies.validate.recording import calibrated_harness, instance_of, record_of
+
+
+def measured(
+    workloads: Mapping[str, Workload],
+    design: Design,
+    device: Sequence[str],
+    halves: bool,
+    rule: Rule,
+    output: str | Path | None,
+    progress: Progress,
+) -> Record:
+    """A short solo run says where to turn each dial. `output` is saved after each workload."""
+    harness, system = calibrated_harness(None, device, halves, progress)
+    system.processor("gpu")
+    instances: list[Instance] = []
+    for name, workload in workloads.items():
+        pilot = Trial(harness, workload)
+        pilot.add_solo("gpu")
+        time_together([pilot], Rule(3, 3, seconds=1.0, per_case=True))
+        model = partial(_model, pilot.profile(), system, design.analysis(workload))
+        trials = [_prepared(turned, pilot, design) for turned in design.turned(workload, model)]
+        time_together(trials, rule, progress=partial(_timing, progress, workload.name))
+        instances += [instance_of(name, trial) for trial in trials]
+        if output:
+            write_record(Path(output), record_of(system, instances))
+    return record_of(system, instances)
+
+
+def _timing(progress: Progress, name: str, doing: str, done: float) -> None:
+    progress(f"{doing} {name}", done)
+
+
+def _prepared(workload: Workload, pilot: Trial, design: Design) -> Trial:
+    """The plans differ only in their queues, so the output is checked on the one with the most."""
+    trial = Trial(pilot.harness, workload)
+    own, shared = trial.arena.inputs, pilot.arena.inputs
+    if all(np.array_equal(own[name], shared[name]) for name in own):
+        trial.arena = pilot.arena
+    trial.add_solo("gpu")
+    for strategy in design.strategies[:-1]:
+        trial.add_unchecked(strategy)
+    trial.add(design.strategies[-1])
+    trial.checked()
+    return trial
+
+
+def _model(profile: Profile, system: System, analysis: Analysis, workload: Workload) -> Predictor:
+    return Predictor(workload, system, from_profile(workload, profile, system, analysis))

@@ -1,0 +1,1 @@
+"""`hetsim subset`. The function of that name is in `study`."""

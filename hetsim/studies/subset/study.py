@@ -1,0 +1,201 @@
+"""Which few workloads stand for many, and how well."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from msgspec import structs
+
+from hetsim.core.errors import InputError, unknown
+from hetsim.core.file_kinds import SUBSET
+from hetsim.core.files import writes
+from hetsim.core.progress import Progress, silent
+from hetsim.core.workload import Workload
+from hetsim.core.workload.files import WorkloadLike, check_listed, is_among, load_workload, suite
+from hetsim.importers.tables.metrics import Metrics, joined, read_metrics, table_files
+from hetsim.importers.tables.profilers import Values, Weighting
+from hetsim.studies.subset import clustering, findings
+from hetsim.studies.subset.clustering import Indices, Linkage
+from hetsim.studies.subset.metrics import Characterised, characterised
+from hetsim.studies.subset.pca import Space, distances, principal_components, standardised
+from hetsim.studies.subset.results import Cluster, Geometry, Subset
+from hetsim.studies.subset.saved import Saved, SavedCluster, write_subset
+from hetsim.studies.subset.validation import Choice, proved, resampled
+
+WHOLE_SUITE = "suite"
+VARIANCE = 0.95
+THIRD_FROM = 12
+"""Of this many simulated workloads or more, at most a third are taken by default."""
+
+
+@writes(SUBSET)
+def subset(
+    *inputs: WorkloadLike,
+    metrics: str | Sequence[str] = (),
+    suites: str | Sequence[str] = (),
+    k: int | None = None,
+    coverage: float | None = None,
+    variance: float = VARIANCE,
+    linkage: str = "ward",
+    weighting: str = "time",
+    size: str | None = None,
+    seed: int = 0,
+    output: Path | str | None = None,
+    progress: Progress = silent,
+) -> Subset:
+    """Cluster workloads by their metrics, and take one from each cluster.
+
+    `inputs` are tables, profilers' exports and folders of them, or else workloads, among which
+    `suite` is every built-in one; that is the default. Workloads are simulated, and their subset
+    is tried on held-out systems. `metrics` and `suites` are names or patterns. `output` saves the
+    subset for `bench` and `whatif`.
+    """
+    _check(k, coverage, variance, linkage, weighting, seed)
+    how: Any = linkage, weighting
+    files, workloads = _sorted_out(inputs or [WHOLE_SUITE])
+    if size and not workloads:
+        raise InputError("--size has a meaning only for workloads, not for tables")
+    known = characterised(workloads, size, progress) if workloads else None
+    parts: list[Metrics] = [known.table] if known else []
+    table = joined([*parts, *([read_metrics(files, how[1])] if files else [])])
+    space = standardised(table, _several(metrics), _several(suites))
+    simulated = known if known and set(space.workloads) <= known.workloads.keys() else None
+    done = _analysed(space, k, coverage, variance, how[0], seed, simulated)
+    done = structs.replace(done, notes=[*table.notes, *space.notes(), *done.notes], size=size)
+    if known:
+        own = {name: file for name, file in known.files.items() if name in done.weights}
+        done = structs.replace(done, files=own)
+    if simulated:
+        chosen = [space.workloads.index(name) for name in done.weights]
+        speed_ups, left_out = simulated.held_out(space.workloads, progress)
+        weights = np.array([*done.weights.values()])
+        proof = proved(speed_ups, chosen, weights, simulated.systems, seed)
+        done = structs.replace(done, proof=proof, notes=[*left_out, *done.notes])
+    if output:
+        clusters = [SavedCluster(c.representative, c.weight, c.members) for c in done.clusters]
+        write_subset(Path(output), Saved(clusters, dict(done.files), size))
+    return done
+
+
+def _several(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
+
+
+def _check(
+    k: int | None, coverage: float | None, variance: float, linkage: str, weighting: str, seed: int
+) -> None:
+    if k is not None and coverage is not None:
+        raise InputError("choose one of -k and --coverage")
+    for name, share in ("coverage", coverage), ("variance", variance):
+        if share is not None and not 0 < share <= 1:
+            raise InputError(f"--{name} is {share:g}, but must be above 0 and at most 1 (100%)")
+    for what, value, choices in ("linkage", linkage, Linkage), ("weighting", weighting, Weighting):
+        if value not in get_args(choices):
+            raise unknown(what, value, get_args(choices))
+    if seed < 0:
+        raise InputError("--seed must not be negative")
+
+
+def _sorted_out(inputs: Sequence[WorkloadLike]) -> tuple[list[Path], list[Workload]]:
+    """Tables and their folders, and workloads. A folder without tables holds workloads."""
+    files: list[Path] = []
+    named: list[WorkloadLike] = []
+    for given in inputs:
+        if isinstance(given, Workload):
+            named.append(given)
+        elif (path := Path(given)).is_dir() and any(table_files([path])):
+            files.append(path)
+        elif isinstance(given, str) and given.lower() in (WHOLE_SUITE, *suite()):
+            named += list(suite()) if given.lower() == WHOLE_SUITE else [given]
+        elif path.is_dir():
+            inside = sorted([*path.glob("*.toml"), *path.glob("*/workload.*[yl]")])
+            if not inside:
+                raise InputError(f"{path}: holds no .csv or .tsv table, and no workload")
+            for file in inside:
+                check_listed(file, inputs)
+            named += [f for f in inside if not any(is_among(each, [f]) for each in inputs)]
+        elif path.suffix.lower() == ".json":
+            raise InputError(f"{path}: not a table; a saved subset goes to bench or whatif")
+        elif path.suffix.lower() in (".toml", ".py") or not (path.suffix or path.exists()):
+            named.append(given)
+        else:
+            files.append(path)
+    return files, [load_workload(each) for each in named]
+
+
+def _count(
+    tree: Values, covered: Values, k: int | None, coverage: float | None, simulated: bool
+) -> tuple[int, str]:
+    """How many clusters to make, and why."""
+    size = len(covered)
+    if k is not None:
+        if not 1 <= k <= size:
+            raise InputError(f"-k is {k}, but must be from 1 to the {size:,} workloads")
+        return k, "as asked"
+    goal = coverage or clustering.USUAL_COVERAGE
+    count, reason = clustering.fewest(covered, goal), f"the fewest that cover {100 * goal:g}%"
+    if coverage is None and (clear := clustering.clear_break(tree, covered)):
+        count, reason = clear, "so many stand clear of each other"
+    if coverage is None and simulated and size >= THIRD_FROM:
+        return size // 3, "a third of the workloads"
+    return count, reason
+
+
+def _analysed(
+    space: Space,
+    k: int | None,
+    coverage: float | None,
+    variance: float,
+    linkage: Linkage,
+    seed: int,
+    simulated: Characterised | None,
+) -> Subset:
+    z, names, width = space.z, space.workloads, len(space.metrics)
+    components = principal_components(z, variance)
+    tree = clustering.tree_of(components.points, width, linkage)
+    covered = clustering.coverages(tree, z)
+    count, reason = _count(tree, covered, k, coverage, simulated is not None)
+
+    def balance(columns: Iterable[int]) -> Values:
+        if simulated is None:
+            return z[:, :0]
+        return simulated.to_balance(names, [space.metrics[column] for column in columns])
+
+    def again(drawn: Indices) -> Choice:
+        points = principal_components(z[:, drawn], variance).points
+        found = clustering.cut(clustering.tree_of(points, width, linkage), count)
+        return found, clustering.representatives(
+            found, z[:, drawn], space.complete, balance(drawn)
+        )[0]
+
+    clusters = clustering.cut(tree, count)
+    chosen, weights = clustering.representatives(clusters, z, space.complete, balance(range(width)))
+    stability, overlap, rechosen = resampled((clusters, chosen), (len(z), width), again, seed)
+    apart = distances(z, width)
+    redundant, outliers, isolated = findings.neighbours(space, apart)
+    return Subset(
+        clusters=[
+            Cluster(
+                representative=names[chosen[index]],
+                members=[names[member] for member in members],
+                weight=float(weights[index]),
+                spread=float(apart[chosen[index], members].sum() / max(len(members) - 1, 1)),
+                traits=findings.traits(space, members),
+                stability=float(overlap[index]),
+                chosen_again=float(rechosen[index]),
+            )
+            for index, members in enumerate(clusters)
+        ],
+        coverage=min(float(covered[count - 1]), 1.0),
+        reason=reason,
+        linkage=linkage,
+        components=findings.meanings(space, components),
+        redundant=redundant,
+        outliers=outliers,
+        isolated=isolated,
+        stability=stability,
+        suites=findings.compared(space, apart, clusters, chosen),
+        notes=["with one metric, resampling says nothing of stability"] * (width == 1),
+        geometry=Geometry(space, components, tree, covered),
+    )

@@ -1,1 +1,0 @@
-"""Sweeps: many workloads, systems and values of their parameters, each at its best plan."""

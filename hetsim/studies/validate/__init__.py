@@ -1,0 +1,1 @@
+"""`hetsim validate`. The function of that name is in `study`."""

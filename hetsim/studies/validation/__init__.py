@@ -1,1 +1,0 @@
-"""Predictions against real runs, on cases that calibration never saw."""

@@ -1,0 +1,1 @@
+"""`hetsim whatif`. The function of that name is in `study`."""

@@ -1,0 +1,147 @@
+"""What if the hardware, or the problem, were different?"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import structs
+
+from hetsim.core.display import Shown
+from hetsim.core.errors import InputError, NotApplicableError, located, unknown
+from hetsim.core.progress import Progress, silent
+from hetsim.core.strategy import Strategy
+from hetsim.core.workload.files import WorkloadLike
+from hetsim.studies.whatif.assumptions import assumptions, left_out, warnings
+from hetsim.studies.whatif.break_even import Finding, findings
+from hetsim.studies.whatif.grid import Grid, Sweep, run_sweep, run_sweeps, with_analyses
+from hetsim.studies.whatif.pareto import Choice, choices, parse_costs, prices
+from hetsim.studies.whatif.question import goal_of, sweep_of
+from hetsim.studies.whatif.sensitivity import Lever, levers
+from hetsim.studies.whatif.spec import TABLES, Study, is_study, read_study
+from hetsim.studies.whatif.workers import Workers
+
+LINE_POINTS = 9
+"""The values of an axis at which findings are looked for, beside a large grid."""
+
+
+class WhatIf(Shown, frozen=True, kw_only=True):
+    """`grid` has every point, and `dollars` its price by contender and axis, or NaN."""
+
+    title: str
+    grid: Grid
+    dollars: Any
+    findings: Sequence[Finding]
+    sensitivity: Sequence[Lever]
+    front: Sequence[Choice]
+    notes: Sequence[str]
+    warnings: Sequence[str] = ()  # the assumptions that decide the answer
+
+    @property
+    def seconds(self) -> Any:
+        """An array by workload, system and then each axis, with NaN where nothing can run."""
+        return self.grid.seconds
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the points, as JSON's types."""
+        sweep = self.grid.sweep
+        axes = [
+            {
+                "key": a.key,
+                "unit": "x" if a.relative else a.dimension.value,
+                "points": len(a.values),
+            }
+            for a in sweep.axes
+        ]
+        names = "findings", "sensitivity", "front", "warnings", "notes"
+        parts = {name: getattr(self, name) for name in names}
+        return {
+            "title": self.title,
+            "workloads": [workload.name for workload in sweep.workloads],
+            "systems": {contender.name: contender.target.title for contender in sweep.contenders},
+            "axes": axes,
+            "objective": sweep.objective,
+            "method": sweep.method,
+            "closed_form_errors": self.grid.errors,
+            "skipped": self.grid.skipped,
+            **msgspec.to_builtins(parts),
+        }
+
+
+def whatif(
+    *workloads: WorkloadLike,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+    **study: Any,
+) -> WhatIf:
+    """Sweep workloads, or run the study in a TOML file, over which `study` wins.
+
+    `study` takes what `predict` takes, with lists for `system`, `arch`, `gpu` and `mode`, and
+    `vary`, `points`, `fixed`, `objective`, `method`, `reach`, `sensitivity`, `pareto`, `cost` and
+    `title`. The work goes to `jobs` processes, or to the cluster of a Dask `scheduler`.
+    """
+    for key, value in study.items():
+        if key not in Study.__struct_fields__:
+            raise unknown("option", key, Study.__struct_fields__)
+        if key in TABLES and not isinstance(value, Mapping | None):
+            raise InputError(f"{key} must map keys to values, as in {{'gpu.units': '2x'}}")
+    given = {key: value for key, value in study.items() if value not in (None, [], {})}
+    workers = Workers(jobs, scheduler, progress)
+    if not (files := [Path(str(each)) for each in workloads if is_study(each)]):
+        named: Any = list(workloads)
+        return _answer(Study(named, **given), workers)
+    stored = read_study(files[0], workloads)
+    tables = {key: getattr(stored, key) | dict(given[key]) for key in TABLES if key in given}
+    with located(files[0]):
+        return _answer(structs.replace(stored, **given | tables), workers)
+
+
+def _answer(study: Study, workers: Workers) -> WhatIf:
+    sweep, goal = with_analyses(sweep_of(study), workers.progress), goal_of(study)
+    dollars = prices(sweep, parse_costs(study.cost, sweep))
+    if study.fixed:
+        standing = structs.replace(sweep, axes=[], method="simulator", intervals=False)
+        sweep = structs.replace(sweep, fixed=_plans(run_sweep(standing)))
+    grid, *lines = run_sweeps([sweep, *_lines(sweep, goal)], workers, keep=True)
+    if np.isnan(grid.seconds).all():
+        raise NotApplicableError("; ".join(f"{name}: {why}" for name, why in grid.skipped.items()))
+    lines = lines or [grid] * len(sweep.axes)
+    found = [finding for line in lines for finding in findings(line, goal)]
+    front, unknowns = choices(grid, dollars) if study.pareto else ([], [])
+    free = [a.key for a in sweep.axes if a.kind == "figure" and a.key not in study.cost]
+    if study.pareto and (free := [key for key in free if not key.startswith("price.")]):
+        unknowns.append(f"the front takes any {' or '.join(free)} as free; --cost prices it")
+    nothing_else = not sweep.axes and len(sweep.contenders) == 1
+    return WhatIf(
+        title=study.title,
+        grid=grid,
+        dollars=dollars,
+        findings=found,
+        sensitivity=levers(sweep) if study.sensitivity or nothing_else else [],
+        front=front,
+        notes=[*left_out(grid), *unknowns, *assumptions(grid)],
+        warnings=warnings(grid),
+    )
+
+
+def _plans(standing: Grid) -> dict[tuple[str, str], Strategy]:
+    """The best plan of each workload on each contender, with nothing varied."""
+    for name, why in standing.skipped.items():
+        raise NotApplicableError(f"--fixed: there is no plan to keep for {name}: {why}")
+    sweep, plans = standing.sweep, standing.columns["plan"]
+    return {
+        (sweep.workloads[w].name, sweep.contenders[c].name): standing.plans[plan]
+        for (w, c), plan in np.ndenumerate(plans)
+    }
+
+
+def _lines(sweep: Sweep, goal: float | None) -> list[Sweep]:
+    """A simulated sweep of each axis by itself, unless `sweep` is that."""
+    if len(sweep.axes) == 1 and sweep.method == "simulator":
+        return []
+    # Only a contest or a goal has a use for intervals, which cost two more simulations a point.
+    judged, closed = goal is not None or len(sweep.contenders) > 1, sweep.method == "closed"
+    line = structs.replace(sweep, method="simulator", intervals=judged, thrifty=closed)
+    return [structs.replace(line, axes=[axis.thinned(LINE_POINTS)]) for axis in sweep.axes]

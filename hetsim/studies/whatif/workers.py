@@ -1,0 +1,132 @@
+"""Solving blocks here, on this machine's cores or on a Dask cluster, and keeping what is done."""
+
+import shutil
+from collections.abc import Generator, Mapping
+from concurrent.futures import as_completed
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from hetsim.core.errors import HetsimError, InputError
+from hetsim.core.files import write_file
+from hetsim.core.progress import Progress, silent
+from hetsim.core.system.files import user_folder
+from hetsim.prediction.parallel import cores, processes
+from hetsim.studies.whatif.blocks import Block, Solved, digest
+from hetsim.studies.whatif.evaluate import solve
+
+CONNECT_SECONDS = 10
+RESUMES = "what was finished is kept, and the same command resumes"
+
+Results = Generator[tuple[int, Solved], None, None]
+
+
+class Workers(Struct, frozen=True):
+    """`jobs` local processes (by default one a core), or the cluster of a Dask `scheduler`."""
+
+    jobs: int | None = None
+    scheduler: str | None = None
+    progress: Progress = silent
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise InputError(f"--jobs is {self.jobs}, but must be 1 or more")
+
+
+@cache
+def code_digest() -> str:
+    """Changes with any line that a result depends on, so old blocks never mix with new ones."""
+    root = Path(__file__).parents[2]
+    folders = ("core", "strategies", "model", "prediction", "studies")
+    return digest(
+        [file.read_text("utf-8") for f in folders for file in sorted((root / f).rglob("*.py"))]
+    )
+
+
+def solve_all(blocks: list[Block], workers: Workers, keep: bool) -> Results:
+    """Each block's index and result, as they finish.
+
+    With `keep`, each is stored until all are done, and those of an interrupted run are reused.
+    """
+    if not keep or len(blocks) < 2:
+        yield from _solved(dict(enumerate(blocks)), workers)
+        return
+    folder, left = user_folder() / "sweeps" / digest(code_digest(), *map(digest, blocks)), {}
+    for index, block in enumerate(blocks):
+        try:
+            stored = msgspec.msgpack.decode((folder / str(index)).read_bytes(), type=Solved)
+        except (OSError, msgspec.DecodeError):
+            left[index] = block
+        else:
+            yield index, stored
+    done = len(blocks) - len(left)
+    doing = f"resuming after {done:,} of {len(blocks):,} blocks" if done else "sweeping"
+    try:
+        with closing(_solved(left, workers)) as results:
+            for index, solved in results:
+                # A full or read-only disk costs the chance to resume, and nothing else.
+                with suppress(HetsimError):
+                    write_file(folder / str(index), msgspec.msgpack.encode(solved))
+                done += 1
+                workers.progress(doing, done / len(blocks))
+                yield index, solved
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(RESUMES)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _solved(blocks: Mapping[int, Block], workers: Workers) -> Results:
+    jobs = min(workers.jobs or cores(), len(blocks))
+    if workers.scheduler:
+        yield from _on_cluster(blocks, workers.scheduler)
+    elif jobs > 1:
+        yield from _on_cores(blocks, jobs)
+    else:
+        yield from ((index, solve(block)) for index, block in blocks.items())
+
+
+def _on_cores(blocks: Mapping[int, Block], jobs: int) -> Results:
+    # With a core for each block, this process takes one, and has its plans for the next sweep.
+    own = list(blocks)[:1] if len(blocks) == jobs else []
+    with processes(jobs - len(own), RESUMES) as pool:
+        futures = {pool.submit(solve, b): index for index, b in blocks.items() if index not in own}
+        yield from ((index, solve(blocks[index])) for index in own)
+        for future in as_completed(futures):
+            yield futures.pop(future), future.result()
+
+
+def _solve_with(code: str, block: Block) -> Solved:
+    if code != code_digest():
+        raise HetsimError("a Dask worker has another version of hetsim; install the same on all")
+    return solve(block)
+
+
+def _on_cluster(blocks: Mapping[int, Block], address: str) -> Results:
+    """The scheduler gives a lost worker's blocks to the others."""
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("--scheduler needs Dask: pip install 'hetsim[dask]'") from None
+    dask: Any = distributed
+    try:
+        # A client only finds an unknown scheme once its whole timeout has passed.
+        dask.comm.registry.get_backend(dask.comm.parse_address(address)[0])
+        client = dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--scheduler: no Dask scheduler at {address}: {error}") from None
+    with client:
+        futures = client.map(
+            _solve_with, [code_digest()] * len(blocks), list(blocks.values()), pure=False
+        )
+        indices = {future.key: index for future, index in zip(futures, blocks, strict=True)}
+        try:
+            for future in dask.as_completed(futures, loop=client.loop):
+                yield indices[future.key], future.result()
+                future.release()
+        except (dask.KilledWorker, dask.CancelledError, OSError) as error:
+            raise HetsimError(f"the Dask cluster failed: {error}; {RESUMES}") from None

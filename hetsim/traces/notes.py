@@ -1,0 +1,166 @@
+"""What an answer says of a trace: what it lacks, and what had to be assumed."""
+
+from collections.abc import Iterator, Sequence
+
+from hetsim.core.plan import Copy
+from hetsim.core.system import System
+from hetsim.core.system.target import Target
+from hetsim.core.trace import MIGRATION
+from hetsim.core.units import Dimension, format_quantity, format_size, format_time
+from hetsim.traces.cross_gpu_scaling import unrated, vendor
+from hetsim.traces.recording import OTHER_HOST, Recording
+from hetsim.traces.source_system import UNNAMED
+from hetsim.traces.warnings import unknown_limit_note
+
+SAMPLED = 0.02
+"""A trace lacks events if over this share of its commands, or of its time, is unexplained delay."""
+_ASSUMED = {
+    "pinned": "host buffers are pinned once, before the run, and the host waits where it did",
+    "streams": "for streams, each batch of uploads is ready one batch early, in a second set of "
+    "buffers, and large downloads are needed one batch late; the interval's top is for an upload "
+    "that depends on the download before it",
+    "zero-copy": "for zero-copy, kernels read uploaded data once over the link; the interval's "
+    "top is for rereading it up to 16 times, and data that stays in use is far worse",
+}
+_COUNTED = "for zero-copy, kernels fetch over the link what their source reads of uploaded buffers"
+
+
+def notes_of(recording: Recording, target: Target, forms: Sequence[str]) -> Iterator[str]:
+    """What was assumed of the trace, of its rewrites and of the hardware."""
+    yield from unknown_limit_note(recording, target.system)
+    yield from _migrations(recording, target.system)
+    yield from _of_the_trace(recording)
+    commands = recording.replay.plan.commands()
+    if any(isinstance(command, Copy) and command.direction != "d2d" for command, _ in commands):
+        linked = [form for form in forms if form != "zero-copy" or target.system.link]
+        counted = recording.kernel_shares().keys() == {"from source"}
+        assumed = _ASSUMED | ({"zero-copy": _COUNTED} if counted else {})
+        yield from (f"assumed: {assumed[form]}" for form in linked if form in assumed)
+        if recording.recorder.unseen_link and set(forms) - {"recorded", "unprofiled"}:
+            yield from _unseen_link(recording, target.system)
+    elif len(forms) > 1 and not any(activity.paging for activity in recording.trace.activities):
+        yield "the trace has no copies between host and GPU, so the rewrites change nothing"
+    yield from _carried(recording, target.system)
+    yield from target.system.notes
+
+
+def _migrations(recording: Recording, system: System) -> Iterator[str]:
+    activities = recording.trace.activities
+    paged = [activity.paging for activity in activities if activity.paging]
+    copies = [activity for activity in activities if activity.name == MIGRATION]
+    if not (paged or copies):
+        return
+    size = sum(p.h2d + p.d2h for p in paged) + sum(copy.bytes or 0.0 for copy in copies)
+    times = {
+        "inside kernels": sum(paging.stalled for paging in paged),
+        "outside kernels": sum(copy.end - copy.start for copy in copies),
+    }
+    took = " and ".join(f"{format_time(t)} {where}" for where, t in times.items() if t)
+    fate = "their transfers follow the link" if system.link else "on one memory they are gone"
+    yield (
+        f"page migrations of managed memory{f' ({format_size(size)})' if size else ''} took "
+        f"{took or 'no time'}; {fate}, which has not been validated on hardware"
+    )
+
+
+def _unseen_link(recording: Recording, system: System) -> Iterator[str]:
+    if (link := system.link) and link == recording.recorder.system.link:
+        yield (
+            f"assumed: the link, which no large pinned copy shows, runs at {system.name}'s "
+            f"{format_quantity(link.bandwidth.h2d, Dimension.BANDWIDTH)}; the interval's top is "
+            "for half of that"
+        )
+
+
+def _carried(recording: Recording, system: System) -> Iterator[str]:
+    then = recording.recorder.system
+    old, new = then.processor("gpu"), system.processor("gpu")
+    others = (vendor(name) != "nvidia" for name in (old.name, new.name) if name != UNNAMED)
+    if recording.trace.api in ("HIP", "SYCL") or any(others):
+        yield "unvalidated: predictions from traces are never checked on GPUs other than NVIDIA's"
+    if recording.other_host(system) == OTHER_HOST:
+        hint = "--host-scale changes that"
+        if then.machine and system.machine:
+            ratio = new.enqueue.launch / old.enqueue.launch
+            hint = f"by the calibrations' launches, --host-scale {ratio:.2g} is nearer"
+        yield (
+            f"assumed: the host of {system.name} is as fast as the recording's, to within a factor "
+            f"of {1 + OTHER_HOST:g}; {hint}"
+        )
+    if old == new:
+        return
+    if any(nature for nature, _ in recording.kernel_seconds):
+        yield (
+            "assumed: matrix kernels follow the slower of their arithmetic and their memory "
+            "traffic, memory-bound kernels the bandwidth, and unclassified ones half of each"
+        )
+    for nature, precision in recording.kernel_seconds:
+        for each in (then, system) if old.name != new.name else ():
+            if nature == "matrix" and unrated(each, precision):
+                yield (
+                    f"{each.name} gives no {precision} rate, so {precision} matrix kernels follow "
+                    f"fp32's, with a wide interval; add gpu.{precision} to its file"
+                )
+
+
+def flaws_of(recording: Recording) -> dict[str, str]:
+    """What makes this trace less than a whole record of one GPU's program, by name."""
+    replay, count, flaws = recording.replay, len(recording.trace.activities), {}
+    if replay.unissued == count:
+        flaws["no host records"] = (
+            "the trace has no host records: the host is taken to issue commands at once, and "
+            "to have waited and then worked wherever the GPU was idle"
+        )
+    elif replay.unissued:
+        flaws["cut"] = (
+            f"the trace is cut or sampled: {replay.unissued:,} commands have no host call, "
+            "and are taken as issued with the command before them"
+        )
+    late = sum(replay.unexplained)
+    if recording.trace.api == "OpenCL":
+        if late > SAMPLED * replay.seconds:
+            flaws["driver delays"] = (
+                f"the driver held {len(replay.unexplained):,} commands back, by "
+                f"{format_time(late)} in all, as when it compiles a kernel at its first launch; "
+                "that time stays as recorded, on any system"
+            )
+    elif late > SAMPLED * replay.seconds or len(replay.unexplained) > SAMPLED * count + 1:
+        fate = "stays as recorded" if replay.keeps else "is missing from every answer"
+        flaws["sampled"] = (
+            f"the trace looks sampled, or the GPU was shared: {len(replay.unexplained):,} "
+            f"commands started late, by {format_time(late)} in all, for no "
+            f"cause that it shows; that time {fate}"
+        )
+    if share := recording.kernel_shares().get("collective"):
+        flaws["collectives"] = (
+            f"collectives take {share:.0%} of the kernels' time and keep it, waiting for "
+            "other GPUs included: only this GPU is simulated"
+        )
+    return flaws
+
+
+def _of_the_trace(recording: Recording) -> list[str]:
+    notes = [
+        *recording.trace.notes,
+        *flaws_of(recording).values(),
+        *recording.recorder.notes,
+        *recording.assumed,
+    ]
+    notes += recording.kernels.notes()
+    if recording.replay.unprofiled:
+        notes.append(
+            f"the profiler took about {format_time(recording.replay.overhead)} of the host's time; "
+            "every mode but 'recorded' is without that, and so are gains and sweeps"
+        )
+    elif not recording.replay.overhead and recording.host_scale == 1 and recording.trace.calls:
+        notes.append("host gaps stay as recorded, with whatever the profiler added to them")
+    if recording.replay.inferred:
+        notes.append(
+            f"assumed: {recording.replay.inferred:,} waits whose target was not recorded were for "
+            "the command that ended last before them"
+        )
+    for what, scale in (("host gaps", recording.host_scale), ("kernels", recording.kernel_scale)):
+        notes += [f"{what} take {scale:g} times as long as recorded"] * (scale != 1)
+    if recording.footprint is None:
+        notes.append("fit was not checked: the trace has no peak memory; give --footprint")
+    return notes

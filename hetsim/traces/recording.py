@@ -1,0 +1,310 @@
+"""A trace made ready for questions: its plan, the machine that it ran on, and what it hides."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from statistics import fmean, median
+
+from msgspec import structs
+
+from hetsim.core.errors import InputError, located
+from hetsim.core.plan import KernelClass, Launch, Plan, Recorded
+from hetsim.core.system import Cores, Origin, System
+from hetsim.core.system.files import SystemLike, load_system
+from hetsim.core.system.target import Target, choose_target
+from hetsim.core.timeline import Timeline
+from hetsim.core.trace import MIGRATION
+from hetsim.core.units import Dimension, format_size, parse_quantity
+from hetsim.core.workload import Precision
+from hetsim.importers.traces.formats import TraceLike, load_trace
+from hetsim.model.analytic.longest_path import LongestPath
+from hetsim.model.capacity import DoesNotFitError, gpu_capacity
+from hetsim.model.kernel.from_source import costs_of
+from hetsim.model.simulator.streams import simulate
+from hetsim.traces.costs import Pricer
+from hetsim.traces.cross_gpu_scaling import Carrier, Move
+from hetsim.traces.kernel_sources import recorded_kernels
+from hetsim.traces.prefetch import prefetched
+from hetsim.traces.rewrites import with_host_memory, zero_copy
+from hetsim.traces.source_system import (
+    LARGE_COPY,
+    recorder_of,
+    with_memory_kinds,
+    with_sizes,
+    with_staging,
+)
+from hetsim.traces.to_plan import LONG, replay_of
+
+MOST_SCALE = 1e3
+UNSIZED_SPREAD = 1.0
+OTHER_HOST, SCALED_HOST = 1.0, 0.3
+"""The spread of the host's work on another machine, without and with a `host_scale`."""
+OLDER_LINK = 1.0
+"""The same GPU may sit in a slot of the generation before, at half the rate."""
+EVENT_CALLS = {"CUDA": 4, "HIP": 4, "SYCL": 4, "OpenCL": 0}
+"""A moved copy needs two events recorded and awaited. In OpenCL its own call does all that."""
+SLOWEST_CALL = 4.0
+"""With the framework around it, a call takes at most so many times as long as in the driver."""
+_CLASSES = {
+    "memory": "memory-bound",
+    "collective": "collective",
+    "unknown": "unclassified",
+    None: "from source",
+}
+
+
+class Recording:
+    """Host gaps take `host_scale` times as long as recorded, and kernels `kernel_scale` times."""
+
+    def __init__(
+        self,
+        trace: TraceLike,
+        recorded_on: SystemLike | None = None,
+        footprint: str | float | None = None,
+        host_scale: float | None = None,
+        kernel_scale: float | None = None,
+    ) -> None:
+        self.host_scale = _scale("--host-scale", host_scale)
+        self.kernel_scale = _scale("--kernel-scale", kernel_scale)
+        with located("--footprint"):
+            if isinstance(footprint, str):
+                footprint = parse_quantity(footprint, Dimension.SIZE)
+            if footprint is not None and not footprint > 0:
+                raise InputError("must be above zero")
+        trace, self.assumed = with_memory_kinds(load_trace(trace))
+        # A command's bytes must all be in the GPU's memory at once.
+        sizes = (
+            a.bytes or 0.0 for a in trace.activities if a.name != MIGRATION and a.kind != "map"
+        )
+        self._largest_command = max(sizes, default=0.0)
+        with located("--recorded-on"):
+            self.recorder = recorder_of(trace, recorded_on)
+        self.trace, unsized = with_sizes(trace, self.recorder.system)
+        self.assumed += unsized
+        self.copy_doubt = UNSIZED_SPREAD if unsized else 0.0
+        self.footprint = footprint or self.trace.peak_memory
+        gpu = self.recorder.system.processor("gpu")
+        self.kernels = recorded_kernels(self.trace, gpu if self.recorder.known else None)
+        self.replay = replay_of(self.trace, gpu, self.kernels.sampled, self.host_scale)
+        self._plans: dict[tuple[str, bool], Plan] = {}
+        self._pricers: dict[int, tuple[System, Pricer]] = {}
+        self._paths: dict[int, tuple[Plan, LongestPath]] = {}
+
+    def target(
+        self,
+        system: SystemLike | None = None,
+        arch: str | None = None,
+        gpu: SystemLike | None = None,
+        set: Mapping[str, object] | None = None,
+    ) -> Target:
+        """As `choose_target`, but by default the machine of the recording."""
+        absolute = any(
+            key.startswith(("gpu.", "memory.")) and not str(value).strip().endswith(("x", "×"))
+            for key, value in (set or {}).items()
+            if not key.endswith("capacity")
+        )
+        if system or gpu or absolute:
+            self.require_known()
+        target = choose_target(self.base(system), arch, gpu, set)
+        target.system.processor("gpu")
+        # A slower memory means nothing beside a bandwidth that nobody knows.
+        return target if self.recorder.known else structs.replace(target, slow_memory=None)
+
+    def base(self, system: SystemLike | None) -> System:
+        """The system so named. The recording's own is as the trace shows it."""
+        own = self.recorder.system
+        by_name = isinstance(system, str) and system.lower() == own.name.lower()
+        return own if system is None or by_name else with_staging(load_system(system), own)
+
+    def require_known(self) -> None:
+        """Raises `InputError` unless the figures of the recording's GPU are known."""
+        if not self.recorder.known:
+            raise InputError(
+                f"no system is known for {self.recorder.system.name}, on which {self.trace.name} "
+                "was recorded, so its kernels cannot be carried to another GPU; name the nearest "
+                "with --recorded-on (see: hetsim systems)"
+            )
+
+    def plan(self, form: str, independent: bool = True) -> Plan:
+        """The program in one of the `FORMS`. Rewrites are of the program without its profiler."""
+        if form == "recorded":
+            return self.replay.plan
+        key = form, independent or form != "streams" or not self._downloads
+        plan = self.replay.unprofiled or self.replay.plan
+        if key not in self._plans:
+            if form in ("pinned", "pageable"):
+                changed = with_host_memory(plan, form == "pageable")
+                plan = plan if changed == plan else changed
+            elif form == "streams":
+                plan = prefetched(plan, self._moving(plan), independent)
+            elif form == "zero-copy":
+                plan = zero_copy(plan, self.kernels.sampled)
+            self._plans[key] = plan
+        return self._plans[key]
+
+    @property
+    def plain(self) -> str:
+        """The form in which the program runs when it is neither changed nor watched."""
+        return "unprofiled" if self.replay.unprofiled else "recorded"
+
+    def other_host(self, system: System) -> float:
+        """The spread of the host's own work on `system`, for being another machine."""
+        if system.name == self.recorder.system.name:
+            return 0.0
+        return OTHER_HOST if self.host_scale == 1 else SCALED_HOST
+
+    @cached_property
+    def staged_copies(self) -> int:
+        """How many large copies are from or to pageable memory."""
+        return sum((a.bytes or 0) > LARGE_COPY for a in self.trace.activities if a.pageable)
+
+    @cached_property
+    def _downloads(self) -> bool:
+        return any(activity.kind == "d2h" for activity in self.trace.activities)
+
+    def _moving(self, plan: Plan) -> float:
+        """The host's further time for a copy on another stream, at this program's own pace."""
+        gaps = [c.gap for thread in plan.threads for c in thread if type(c) is Launch]
+        call = self.replay.delays.call * self.host_scale
+        return call + EVENT_CALLS[self.trace.api] * min(median(gaps or [0.0]), SLOWEST_CALL * call)
+
+    def carried_to(self, system: System) -> bool:
+        """Whether kernels run on `system` otherwise than they did in the recording."""
+        return not Carrier(Move(self.recorder.system, system), 0).same
+
+    @property
+    def on_cpu(self) -> bool:
+        """Whether the program was recorded on a CPU's OpenCL driver."""
+        device = self.recorder.system.processor("gpu")
+        return self.trace.gpu.is_cpu or isinstance(costs_of(device), Cores)
+
+    def unchanged(self, plan: Plan, system: System) -> bool:
+        """Whether this is the recording itself, but for the host's scale."""
+        own = structs.replace(self.recorder.system, notes=system.notes)
+        return plan is self.replay.plan and system == own and self.kernel_scale == 1
+
+    def require_fit(self, system: System) -> None:
+        """Raises `DoesNotFitError` if the program needs more memory than the GPU may use."""
+        (name, memory), usable = system.memory_of("gpu"), gpu_capacity(system)
+        needed = self.footprint or self._largest_command
+        if needed > usable:
+            limit = f"{system.name} has {format_size(usable)}"
+            if usable < memory.capacity:
+                limit = f"the GPU of {system.name} may use {format_size(usable)} (gpu.capacity)"
+            at_least = "" if self.footprint else "at least "
+            raise DoesNotFitError(
+                f"the program needs {at_least}{format_size(needed)} of {name}, and {limit}"
+            )
+
+    def simulate(self, plan: Plan, system: System) -> Timeline:
+        """The likely timeline."""
+        self.require_fit(system)
+        if self.host_scale == 1 and self.unchanged(plan, system):
+            return self.replayed
+        return self._run(plan, self.pricer(system))
+
+    def bounds(self, form: str, system: System, seconds: float) -> tuple[float, float]:
+        """The fast and the slow time of a form that likely takes `seconds`.
+
+        Those of a long trace are as far from that as its longest path is from its likely length.
+        """
+        ends = (self.plan(form), -1), (self.plan(form, False), 1)
+        if self.is_long and len(self.plan(form).threads) == 1:
+
+            def length(plan: Plan, way: int) -> float:
+                price = self.pricer(system, way)
+                return self._path(plan, price).seconds(price)
+
+            holds = self._path(self.plan(form), self.pricer(system)).holds
+            likely = seconds if holds else length(self.plan(form), 0)
+            fast, slow = (length(*end) * seconds / (likely or 1.0) for end in ends)
+            return fast, slow
+        fast, slow = (self._run(plan, self.pricer(system, way)).seconds for plan, way in ends)
+        return fast, slow
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.trace.activities) > LONG
+
+    def pricer(self, system: System, way: int = 0) -> Pricer:
+        """The forms share most commands, so the pricers of the latest system are kept."""
+        if way not in self._pricers or self._pricers[way][0] is not system:
+            own, doubt, known = self.recorder.system, self.recorder.doubt, self.recorder.known
+            move = Move(own, self._doubted(system, way), doubt, self.kernel_scale, known)
+            self._pricers[way] = system, Pricer(move, self.replay.delays, way)
+        return self._pricers[way][1]
+
+    def _run(self, plan: Plan, price: Pricer) -> Timeline:
+        system, timeline = price.move.now, None
+        if self.is_long and len(plan.threads) == 1:
+            in_order = system.processor("gpu").copies.in_issue_order
+            timeline = self._path(plan, price).timeline(price, in_order)
+        return timeline or simulate(plan, system, demand=price)
+
+    def _path(self, plan: Plan, price: Pricer) -> LongestPath:
+        if id(plan) not in self._paths:
+            self._paths[id(plan)] = plan, LongestPath(plan, price)
+        return self._paths[id(plan)][1]
+
+    def _doubted(self, system: System, way: int) -> System:
+        """`system` with the rates of its copies as uncertain as the trace leaves them."""
+        origins = dict(system.origins)
+        unknown = 0.0 if self.recorder.known else self.recorder.doubt
+        unseen = way > 0 and self.recorder.unseen_link and system.link == self.recorder.system.link
+        for key, origin in system.origins.items():
+            if key.startswith(("link.", "gpu.copies.")) and "bandwidth" in key:
+                more = self.copy_doubt + unknown * key.startswith("gpu.")
+                more += OLDER_LINK * (unseen and "pageable" not in key)
+                origins[key] = Origin(origin.source, origin.spread + more)
+        return structs.replace(system, origins=origins)
+
+    @cached_property
+    def replayed(self) -> Timeline:
+        """The recording simulated with nothing changed, which shows how well it is understood."""
+        own, plan = self.recorder.system, self.replay.plan
+        if self.host_scale != 1:
+            plan = replay_of(self.trace, own.processor("gpu"), self.kernels.sampled).plan
+        return self._run(plan, Pricer(Move(own, own), self.replay.delays))
+
+    @cached_property
+    def error(self) -> float:
+        return self.replayed.seconds / self.replay.seconds - 1 if self.replay.seconds else 0.0
+
+    @cached_property
+    def launches(self) -> list[tuple[Launch, int]]:
+        """Each distinct launch, with the mean of its recorded times, and how often it ran."""
+        alike: dict[object, tuple[Launch, Recorded, list[float]]] = {}
+        for thread in self.replay.plan.threads:
+            for command in thread:
+                if type(command) is Launch and (recorded := command.recorded):
+                    key = id(command.work), recorded.nature
+                    if key not in alike:
+                        alike[key] = command, recorded, []
+                    alike[key][2].append(recorded.seconds)
+        return [
+            (structs.replace(launch, recorded=structs.replace(first, seconds=fmean(t))), len(t))
+            for launch, first, t in alike.values()
+        ]
+
+    @cached_property
+    def kernel_seconds(self) -> dict[tuple[KernelClass | None, Precision], float]:
+        """By class. Kernels that are priced from their source have none."""
+        seconds: dict[tuple[KernelClass | None, Precision], float] = defaultdict(float)
+        for launch, count in self.launches:
+            if recorded := launch.recorded:
+                nature = None if launch.timing else recorded.nature
+                precision = recorded.precision if nature == "matrix" else "fp32"
+                seconds[nature, precision] += count * recorded.seconds
+        return seconds
+
+    def kernel_shares(self) -> dict[str, float]:
+        """Each class's share of the kernels' recorded time, largest first."""
+        total = sum(self.kernel_seconds.values()) or 1.0
+        ranked = sorted(self.kernel_seconds.items(), key=lambda item: -item[1])
+        return {_CLASSES.get(nature, f"{bits} matrix"): t / total for (nature, bits), t in ranked}
+
+
+def _scale(option: str, value: float | None) -> float:
+    if value is not None and not 0 <= value <= MOST_SCALE:
+        raise InputError(f"{option} is {value:g}, but must be from 0 to {MOST_SCALE:g}")
+    return 1.0 if value is None else value

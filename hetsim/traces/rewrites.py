@@ -1,0 +1,197 @@
+"""What a programmer would do to a recorded program: pin its memory, or drop its copies."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct, structs
+
+from hetsim.core.features import SECTOR, Features
+from hetsim.core.plan import (
+    Command,
+    Copy,
+    Host,
+    KernelClass,
+    Launch,
+    Opaque,
+    Plan,
+    Timing,
+    Wait,
+    Work,
+    unrolled,
+)
+from hetsim.core.trace import MIGRATION
+from hetsim.strategies.passes import rewritten
+from hetsim.traces.kernel_work import TracedWork
+
+
+class Sampled(Struct, frozen=True):
+    """A recorded kernel's `features`, whose buffers are named by their place among its own.
+
+    Its launches share one `timing`, which has the counted work.
+    """
+
+    features: Features
+    timing: Timing
+    nature: KernelClass
+
+
+def crosses(command: Command, direction: str | None = None) -> bool:
+    """Whether this is a copy between host and device, and in `direction` if one is given."""
+    if not isinstance(command, Copy):
+        return False
+    return command.direction == direction if direction else command.direction != "d2d"
+
+
+def until_last_command(programs: list[list[Command]]) -> Plan:
+    """The plan of these programs, without what their threads do after their last GPU command."""
+    for program in programs:
+        while program and program[-1].queue is None and program[-1].label is None:
+            program.pop()
+    return Plan(tuple(tuple(program) for program in programs if program))
+
+
+def placeholder(
+    command: Command,
+    label: str | None,
+    after: tuple[str, ...] = (),
+    name: str = "wait",
+    seconds: float = 0.0,
+) -> Opaque:
+    """What takes the place of `command` in its queue, with its gap and its dependencies."""
+    queue, after = command.queue, (*command.after, *after)
+    return Opaque(
+        name=name, queue=queue, label=label, after=after, gap=command.gap, seconds=seconds
+    )
+
+
+def without_overhead(command: Command, overhead: float | None) -> Command:
+    """`command` issued sooner. What its gap cannot give comes from the staging of a copy."""
+    if not overhead:
+        return command
+    if overhead > command.gap and (recorded := command.recorded) and recorded.staging:
+        staging = max(0.0, recorded.staging + command.gap - overhead)
+        command = structs.replace(command, recorded=structs.replace(recorded, staging=staging))
+    return structs.replace(command, gap=max(0.0, command.gap - overhead))
+
+
+def with_host_memory(plan: Plan, pageable: bool) -> Plan:
+    """`plan` with all its copies from one kind of memory. A copy that blocked still does."""
+
+    def change(command: Command) -> Command:
+        if not (isinstance(command, Copy) and crosses(command)) or command.pageable == pageable:
+            return command
+        if command.name == MIGRATION:  # the driver chooses the memory for it
+            return command
+        return structs.replace(command, pageable=pageable, blocking=command.blocking or pageable)
+
+    return rewritten(plan, change)
+
+
+def zero_copy(plan: Plan, sampled: Mapping[int, Sampled]) -> Plan:
+    """`plan` without its transfers: kernels work on host memory, and the host waits as before.
+
+    Each kernel reads the uploaded buffers that it names. Where a trace names none, the first kernel
+    after an upload reads it. The last kernel before a download wrote it. Of `sampled` kernels it
+    is known how much they fetch.
+    """
+    features = {id(each.timing): each.features for each in sampled.values()}
+    programs, threads = [], [list(unrolled(thread)) for thread in plan.threads]
+    launches = [sum(isinstance(command, Launch) for command in thread) for thread in threads]
+    # A thread that only copies does so for the kernels of the others.
+    lent = [c for t, n in zip(threads, launches, strict=True) if not n for c in t if crosses(c)]
+    for commands in threads:
+        reads, writes = _mapped_bytes(commands, lent, sum(launches))
+        program: list[Command] = []
+        for index, command in enumerate(commands):
+            if isinstance(command, Launch) and (index in reads or index in writes):
+                size, names = reads[index]
+                work = structs.replace(
+                    command.work, mapped_reads=size, mapped_inputs=size, mapped_writes=writes[index]
+                )
+                if counted := features.get(id(command.timing)):
+                    places = (i for i, name in enumerate(command.allocations) if name in names)
+                    work = _as_counted(work, counted, places)
+                program.append(structs.replace(command, work=work))
+            elif isinstance(command, Copy) and crosses(command):
+                program.append(placeholder(command, command.label))
+                if command.blocking and command.queue:
+                    program.append(Wait(name="sync", queues=(command.queue,), issue=0.0))
+                if command.blocking and command.direction == "d2h":
+                    program.append(Host(name="read results", mapped=command.bytes, seconds=0.0))
+            else:
+                program.append(command)
+        programs.append(program)
+    return until_last_command(programs)
+
+
+def _as_counted(work: Work, features: Features, places: Iterable[int]) -> Work:
+    """`work`, reading what its source reads of the buffers in these places."""
+    reads = [features.buffers[str(place)].reads for place in places]
+    return structs.replace(
+        work,
+        mapped_reads=sum(traffic.group_sectors * SECTOR for traffic in reads),
+        mapped_inputs=sum(traffic.footprint for traffic in reads),
+    )
+
+
+Reads = dict[int, tuple[float, list[str]]]
+
+
+def _mapped_bytes(
+    commands: list[Command], lent: list[Command], launches: int
+) -> tuple[Reads, dict[int, float]]:
+    """By each kernel's position: the host's bytes and buffers that it reads, and those written.
+
+    Other threads make the `lent` copies. Those that name no buffer are spread over all `launches`.
+    """
+    reads: Reads = defaultdict(lambda: (0.0, []))
+    writes: dict[int, float] = defaultdict(float)
+    uploaded: dict[str, dict[int, float]] = defaultdict(dict)  # bytes, by buffer and offset
+    unused: set[tuple[str, int]] = set()  # the uploads since the last kernel
+    last_user: dict[str | None, int] = {}
+    totals: dict[str, float] = defaultdict(float)
+    unread, spread = 0.0, {"h2d": 0.0, "d2h": 0.0}
+    for copy in (command for command in lent if isinstance(command, Copy)):
+        if copy.target:
+            uploaded[copy.target.allocation][copy.target.offset] = copy.bytes
+        else:
+            spread[copy.direction] += copy.bytes / max(launches, 1)
+    totals |= {name: sum(parts.values()) for name, parts in uploaded.items()}
+    for index, command in enumerate(commands):
+        if isinstance(command, Launch):
+            work = command.work
+            named = [name for name in dict.fromkeys(command.allocations) if name in uploaded]
+            # A kernel that is given a sub-buffer cannot read the rest of its parent.
+            size = min(sum(totals[name] for name in named), work.footprint or math.inf)
+            if isinstance(work, TracedWork) and work.paging:
+                size += work.paging.h2d
+            unread += spread["h2d"]
+            if spread["d2h"]:
+                writes[index] += spread["d2h"]
+            if size + unread:
+                reads[index], unread = (size + unread, named), 0.0
+            unused.clear()
+            last_user |= dict.fromkeys((None, command.queue, *command.allocations), index)
+        elif isinstance(command, Copy) and command.direction == "h2d":
+            if command.target is None:
+                unread += command.bytes
+                continue
+            place = name, offset = command.target.allocation, command.target.offset
+            replaced = 0.0 if place in unused else uploaded[name].pop(offset, 0.0)
+            uploaded[name][offset] = uploaded[name].get(offset, 0.0) + command.bytes
+            totals[name] += command.bytes - replaced
+            unused.add(place)
+        elif isinstance(command, Copy) and command.direction == "d2h":
+            users = (command.source.allocation,) if command.source else (command.queue, None)
+            if known := [user for user in users if user in last_user]:
+                writes[last_user[known[0]]] += command.bytes
+        elif isinstance(command, Copy) and command.source and command.target:
+            # Data that passes through a staging buffer on the device still crosses the link.
+            source, target = command.source.allocation, command.target.allocation
+            if source in uploaded:
+                uploaded[target] = {0: min(command.bytes, totals[source])}
+                totals[target] = uploaded[target][0]
+            if source in last_user:
+                last_user[target] = last_user[source]
+    return reads, writes

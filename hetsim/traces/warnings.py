@@ -1,0 +1,84 @@
+"""The assumptions about a trace's kernels that decide an answer on other hardware."""
+
+from collections.abc import Iterator
+
+from hetsim.core.plan import Launch
+from hetsim.core.system import System
+from hetsim.traces.cross_gpu_scaling import Carrier, too_few_work_items
+from hetsim.traces.recording import Recording
+
+NOTABLE = 0.05
+"""Kernels are worth a note if they take this share of the kernels' time."""
+DECISIVE = 0.25
+"""An assumption decides the answer if it concerns this share of the predicted time."""
+
+
+def warnings_of(recording: Recording, system: System) -> list[str]:
+    """What a reader must know before the figures."""
+    if not recording.carried_to(system):
+        return []
+    times = _predicted(recording, system)
+    total = sum(seconds for _, seconds in times)
+    # The time between kernels is taken to stay as recorded.
+    run = total + max(0.0, recording.replay.seconds - sum(recording.kernel_seconds.values()))
+    warnings = list(_geometry(recording, system, times, run))
+    if (unknown := _of_unknown_limit(recording, system, times)) > DECISIVE * run:
+        warnings.append(
+            f"About {unknown / run:.0%} of this time is in kernels that may be limited by "
+            "arithmetic or by memory. Rely on the interval, which covers both."
+        )
+    return warnings
+
+
+def unknown_limit_note(recording: Recording, system: System) -> Iterator[str]:
+    if not recording.carried_to(system):
+        return
+    times = _predicted(recording, system)
+    total = sum(seconds for _, seconds in times)
+    if (unknown := _of_unknown_limit(recording, system, times)) > NOTABLE * total:
+        shapes = recording.trace.tool.startswith("PyTorch") and not any(
+            activity.operator for activity in recording.trace.activities
+        )
+        yield (
+            f"the trace does not show whether arithmetic or memory limits {unknown / total:.0%} "
+            "of the kernels' time, so the interval covers both"
+            + ("; recording CPU activity with record_shapes=True narrows it" if shapes else "")
+        )
+
+
+def _predicted(recording: Recording, system: System) -> list[tuple[Launch, float]]:
+    """Each distinct launch, with the predicted time of all those like it."""
+    price = recording.pricer(system)
+    return [(launch, count * price.cost(launch).seconds) for launch, count in recording.launches]
+
+
+def _of_unknown_limit(
+    recording: Recording, system: System, times: list[tuple[Launch, float]]
+) -> float:
+    carrier = Carrier(recording.pricer(system).move, 0)
+    return sum(seconds for launch, seconds in times if carrier.limit_is_unknown(launch))
+
+
+def _geometry(
+    recording: Recording, system: System, times: list[tuple[Launch, float]], run: float
+) -> Iterator[str]:
+    """Libraries size some launches by the device's units, and would size them anew elsewhere."""
+    old, new = recording.recorder.system.processor("gpu"), system.processor("gpu")
+    on_cpu = recording.on_cpu
+    small = [
+        (launch.work, seconds)
+        for launch, seconds in times
+        if (on_cpu or launch.timing) and too_few_work_items(launch.work, new)
+        if on_cpu or not too_few_work_items(launch.work, old)
+    ]
+    took, total = (sum(seconds for _, seconds in each) for each in (small, times))
+    if took > max(DECISIVE * total, NOTABLE * run):
+        work = max(small, key=lambda each: each[1])[0]
+        device = "a CPU" if on_cpu else f"a GPU of {old.units:g} units"
+        yield (
+            f"Launches of {work.groups * work.group_size:,.0f} work-items were sized for {device} "
+            f"({work.groups:,.0f} × {work.group_size:,} in work-groups), and leave much of the "
+            f"{new.name} idle. Such launches take {took / total:.0%} of the kernels' time here. If "
+            "the program sizes them by the device, it will be faster than this: record it on a "
+            "similar GPU."
+        )
