@@ -98,7 +98,9 @@ def _leaning(system: System, way: int) -> System:
         slower, value = parameters.kinds()[key].slower, parameters.get(system, key)
         # An untimed kernel's own bounds cover the efficiency, and a timed one does not use it.
         if origin.spread and slower and value is not None and "efficiency" not in key:
-            value *= (1 + max(origin.spread, HOST[way > 0] * ("enqueue" in key))) ** (way * slower)
+            value *= (1 + max(origin.spread, HOST[way > 0] * ("enqueue" in key.split(".")))) ** (
+                way * slower
+            )
             values[key] = (
                 min(value, 1.0)
                 if parameters.is_share(key)
