@@ -22,7 +22,8 @@ def blended(timings: Sequence[Timing], now: AnalysedStep) -> Timing:
     Where they disagree, an earlier one wins.
     """
     # Partly filled work-groups are left to the model, so that the adjustment changes smoothly.
-    work = structs.replace(now.work, counts=now.counts, rounding=1.0)
+    groups = now.work.groups / now.work.rounding
+    work = structs.replace(now.work, counts=now.counts, groups=groups, rounding=1.0)
     estimates = [
         kernel_time(work, each, each.processor, each.processor.bandwidth, None).seconds
         for each in timings

@@ -37,8 +37,8 @@ def _matrix_figure(answer: Interference) -> Figure:
         axes.text(j, i, f"{gains[i, j]:.2f}", ha="center", va="center", color=colour, fontsize=8)
     for pair in answer.pairs:
         i, j = map(names.index, pair.kernels)
-        across, d2h = j + np.array([-1, 1, 1, -1, -1]) / 2, i + np.array([-1, -1, 1, 1, -1]) / 2
-        axes.plot(across, d2h, color="#E69F00", linewidth=2, scalex=False, scaley=False)
+        across, down = j + np.array([-1, 1, 1, -1, -1]) / 2, i + np.array([-1, -1, 1, 1, -1]) / 2
+        axes.plot(across, down, color="#E69F00", linewidth=2, scalex=False, scaley=False)
     how = "measured" if answer.measured else "predicted"
     axes.set(xlabel="launched second", ylabel="launched first")
     axes.set_title(plain(f"{answer.system}, {how}; recommended pairs are framed"), fontsize=10)

@@ -113,9 +113,9 @@ def streams_figure(study: Streams) -> "Figure":
 
     from hetsim.report.plots import plain
 
-    d2h, across = len(study.systems) + 1 + bool(study.relative), len(study.dials)
-    figure = Figure(figsize=(max(7, 5.8 * across), 0.4 + 2.9 * d2h), layout="constrained")
-    grid = figure.subplots(d2h, across, squeeze=False)
+    down, across = len(study.systems) + 1 + bool(study.relative), len(study.dials)
+    figure = Figure(figsize=(max(7, 5.8 * across), 0.4 + 2.9 * down), layout="constrained")
+    grid = figure.subplots(down, across, squeeze=False)
     for column, (workload, dial) in zip(grid.T, study.dials.items(), strict=True):
         own = [curve for curve in study.curves if curve.workload == workload]
         for axes, system in zip(column, study.systems, strict=False):

@@ -73,10 +73,10 @@ def whatif_figure(study: WhatIf) -> Figure:
     rows = range(len(names)) if len(names) <= MOST_WORKLOADS + 1 else [len(names) - 1]
     drawn = [(row, panel) for row in rows for panel in panels]
     across = len(panels) if len(panels) > 1 else min(len(drawn), 2)
-    d2h = -(-len(drawn) // across)
-    figure = Figure(figsize=(max(7.5, 6.2 * across), 0.4 + 4.3 * d2h), layout="constrained")
+    down = -(-len(drawn) // across)
+    figure = Figure(figsize=(max(7.5, 6.2 * across), 0.4 + 4.3 * down), layout="constrained")
     for index, (row, panel) in enumerate(drawn):
-        axes = figure.add_subplot(d2h, across, index + 1)
+        axes = figure.add_subplot(down, across, index + 1)
         panel(row, axes)
         axes.set_title(plain(f"{names[row]}: {axes.get_title()}"), fontsize=10)
     if count > 2:

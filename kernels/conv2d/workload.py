@@ -4,7 +4,7 @@ from hetsim import Buffer, Kernel, Workload
 from hetsim.core.late import np
 from hetsim.core.workload import Arrays, Params
 
-D2H, ACROSS = "cdiv(rows, 32)", "cdiv(cols, 256)"
+DOWN, ACROSS = "cdiv(rows, 32)", "cdiv(cols, 256)"
 """Work-groups. Each also fetches a row above and below it, and a 32-byte sector on either side."""
 BAND = 16
 """Rows that NumPy takes at a time, to stay in cache."""
@@ -43,8 +43,8 @@ workload = Workload(
             local_size=[64, 4],
             flops="18 * rows * cols",
             traffic={
-                "image": f"4 * (rows + 2 * ({D2H} - 1)) * (cols + 16 * ({ACROSS} - 1))",
-                "filter": f"36 * {D2H} * {ACROSS}",
+                "image": f"4 * (rows + 2 * ({DOWN} - 1)) * (cols + 16 * ({ACROSS} - 1))",
+                "filter": f"36 * {DOWN} * {ACROSS}",
             },
         )
     ],

@@ -4,9 +4,9 @@ from hetsim import Buffer, Kernel, Workload
 from hetsim.core.late import np
 from hetsim.core.workload import Arrays, Params
 
-DEEP, D2H, ACROSS = "cdiv(planes, 16)", "cdiv(rows, 16)", "cdiv(cols, 128)"
+DEEP, DOWN, ACROSS = "cdiv(planes, 16)", "cdiv(rows, 16)", "cdiv(cols, 128)"
 """Work-groups. Each also fetches a plane, a row or a 32-byte sector beyond each of its faces."""
-FETCHED = f"4 * (planes + 2 * {DEEP}) * (rows + 2 * ({D2H} - 1)) * (cols + 16 * ({ACROSS} - 1))"
+FETCHED = f"4 * (planes + 2 * {DEEP}) * (rows + 2 * ({DOWN} - 1)) * (cols + 16 * ({ACROSS} - 1))"
 
 
 def reference(inputs: Arrays, params: Params) -> Arrays:
@@ -44,7 +44,7 @@ workload = Workload(
             global_size=["cdiv(cols, 4)", "cdiv(rows, 4)", DEEP],
             local_size=[32, 4, 1],
             flops="54 * planes * rows * cols",
-            traffic={"volume": FETCHED, "filter": f"108 * {DEEP} * {D2H} * {ACROSS}"},
+            traffic={"volume": FETCHED, "filter": f"108 * {DEEP} * {DOWN} * {ACROSS}"},
         )
     ],
     reference=reference,

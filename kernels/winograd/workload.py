@@ -7,7 +7,7 @@ from hetsim import Buffer, Kernel, Phase, Workload
 from hetsim.core.late import np
 from hetsim.core.workload import Arrays, Params
 
-D2H, ACROSS = "cdiv(tile_rows, 16)", "cdiv(cols, 256)"
+DOWN, ACROSS = "cdiv(tile_rows, 16)", "cdiv(cols, 256)"
 """Work-groups. Each also fetches a row above and below it, and a 32-byte sector on either side."""
 DEFINES = {"ALIGNED": "1 - min(1, cols % 4)"}
 BAND = 16
@@ -45,7 +45,7 @@ convolve = Kernel(
     local_size=[64, 4],
     # A tile takes 32 additions on the way in, 16 products, and 24 additions on the way out.
     flops="72 * tile_rows * cdiv(cols, 2)",
-    traffic={"image": f"8 * (tile_rows + {D2H} - 1) * (cols + 16 * ({ACROSS} - 1))"},
+    traffic={"image": f"8 * (tile_rows + {DOWN} - 1) * (cols + 16 * ({ACROSS} - 1))"},
 )
 
 workload = Workload(

@@ -280,8 +280,8 @@ run.Trial = limited
     ],
 )
 def test_a_file_from_a_newer_format_is_refused_and_left_alone(cli, tmp_path, name, arguments):
-    keys = json.dumps({"format": 2, "representative": "", "activities": [{}]}).encode()
-    content = {"a.toml": b"format = 2\n", "a.json": keys, "a.json.gz": gzip.compress(keys)}[name]
+    keys = json.dumps({"format": 3, "representative": "", "activities": [{}]}).encode()
+    content = {"a.toml": b"format = 3\n", "a.json": keys, "a.json.gz": gzip.compress(keys)}[name]
     (file := tmp_path / name).write_bytes(content)
     status, _, err = cli(*(word.format(file) for word in arguments.split()))
     assert (status, "upgrade hetsim" in err, name in err) == (2, True, True), err

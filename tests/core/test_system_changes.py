@@ -127,7 +127,7 @@ def test_the_commands_show_every_figure():
     assert "gpu.units,132" in run("show", "gh200", "--csv")
     shown = {line.split()[0] for line in run("show", "gh200", "--all").splitlines() if line.strip()}
     for key in figures(load_system("gh200")):
-        assert {key, key.removesuffix(".h2d").removesuffix(".down")} & shown
+        assert {key, key.removesuffix(".h2d").removesuffix(".d2h")} & shown
     assert "No figure differs" in run("diff", "t4", "t4")
     rows = json.loads(run("diff", "t4", "m1-pro", "--json"))["differences"]
     assert next(row for row in rows if row["key"] == "gpu.fp64")["second"] is None

@@ -125,7 +125,7 @@ def test_a_truncated_file_is_named_as_such(tmp_path):
         ('{"traceEvents": [{"ph": "X", "cat": "cpu_op"}]}', "no GPU kernels"),
         ('{"traceEvents": [{"ph": "X", "cat": "kernel", "dur": -1}]}', "negative"),
         ('{"traceEvents": 3}', "not laid out"),
-        ('{"format": 2, "activities": []}', "upgrade"),
+        ('{"format": 3, "activities": []}', "upgrade"),
         ('"ID","Section Name"', "Nsight Compute"),
         (NVPROF.replace("ms,us,MB,,,,,,\n", ""), "row of units"),
         (NVPROF.replace("250.0", "nan"), "line 5: duration"),

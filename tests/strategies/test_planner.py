@@ -78,7 +78,7 @@ def test_issue_orders():
         )
         return "".join(getattr(c, "direction", "kernel")[0] for c, _ in plan.commands() if c.queue)
 
-    assert (kinds("chunk"), kinds("stage")) == ("ukdukd", "uukkdd")
+    assert (kinds("chunk"), kinds("stage")) == ("hkdhkd", "hhkkdd")
 
 
 def test_reused_buffers_take_one_set_a_stream():

@@ -172,7 +172,7 @@ def test_a_row_counts_repeats_and_transfers():
 
 def test_measure_store_score_and_train(cli, machine, round_system, tmp_path, monkeypatch):
     harness, file = Harness(machine=machine), tmp_path / "record.json.gz"
-    monkeypatch.setattr(recording, "calibrated_lab", lambda *_: (harness, round_system()))
+    monkeypatch.setattr(recording, "calibrated_harness", lambda *_: (harness, round_system()))
     given = ["transpose", "reduction", "--cases", 4, "--rounds", 4, "--seed", 1, "-o", file]
     status, out, err = cli("map", "--evaluate", *given, "--json")
     assert status == 0, err

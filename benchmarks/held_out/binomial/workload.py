@@ -14,14 +14,11 @@ def inputs(rng, params):
 
 def reference(inputs, params):
     spot, strike, years, volatility = inputs["options"].astype(float).T
-    h2d, growth = (
-        np.exp(volatility * np.sqrt(years / STEPS)),
-        np.exp(params["rate"] * years / STEPS),
-    )
-    chance, values = (growth - 1 / h2d) / (h2d - 1 / h2d), np.zeros((STEPS + 2, len(spot)))
+    up, growth = np.exp(volatility * np.sqrt(years / STEPS)), np.exp(params["rate"] * years / STEPS)
+    chance, values = (growth - 1 / up) / (up - 1 / up), np.zeros((STEPS + 2, len(spot)))
     for step in range(STEPS, -1, -1):
         held = (chance * values[1:] + (1 - chance) * values[:-1]) / growth
-        values = np.maximum(held, strike - spot * h2d ** np.arange(-step, step + 1, 2)[:, None])
+        values = np.maximum(held, strike - spot * up ** np.arange(-step, step + 1, 2)[:, None])
     return {"prices": values}
 
 

@@ -8,21 +8,21 @@ from hetsim import Buffer, Kernel, Workload
 def inputs(rng, params):
     frequency, place = np.indices((8, 8))
     cosines = np.cos((2 * place + 1) * frequency * np.pi / 16) / np.where(frequency, 2, 8**0.5)
-    image = rng.integers(0, 256, (8 * params["d2h"], 8 * params["across"]), np.uint8)
+    image = rng.integers(0, 256, (8 * params["down"], 8 * params["across"]), np.uint8)
     return {"image": image, "cosines": cosines}
 
 
 def reference(inputs, params):
-    blocks = inputs["image"].reshape(params["d2h"], 8, params["across"], 8) - 128.0
+    blocks = inputs["image"].reshape(params["down"], 8, params["across"], 8) - 128.0
     cosines, scales = inputs["cosines"], inputs["scales"]
     return {"coefficients": np.einsum("vy,aybx,ux,vu->avbu", cosines, blocks, cosines, scales)}
 
 
 workload = Workload(
     name="dct",
-    params={"d2h": 540, "across": 640},
-    sizes={"small": {"d2h": 5, "across": 7}},
-    ranges={"d2h": (400, 700), "across": (480, 800)},
+    params={"down": 540, "across": 640},
+    sizes={"small": {"down": 5, "across": 7}},
+    ranges={"down": (400, 700), "across": (480, 800)},
     buffers={
         "image": Buffer("uint8", ["8 * down", "8 * across"], "in"),
         "cosines": Buffer("float32", [8, 8], "in"),

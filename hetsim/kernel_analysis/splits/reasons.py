@@ -43,7 +43,7 @@ def explain(
     if beyond := [read for read, reach in reaches.items() if reach.units > halos[read]]:
         read = max(beyond, key=lambda read: reaches[read].units)
         units = reaches[read].units
-        distance = f"{'h2d to' if complete else 'at least'} {units:,} unit{'s' * (units > 1)}"
+        distance = f"{'up to' if complete else 'at least'} {units:,} unit{'s' * (units > 1)}"
         found = (
             f"{kernel} reads '{read}' {distance} of {name} away from what it writes, but its halo "
             f"is {halos[read]:,}"
