@@ -1,39 +1,34 @@
 """Hardware. Each number is a figure: it has a dotted key, a unit, a source and a spread."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from hetsim.core.errors import NotApplicableError
-from hetsim.core.units import Dimension
+from hetsim.core.system.quantities import (
+    Bandwidth,
+    CacheSize,
+    Capacity,
+    CapacityOrZero,
+    Cost,
+    Count,
+    CountOrZero,
+    Delay,
+    Dollars,
+    Flops,
+    Frequency,
+    Operations,
+    Penalty,
+    Ratio,
+    Seconds,
+    WastedBytes,
+    Watts,
+)
+from hetsim.core.system.scheduler import Scheduler
 from hetsim.core.workload import DeviceKind, Precision
 
 Source = Literal["measured", "imported", "datasheet", "assumed"]
-
-
-def _figure(dimension: Dimension, slower: int, zero: bool = False) -> Meta:
-    """`slower` is 1 if more of it slows a run, -1 if less does, and 0 if it is exact."""
-    return Meta(extra={"dimension": dimension, "slower": slower, "zero": zero})
-
-
-Seconds = Annotated[float, _figure(Dimension.TIME, 1, zero=True)]
-Bandwidth = Annotated[float, _figure(Dimension.BANDWIDTH, -1)]
-Capacity = Annotated[float, _figure(Dimension.SIZE, 0)]
-CapacityOrZero = Annotated[float, _figure(Dimension.SIZE, 0, zero=True)]
-CacheSize = Annotated[float, _figure(Dimension.SIZE, -1, zero=True)]
-WastedBytes = Annotated[float, _figure(Dimension.SIZE, 1, zero=True)]
-Flops = Annotated[float, _figure(Dimension.FLOPS, -1)]
-Operations = Annotated[float, _figure(Dimension.OPERATIONS, -1)]
-Frequency = Annotated[float, _figure(Dimension.FREQUENCY, -1)]
-Count = Annotated[float, _figure(Dimension.COUNT, 0)]
-CountOrZero = Annotated[float, _figure(Dimension.COUNT, 0, zero=True)]
-Ratio = Annotated[float, _figure(Dimension.RATIO, -1)]
-Penalty = Annotated[float, _figure(Dimension.RATIO, 1, zero=True)]
-Cost = Annotated[float, _figure(Dimension.RATIO, 0, zero=True)]
-Delay = Annotated[float, _figure(Dimension.TIME, 0, zero=True)]
-Watts = Annotated[float, _figure(Dimension.POWER, 0, zero=True)]
-Dollars = Annotated[float, _figure(Dimension.PRICE, 0)]
 
 
 class Origin(Struct, frozen=True):
@@ -340,6 +335,7 @@ class Processor(Struct, frozen=True, kw_only=True):
     power: Power | None = None
     warps: Warps | None = None
     cores: Cores | None = None
+    scheduler: Scheduler | None = None
 
     @property
     def memory_units(self) -> float:

@@ -38,7 +38,7 @@ PARTS = "parts/"
 """What the name of a shipped part starts with. A part is for extending, and is no system."""
 FINE = re.compile(
     r"host\.(?!memory|bandwidth)|link\.(unaligned|(pageable|mapped)\.(?!bandwidth))"
-    r"|[cg]pu\.(groups|kernels|enqueue|latency|overhead|power|warps|cores|caches_mapped)"
+    r"|[cg]pu\.(groups|kernels|enqueue|latency|overhead|power|warps|cores|scheduler|caches_mapped)"
 )
 """The keys that are written last, under `[fine]`, so that the rest fits on the first screen."""
 
