@@ -19,8 +19,8 @@ import numpy as np
 import pyopencl as cl
 
 from hetsim.core.errors import DeviceError
-from hetsim.core.garbage_collection import uncollected
 from hetsim.core.plan import Allocation, Call, Copy, Host, Launch, Plan, Region, Wait, Work
+from hetsim.core.runtime import uncollected
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine, open_machine
 from hetsim.opencl.memory import Arena

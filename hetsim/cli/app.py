@@ -20,8 +20,8 @@ from hetsim.cli.options import Explain
 from hetsim.cli.output import explaining, one_form, waiting, warn
 from hetsim.cli.terminal import spell_missing_characters
 from hetsim.core.errors import HetsimError, InputError
-from hetsim.core.file_kinds import PAGE, PLOT, TIMELINE
-from hetsim.core.files import is_file, paths_among, protecting_inputs
+from hetsim.core.files import is_file
+from hetsim.core.outputs import PAGE, PLOT, TIMELINE, paths_among, protecting_inputs
 from hetsim.opencl.binding import missing_pyopencl
 
 _OUTPUTS = {"plot": PLOT, "html": PAGE, "timeline": TIMELINE, "output": None, "export": None}

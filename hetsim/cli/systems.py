@@ -9,8 +9,7 @@ import hetsim
 from hetsim.cli import options as o
 from hetsim.cli.output import emit, warn
 from hetsim.core.errors import located
-from hetsim.core.file_kinds import SYSTEM
-from hetsim.core.files import writes
+from hetsim.core.outputs import SYSTEM, writes
 
 if TYPE_CHECKING:
     from hetsim.core.system import System

@@ -1,19 +1,17 @@
-"""Reading and writing files. A write is never torn, and an output never replaces an input."""
+"""Reading text, TOML and JSON files with clear errors, and writing files atomically."""
 
 import gzip
-import inspect
 import math
 import os
 import re
 import shutil
 import tomllib
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
-from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import msgspec.inspect
@@ -42,94 +40,10 @@ _WIDE_START = re.compile(rb"\xff\xfe|\xfe\xff|.?\x00", re.DOTALL)
 """A byte-order mark, or the zero byte that UTF-16 and UTF-32 give to a Latin letter."""
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
 
-class FileKind(msgspec.Struct, frozen=True):
-    """A kind of file that hetsim writes. `file_kinds` has them all."""
-
-    name: str  # as a message says it, such as "a saved subset"
-    recognises: Callable[[Path], bool]  # whether an existing file is of this kind
-    suffixes: tuple[str, ...] = ()  # if any, the file's name must end in one of these
-    updated: bool = False  # the command reads its earlier output, to keep parts of it
-
-
-Output = tuple[str | Path | None, FileKind | None]
-"""A path, if the user gave one, and what will be written there, if the caller knows."""
-
-_outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
-
-
-@contextmanager
-def protecting_inputs(outputs: Iterable[Output], arguments: Iterable[object]) -> Iterator[None]:
-    """Refuse outputs that would destroy a file, before the work inside the block starts.
-
-    An output may replace only an empty file or an earlier file of its own kind. It may not be the
-    file of another output or of one of the `arguments`, under any name. Inside the block,
-    `read_text` refuses it too. That covers inputs that other files name, as `extends` does.
-    """
-    given = [(Path(path), kind) for path, kind in outputs if path and not _is_stream(Path(path))]
-    inputs = list(paths_among(arguments)) if given else []
-    for index, (path, kind) in enumerate(given):
-        if any(same_file(path, other) for other, _ in given[:index]):
-            raise InputError(f"{path} is named for two outputs; give each a file of its own")
-        if is_file(path) and any(same_file(path, other) for other in inputs):
-            raise _input_and_output(path)
-        if kind:
-            check_output(path, kind)
-    unread = (path for path, kind in given if kind and not kind.updated and is_file(path))
-    token = _outputs.set((*_outputs.get(), *unread))
-    try:
-        yield
-    finally:
-        _outputs.reset(token)
-
-
-def writes(
-    kind: FileKind | Callable[[Mapping[str, Any]], FileKind],
-) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Run a function under `protecting_inputs`. Its argument `output` names a file of this `kind`.
-
-    All its other arguments count as inputs. `kind` may be a function of the arguments by name.
-    """
-
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        @wraps(function)
-        def protected(*args: P.args, **kwargs: P.kwargs) -> T:
-            given = inspect.signature(function).bind(*args, **kwargs).arguments
-            output = given.pop("output", None), kind if isinstance(kind, FileKind) else kind(given)
-            with protecting_inputs([output], given.values()):
-                return function(*args, **kwargs)
-
-        return protected
-
-    return decorate
-
-
-def check_output(path: Path, kind: FileKind) -> None:
-    """Raise `InputError` unless a file of this `kind` can be written to `path` without loss."""
-    if kind.suffixes and path.suffix.lower() not in kind.suffixes:
-        endings = " or ".join(kind.suffixes)
-        raise InputError(f"{path}: {kind.name}'s name must end in {endings}")
-    if os.path.isdir(path):  # noqa: PTH112 (see `is_file`)
-        raise InputError(f"{path}: cannot be written: it is a folder; name a file")
-    if not is_file(path) or not path.stat().st_size:
-        return
-    token = _outputs.set(())
-    try:
-        if kind.recognises(path):
-            return
-    except NewerFormatError as error:
-        problem = str(error).removeprefix(f"{path}: ")
-        raise NewerFormatError(f"{path}: {problem}, or choose another file") from None
-    except (InputError, OSError, ValueError, RecursionError):
-        pass  # a file that cannot be read as this kind is not of this kind
-    finally:
-        _outputs.reset(token)
-    raise InputError(
-        f"{path} exists and is not {kind.name}, so it is left alone; "
-        "choose another file for the output, or delete that one first"
-    )
+pending_outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
+"""The files that the running command will overwrite, and so must not read. See `outputs`."""
 
 
 def same_file(first: Path, second: Path) -> bool:
@@ -142,21 +56,12 @@ def same_file(first: Path, second: Path) -> bool:
         return False
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """Whether it is a pipe or a device such as /dev/null, which holds nothing to lose."""
     return os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
 
 
-def paths_among(arguments: Iterable[object]) -> Iterator[Path]:
-    """Every argument, or item of a list, that could name a file."""
-    for argument in arguments:
-        if isinstance(argument, str | Path):
-            yield Path(argument)
-        elif isinstance(argument, list | tuple):
-            yield from paths_among(argument)
-
-
-def _input_and_output(path: Path) -> InputError:
+def input_is_output(path: Path) -> InputError:
     return InputError(
         f"{path}: is an input of this command, and would be overwritten; "
         "choose another file for the output"
@@ -180,8 +85,8 @@ def decode_text(content: bytes) -> str:
 
 def read_text(path: Path) -> str:
     """A text file of at most `MAX_TEXT_BYTES`, in any encoding that `decode_text` reads."""
-    if any(same_file(path, output) for output in _outputs.get()):
-        raise _input_and_output(path)
+    if any(same_file(path, output) for output in pending_outputs.get()):
+        raise input_is_output(path)
     try:
         with path.open("rb") as file:
             content = file.read(MAX_TEXT_BYTES + 1)
@@ -329,7 +234,7 @@ def write_file(path: Path, content: bytes | str) -> None:
     """
     data = content.encode(errors="replace") if isinstance(content, str) else content
     try:
-        if _is_stream(path):
+        if is_stream(path):
             path.write_bytes(data)
             return
         target = Path(os.path.realpath(path))

@@ -12,7 +12,7 @@ from typing import Any, Self
 import psutil
 
 from hetsim.core.errors import DeviceError, HetsimError, InputError
-from hetsim.core.orphans import end_with
+from hetsim.core.runtime import end_with
 
 
 class Child:

@@ -17,15 +17,11 @@ from typing import Any
 from msgspec import Struct, structs
 
 from hetsim.core.files import read_text
+from hetsim.core.store import digest
 from hetsim.core.workload import HostStep, Kernel, Phase, Workload
 
 _NOT_LAUNCHED = {"source", "flops", "precision", "bytes", "traffic", "runs", "time", "timed_on"}
 """Fields of a kernel step that say where it is or what it costs, and do not change what runs."""
-
-
-def digest(*parts: object) -> str:
-    """A short hash of values whose `repr` is the same in every process."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def launch_key(workload: Workload) -> str:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec import structs
 
-from hetsim.core.errors import HetsimError, InputError
+from hetsim.core.errors import InputError
 from hetsim.core.features import WorkloadFeatures
-from hetsim.core.files import read_record, write_record
+from hetsim.core.files import read_record
 from hetsim.core.progress import Progress
-from hetsim.core.system.files import user_folder
+from hetsim.core.store import Store, digest
 from hetsim.core.workload import Workload
-from hetsim.kernel_costs.keys import data_key, digest, host_functions, launch_key, suite_key
+from hetsim.kernel_costs.keys import data_key, host_functions, launch_key, suite_key
 
 TIME_LIMIT = 10.0
 """The seconds that the analysis of one launch may take, by default."""
@@ -21,6 +21,8 @@ VERSION = 4
 """Raised when extraction changes what it counts, so that older features stop applying."""
 BESIDE = "features.json"
 """A file of this name beside a workload's own is read as well as the user's folder."""
+
+_CACHE = Store("features", WorkloadFeatures)
 
 
 def content_key(workload: Workload) -> str:
@@ -53,11 +55,11 @@ def shipped_features(workload: Workload) -> WorkloadFeatures | None:
 def stored_features(workload: Workload) -> WorkloadFeatures | None:
     """What extraction would give at exactly the workload's parameters, if that is stored."""
     content = content_key(workload)
-    beside = [workload.origin.with_name(BESIDE)] if workload.origin else []
-    pattern = _cache_file(workload, f"{content}*")
+    beside = _read(workload.origin.with_name(BESIDE)) if workload.origin else None
+    cached = (record for _, record in _CACHE.find(_cache_key(workload, f"{content}*")))
     # Making the input data takes time and memory, so that waits until a record depends on it.
     key = cache(partial(full_key, workload))
-    for record in map(_read, (*beside, *sorted(pattern.parent.glob(pattern.name)))):
+    for record in (beside, *cached):
         if not (record and record.fingerprint.startswith(content)):
             continue
         if record.params == workload.params and record.fingerprint == key(depends_on_data(record)):
@@ -74,13 +76,12 @@ def store_features(workload: Workload, found: WorkloadFeatures) -> None:
     made_up = any(step.inputs == "assumed" and step.notes for step in found.steps.values())
     from_host = depends_on_data(found) and host_functions(workload) and not suite_key(workload)
     if not (made_up or from_host):
-        with suppress(HetsimError):
-            write_record(_cache_file(workload, found.fingerprint), found)
+        _CACHE.put(_cache_key(workload, found.fingerprint), found)
 
 
-def _cache_file(workload: Workload, key: str) -> Path:
+def _cache_key(workload: Workload, key: str) -> str:
     case = digest(analyser_key(), workload.name, sorted(workload.params.items()))
-    return user_folder() / "features" / f"{key}-{case}.json"
+    return f"{key}-{case}"
 
 
 @cache

@@ -7,8 +7,9 @@ from functools import cache, lru_cache
 from msgspec import Struct, structs
 
 from hetsim.core.errors import HetsimError, InputError, located
-from hetsim.core.files import read_record, write_record
+from hetsim.core.files import read_record
 from hetsim.core.profile import Conditions, Profile, Profiles, fingerprint
+from hetsim.core.store import Store, digest, user_folder
 from hetsim.core.system import System
 from hetsim.core.system.files import (
     LOCAL,
@@ -17,15 +18,16 @@ from hetsim.core.system.files import (
     shipped_folder,
     system_files,
     system_text,
-    user_folder,
 )
 from hetsim.core.workload import Phase, Workload
 from hetsim.kernel_costs.analysis import Analysis
-from hetsim.kernel_costs.keys import data_key, digest, host_key, launch_key
+from hetsim.kernel_costs.keys import data_key, host_key, launch_key
 from hetsim.kernel_costs.stored_features import depends_on_data
 
 SUFFIX = ".profiles.json"
 """A shipped file of profiles has its system's name and this ending."""
+
+_STORE = Store("profiles", Profile, measurements=True)
 
 
 class Measured(Struct, frozen=True):
@@ -44,8 +46,7 @@ def store_profile(profile: Profile, workload: Workload, system: System | None) -
     keys = launch_key(workload), data_key(workload), host_key(workload)
     conditions = Conditions(*keys, system_text(system) if system else "")
     case = digest(profile.machine, sorted(profile.params.items()), sorted(profile.kernels), keys)
-    file = user_folder() / "profiles" / f"{profile.fingerprint}-{case}.json"
-    write_record(file, structs.replace(profile, conditions=conditions))
+    _STORE.put(f"{profile.fingerprint}-{case}", structs.replace(profile, conditions=conditions))
 
 
 def measurements(workload: Workload) -> Iterator[Measured]:
@@ -57,9 +58,8 @@ def measurements(workload: Workload) -> Iterator[Measured]:
 
     for name, profiles in _shipped().items():
         yield from (Measured(p, _shipped_system(name), True) for p in filter(matches, profiles))
-    files = (user_folder() / "profiles").glob(f"{mark}-*.json")
-    for file in sorted(files, key=lambda file: (file.stat().st_mtime, file.name)):
-        if matches(profile := read_record(file, Profile)):
+    for file, profile in _STORE.find(f"{mark}-*"):
+        if matches(profile):
             with located(file):
                 text = profile.conditions and profile.conditions.system
                 system = _parsed(text) if text else calibration_of(profile.machine)

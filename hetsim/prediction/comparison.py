@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hetsim.core.display import Shown
 from hetsim.core.errors import InputError, NotApplicableError
+from hetsim.core.runtime import Shown
 from hetsim.core.system import System
 from hetsim.core.system.files import SystemLike, load_system
 from hetsim.core.units import format_time

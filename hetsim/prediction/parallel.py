@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from hetsim.core.errors import HetsimError
-from hetsim.core.orphans import end_with
+from hetsim.core.runtime import end_with
 from hetsim.core.strategy import Strategy
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from hetsim.core.display import Shown
 from hetsim.core.expressions import Number
+from hetsim.core.runtime import Shown
 from hetsim.core.strategy import Strategy
 from hetsim.core.timeline import Timeline
 from hetsim.model.attribution import Breakdown

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from hetsim.core.errors import InputError
-from hetsim.core.garbage_collection import uncollected
+from hetsim.core.runtime import uncollected
 from hetsim.core.strategy import Strategy
 from hetsim.core.system.target import Target
 from hetsim.core.workload import Workload

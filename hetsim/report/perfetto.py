@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hetsim.core.file_kinds import TIMELINE
-from hetsim.core.files import check_output, write_file
+from hetsim.core.files import write_file
+from hetsim.core.outputs import TIMELINE, check_output
 from hetsim.core.timeline import Timeline
 
 

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from hetsim.core.file_kinds import PLOT
-from hetsim.core.files import check_output, write_file
+from hetsim.core.files import write_file
+from hetsim.core.outputs import PLOT, check_output
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
 from hetsim.prediction.results import Answer

@@ -15,12 +15,12 @@ from hetsim.calibrate.fit.stages import fit
 from hetsim.calibrate.hand_added import with_kept
 from hetsim.calibrate.samples import TOLD, Samples, Series
 from hetsim.core.errors import HetsimError, InputError, NewerFormatError, located, unknown
-from hetsim.core.file_kinds import CALIBRATION, SAMPLES
-from hetsim.core.files import check_output, read_record, read_toml, write_file, write_record, writes
-from hetsim.core.locks import exclusively
+from hetsim.core.files import read_record, read_toml, write_file, write_record
+from hetsim.core.outputs import CALIBRATION, SAMPLES, check_output, writes
 from hetsim.core.progress import Progress, salvage, silent
+from hetsim.core.store import exclusively, user_folder
 from hetsim.core.system import System
-from hetsim.core.system.files import LOCAL, read_system, user_folder, write_system
+from hetsim.core.system.files import LOCAL, read_system, write_system
 from hetsim.opencl.discovery import TRIAL_SECONDS, require_pyopencl
 
 ROOM = 1 << 18

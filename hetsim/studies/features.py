@@ -6,8 +6,8 @@ from pathlib import Path
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Expression
 from hetsim.core.features import WorkloadFeatures
-from hetsim.core.file_kinds import FEATURES
-from hetsim.core.files import write_record, writes
+from hetsim.core.files import write_record
+from hetsim.core.outputs import FEATURES, writes
 from hetsim.core.progress import Progress, silent
 from hetsim.core.workload.files import WorkloadLike, load_workload
 from hetsim.kernel_costs.stored_features import (

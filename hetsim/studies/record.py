@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError
-from hetsim.core.file_kinds import RECORDING
-from hetsim.core.files import write_record, writes
+from hetsim.core.files import write_record
+from hetsim.core.outputs import RECORDING, writes
 from hetsim.core.trace import Trace
 from hetsim.importers.traces.pyopencl_log import read_log
 from hetsim.opencl import tracer

@@ -18,8 +18,8 @@ from hetsim.core.features import SECTOR, Features
 from hetsim.core.files import read_record, write_record
 from hetsim.core.kernel_counts import counts_of
 from hetsim.core.plan import KernelClass, Timing, Work
+from hetsim.core.store import user_folder
 from hetsim.core.system import Processor
-from hetsim.core.system.files import user_folder
 from hetsim.core.trace import Argument, Invocation, Trace
 from hetsim.core.workload.kernel_source import read_source
 from hetsim.importers.traces.recorded_sources import written

@@ -10,8 +10,8 @@ import pytest
 
 import hetsim
 from hetsim import InputError
-from hetsim.core import file_kinds
-from hetsim.core.files import check_output
+from hetsim.core import outputs
+from hetsim.core.outputs import check_output
 from hetsim.core.system.files import shipped_folder
 
 ROOT = Path(__file__).parents[2]
@@ -59,7 +59,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", FOREIGN)
 def test_no_kind_of_output_replaces_a_users_file(name):
     Path(name).write_bytes(FOREIGN[name])
-    kinds = [kind for kind in vars(file_kinds).values() if isinstance(kind, file_kinds.FileKind)]
+    kinds = [kind for kind in vars(outputs).values() if isinstance(kind, outputs.FileKind)]
     assert len(kinds) > 10
     for kind in kinds:
         with pytest.raises(InputError, match=r"left alone|must end in"):

@@ -10,7 +10,8 @@ from msgspec import structs
 import hetsim
 from hetsim.core.files import read_record, write_record
 from hetsim.core.profile import Profile, Solo, fingerprint
-from hetsim.core.system.files import shipped_folder, user_folder, write_system
+from hetsim.core.store import user_folder
+from hetsim.core.system.files import shipped_folder, write_system
 from hetsim.core.system.target import choose_target
 from hetsim.kernel_analysis.extraction import Extraction
 from hetsim.kernel_costs.analysis import Analysis

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hetsim.core.errors import InputError
-from hetsim.core.system.files import user_folder
+from hetsim.core.store import user_folder
 from hetsim.studies.whatif import workers
 from hetsim.studies.whatif.study import whatif
 

@@ -1,7 +1,6 @@
 """System files: finding, reading and writing them."""
 
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,6 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError, located, unknown
@@ -25,6 +23,7 @@ from hetsim.core.files import (
     write_file,
 )
 from hetsim.core.migration import dotted, upgrade_parameters
+from hetsim.core.store import user_folder
 from hetsim.core.system import Origin, Source, System, layers, parameters
 from hetsim.core.system.layers import Layer
 
@@ -55,11 +54,6 @@ class _Holder(Struct):
     """The part of a validation record that holds the text of its system file."""
 
     system: str
-
-
-def user_folder() -> Path:
-    """Where the user's calibrations and profiles are kept."""
-    return Path(os.environ.get("HETSIM_HOME") or platformdirs.user_data_dir("hetsim"))
 
 
 @cache

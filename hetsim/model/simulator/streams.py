@@ -10,8 +10,8 @@ from typing import Any
 import simpy
 
 from hetsim.core.errors import InputError
-from hetsim.core.garbage_collection import uncollected
 from hetsim.core.plan import Command, Copy, Launch, Plan, Wait
+from hetsim.core.runtime import uncollected
 from hetsim.core.system import System
 from hetsim.core.timeline import Span, Timeline
 from hetsim.model.block_scheduler.chunks import demand_of

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from hetsim.core.display import Shown
 from hetsim.core.expressions import Number
+from hetsim.core.runtime import Shown
 from hetsim.core.strategy import GpuMode, Strategy
 from hetsim.core.system import Price
 from hetsim.core.workload import Workload

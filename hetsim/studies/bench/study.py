@@ -9,8 +9,8 @@ from msgspec import structs
 
 from hetsim.core.errors import HetsimError, InputError, NotApplicableError, located, unknown
 from hetsim.core.expressions import Expression
-from hetsim.core.garbage_collection import uncollected
 from hetsim.core.progress import Progress, silent
+from hetsim.core.runtime import uncollected
 from hetsim.core.strategy import Strategy
 from hetsim.core.system import System, parameters
 from hetsim.core.system.files import SystemLike

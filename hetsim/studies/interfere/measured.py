@@ -8,8 +8,8 @@ from msgspec import Struct, structs
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Number
 from hetsim.core.files import read_record, write_record
+from hetsim.core.store import user_folder
 from hetsim.core.system import System
-from hetsim.core.system.files import user_folder
 from hetsim.core.workload import Workload
 from hetsim.importers.tables.launch_configs import Observed, Request
 from hetsim.kernel_costs.keys import launch_key

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from hetsim.core.display import Shown
+from hetsim.core.runtime import Shown
 from hetsim.core.timeline import Timeline
 
 Order = tuple[int, ...]

@@ -9,10 +9,10 @@ from msgspec import structs
 
 from hetsim.core.errors import InputError, located
 from hetsim.core.expressions import Expression
-from hetsim.core.file_kinds import CLASSIFIERS, PAIRS
-from hetsim.core.files import read_record, write_file, writes
-from hetsim.core.garbage_collection import uncollected
+from hetsim.core.files import read_record, write_file
+from hetsim.core.outputs import CLASSIFIERS, PAIRS, writes
 from hetsim.core.progress import Progress, silent
+from hetsim.core.runtime import uncollected
 from hetsim.core.system import System
 from hetsim.core.system.files import SystemLike, shipped_folder
 from hetsim.core.system.target import Target, choose_target

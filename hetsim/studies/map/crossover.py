@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Number
-from hetsim.core.garbage_collection import uncollected
 from hetsim.core.progress import Progress
+from hetsim.core.runtime import uncollected
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload import Workload
 from hetsim.prediction.parallel import side_by_side

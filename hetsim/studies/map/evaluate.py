@@ -9,14 +9,15 @@ import numpy as np
 from msgspec import structs
 
 from hetsim.core.errors import HetsimError, InputError, NotApplicableError, located
-from hetsim.core.file_kinds import MEASUREMENTS
-from hetsim.core.files import read_record, write_record, writes
+from hetsim.core.files import read_record, write_record
+from hetsim.core.outputs import MEASUREMENTS, writes
 from hetsim.core.plan import Timings
 from hetsim.core.profile import fingerprint
 from hetsim.core.progress import Progress, silent
+from hetsim.core.store import user_folder
 from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
-from hetsim.core.system.files import SystemLike, load_system, parse_system, user_folder
+from hetsim.core.system.files import SystemLike, load_system, parse_system
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import WorkloadLike, listed_workload, load_workload, suite
 from hetsim.kernel_costs.analysis import Analysis

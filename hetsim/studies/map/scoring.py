@@ -10,9 +10,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from hetsim.core.display import Shown
 from hetsim.core.errors import InputError
 from hetsim.core.progress import Progress
+from hetsim.core.runtime import Shown
 from hetsim.studies.classifiers import training
 
 NEAR = 2.0

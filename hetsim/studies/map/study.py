@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from hetsim.core.display import Shown
 from hetsim.core.errors import InputError, unknown
 from hetsim.core.expressions import Expression, Number
 from hetsim.core.progress import Progress, silent
+from hetsim.core.runtime import Shown
 from hetsim.core.strategy import Strategy
 from hetsim.core.system.files import SystemLike
 from hetsim.core.system.target import choose_target

@@ -10,11 +10,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hetsim.core.display import Shown
 from hetsim.core.expressions import Number
-from hetsim.core.garbage_collection import uncollected
 from hetsim.core.plan import Timings
 from hetsim.core.progress import Progress
+from hetsim.core.runtime import Shown, uncollected
 from hetsim.core.system import System
 from hetsim.core.system.files import parse_system
 from hetsim.core.system.target import Target

@@ -10,8 +10,8 @@ from typing import Any
 
 from hetsim.core.errors import InputError
 from hetsim.core.expressions import Expression
-from hetsim.core.file_kinds import MEASUREMENTS
-from hetsim.core.files import read_record, writes
+from hetsim.core.files import read_record
+from hetsim.core.outputs import MEASUREMENTS, writes
 from hetsim.core.progress import Progress, silent
 from hetsim.core.strategy import Strategy
 from hetsim.core.system.files import SystemLike

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from hetsim.core.display import Shown
 from hetsim.core.files import FORMAT
+from hetsim.core.runtime import Shown
 from hetsim.importers.tables.profilers import Values
 from hetsim.studies.subset.pca import Components, Space
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from hetsim.core.errors import InputError, located
-from hetsim.core.file_kinds import SUBSET
-from hetsim.core.files import check_output, read_record, write_record
+from hetsim.core.files import read_record, write_record
+from hetsim.core.outputs import SUBSET, check_output
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import WorkloadLike, is_among, listed_workload
 

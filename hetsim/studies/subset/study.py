@@ -8,8 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from hetsim.core.errors import InputError, unknown
-from hetsim.core.file_kinds import SUBSET
-from hetsim.core.files import writes
+from hetsim.core.outputs import SUBSET, writes
 from hetsim.core.progress import Progress, silent
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import WorkloadLike, check_listed, is_among, load_workload, suite

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from hetsim.core.display import Shown
 from hetsim.core.expressions import Number
 from hetsim.core.profile import fingerprint
 from hetsim.core.progress import Progress, silent
+from hetsim.core.runtime import Shown
 from hetsim.core.system import System
 from hetsim.core.system.files import parse_system
 from hetsim.core.timeline import Timeline

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, get_args
 from msgspec import structs
 
 from hetsim.core.errors import InputError
-from hetsim.core.file_kinds import MEASUREMENTS
-from hetsim.core.files import protecting_inputs, read_record, write_record
+from hetsim.core.files import read_record, write_record
+from hetsim.core.outputs import MEASUREMENTS, protecting_inputs
 from hetsim.core.progress import Progress, salvage, silent
+from hetsim.core.store import user_folder
 from hetsim.core.strategy import Mode
 from hetsim.core.system import System
-from hetsim.core.system.files import SystemLike, load_system, parse_system, system_text, user_folder
+from hetsim.core.system.files import SystemLike, load_system, parse_system, system_text
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import WorkloadLike, load_workload, suite
 from hetsim.prediction.search_space import Settings

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 from msgspec import structs
 
-from hetsim.core.display import Shown
 from hetsim.core.errors import InputError, NotApplicableError, located, unknown
 from hetsim.core.progress import Progress, silent
+from hetsim.core.runtime import Shown
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload.files import WorkloadLike
 from hetsim.studies.whatif.assumptions import assumptions, left_out, warnings

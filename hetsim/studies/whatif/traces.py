@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import structs
 
 from hetsim.core.errors import InputError, NotApplicableError
-from hetsim.core.garbage_collection import uncollected
 from hetsim.core.progress import Progress
+from hetsim.core.runtime import uncollected
 from hetsim.core.system import parameters
 from hetsim.core.workload import Workload
 from hetsim.model.attribution import critical_shares

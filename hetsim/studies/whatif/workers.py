@@ -14,7 +14,7 @@ from msgspec import Struct
 from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.files import write_file
 from hetsim.core.progress import Progress, silent
-from hetsim.core.system.files import user_folder
+from hetsim.core.store import user_folder
 from hetsim.prediction.parallel import cores, processes
 from hetsim.studies.whatif.blocks import Block, Solved, digest
 from hetsim.studies.whatif.evaluate import solve
