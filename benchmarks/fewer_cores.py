@@ -22,7 +22,6 @@ from typing import Any
 
 from msgspec import structs
 
-from hetsim.calibrate.initial_guess import machine_name
 from hetsim.core.files import read_record, write_record
 from hetsim.core.strategy import Strategy
 from hetsim.core.system import System, parameters
@@ -33,6 +32,7 @@ from hetsim.core.workload.files import load_workload, suite
 from hetsim.kernel_costs.timings import from_profile, timings_for
 from hetsim.measure.harness import Harness, Trial, time_together
 from hetsim.measure.rounds import Rule, repeat_noise, rounds
+from hetsim.opencl.discovery import machine_name
 from hetsim.opencl.machine import Machine, open_machine
 from hetsim.prediction.predictor import Predictor
 from hetsim.studies.validate.cases import draw_sizes

@@ -12,10 +12,10 @@ from hetsim.calibrate.probe import (
     GROUP,
     KIB,
     MIB,
-    Bench,
     Expectation,
     PlanBuilder,
     Probe,
+    ProbeContext,
     Recipe,
     pattern,
     recipe,
@@ -44,9 +44,9 @@ def gather(
     items: int,
 ) -> Probe:
     """Work-groups of so many `items` read all over `size` bytes, a `team` to each run of words."""
-    rig, bits = PlanBuilder(), _bits(size // 4)
-    x = rig.memory(place, size, device, source=True)
-    y = rig.memory("device", 4 * groups * items, device, source=False)
+    plan, bits = PlanBuilder(), _bits(size // 4)
+    x = plan.memory(place, size, device, source=True)
+    y = plan.memory("device", 4 * groups * items, device, source=False)
 
     def sums(item: NDArray[np.int64]) -> NDArray[Any]:
         hops = np.arange(steps, dtype=np.uint32) * np.uint32(groups * items // team | 1)
@@ -54,49 +54,49 @@ def gather(
         index = places >> 32 - bits & ~np.uint32(team - 1) | item.astype(np.uint32)[:, None] % team
         return np.asarray(pattern(index).sum(axis=1, dtype=np.uint32))
 
-    rig.expect(Expectation(y, sums))
+    plan.expect(Expectation(y, sums))
     if place == "mapped":
-        rig.map(x, release=True)
+        plan.map(x, release=True)
     args = _bits(team), bits, steps, int(chained), 0
-    rig.launch(SOURCE, "gather", [x, y, *args], Work(groups=groups, group_size=items))
-    return rig.probe(solo=True)
+    plan.launch(SOURCE, "gather", [x, y, *args], Work(groups=groups, group_size=items))
+    return plan.probe(solo=True)
 
 
 def scatter(device: DeviceKind, place: Place, size: int, team: int) -> Probe:
     """Write `size` bytes in a scattered order, a `team` to each run of words."""
-    rig = PlanBuilder()
-    y = rig.memory(place, size, device, source=False)
-    rig.expect(Expectation(y, lambda index: index))
-    rig.launch(
+    plan = PlanBuilder()
+    y = plan.memory(place, size, device, source=False)
+    plan.expect(Expectation(y, lambda index: index))
+    plan.launch(
         SOURCE, "scatter", [y, _bits(team)], Work(groups=size // 4 // GROUP, group_size=GROUP)
     )
-    return rig.probe(solo=True)
+    return plan.probe(solo=True)
 
 
 def share(device: DeviceKind, kind: str, stride: int, steps: int, groups: int, items: int) -> Probe:
     """Each work-item reads local memory `steps` times, `stride` words from its neighbour."""
-    rig = PlanBuilder()
-    y = rig.memory("device", 4 * groups * items, device, source=False)
-    rig.expect(Expectation(y, lambda index: np.full(len(index), steps)))
+    plan = PlanBuilder()
+    y = plan.memory("device", 4 * groups * items, device, source=False)
+    plan.expect(Expectation(y, lambda index: np.full(len(index), steps)))
     work = Work(groups=groups, group_size=items)
-    rig.launch(SOURCE, "share", [y, SHARES.index(kind), stride, steps, 0], work)
-    return rig.probe(solo=True)
+    plan.launch(SOURCE, "share", [y, SHARES.index(kind), stride, steps, 0], work)
+    return plan.probe(solo=True)
 
 
 def count(
     device: DeviceKind, local: bool, counters: int, stride: int, steps: int, groups: int
 ) -> Probe:
     """Each work-item makes `steps` atomic additions to one of so many `counters`."""
-    rig, items = PlanBuilder(), groups * GROUP
-    y = rig.memory("device", 4 * (items if local else counters), device, source=False)
+    plan, items = PlanBuilder(), groups * GROUP
+    y = plan.memory("device", 4 * (items if local else counters), device, source=False)
     sharers = GROUP if local else items
-    rig.expect(Expectation(y, lambda index: np.full(len(index), steps * sharers // counters)))
-    rig.add(
+    plan.expect(Expectation(y, lambda index: np.full(len(index), steps * sharers // counters)))
+    plan.add(
         Fill(name="clear", queue=f"{device}.0", device=device, bytes=y.bytes, allocation=y.name)
     )
     work = Work(groups=groups, group_size=GROUP)
-    rig.launch(SOURCE, "count", [y, int(local), counters - 1, stride, steps, 1], work)
-    return rig.probe(solo=True)
+    plan.launch(SOURCE, "count", [y, int(local), counters - 1, stride, steps, 1], work)
+    return plan.probe(solo=True)
 
 
 BUILDERS = (gather, scatter, share, count)
@@ -107,8 +107,8 @@ def _gather(device: DeviceKind, place: Place, size: int, team: int, *shape: int)
     return recipe(gather, device=device, place=place, size=size, team=team, **settings)
 
 
-def _on_gpu(bench: Bench, device: DeviceKind) -> Iterator[Recipe]:
-    units, big = bench.devices[device].units, bench.size(device, 512 * MIB)
+def _on_gpu(context: ProbeContext, device: DeviceKind) -> Iterator[Recipe]:
+    units, big = context.devices[device].units, context.size(device, 512 * MIB)
     for size, team in product((16 * KIB, 4 * MIB, big), (1, 8, WARP)):
         steps = 16 if (size, team) == (big, 1) else 32 if team == 1 else 128
         yield _gather(device, "device", size, team, False, steps, 32 * units, GROUP)
@@ -121,7 +121,7 @@ def _on_gpu(bench: Bench, device: DeviceKind) -> Iterator[Recipe]:
         yield _gather(device, "device", size, WARP, True, 128, groups * units, GROUP)
     for groups in (1, 2):
         yield _gather(device, "device", big, WARP, False, 256, groups * units, GROUP)
-    for size, team in product((16 * MIB, bench.size(device, 128 * MIB)), (1, 8, WARP)):
+    for size, team in product((16 * MIB, context.size(device, 128 * MIB)), (1, 8, WARP)):
         yield recipe(scatter, device=device, place="device", size=size, team=team)
     reads = ("single", 1, 1024), ("single", 8, 256), ("vector", 0, 1024), ("vector", 4, 512)
     for kind, stride, steps in reads:
@@ -130,8 +130,8 @@ def _on_gpu(bench: Bench, device: DeviceKind) -> Iterator[Recipe]:
     yield recipe(share, device=device, kind="chained", stride=1, steps=4096, groups=units, items=32)
 
 
-def _on_cpu(bench: Bench, device: DeviceKind) -> Iterator[Recipe]:
-    groups, big = 16 * bench.devices[device].units, bench.size(device, 256 * MIB)
+def _on_cpu(context: ProbeContext, device: DeviceKind) -> Iterator[Recipe]:
+    groups, big = 16 * context.devices[device].units, context.size(device, 256 * MIB)
     for size, team, chained, steps in (
         (16 * KIB, 1, False, 128),
         (MIB, 1, False, 64),
@@ -147,10 +147,10 @@ def _on_cpu(bench: Bench, device: DeviceKind) -> Iterator[Recipe]:
     yield recipe(share, device=device, kind="single", stride=1, steps=256, groups=groups, items=256)
 
 
-def recipes(bench: Bench) -> Iterator[Recipe]:
-    for device, facts in () if bench.quick else bench.devices.items():
+def recipes(context: ProbeContext) -> Iterator[Recipe]:
+    for device, facts in () if context.quick else context.devices.items():
         is_gpu, groups = facts.kind == "gpu", 16 << _bits(facts.units)
-        yield from (_on_gpu if is_gpu else _on_cpu)(bench, device)
+        yield from (_on_gpu if is_gpu else _on_cpu)(context, device)
         atomics = [(True, GROUP, 1, 32), (False, groups * GROUP, 1, 32), (False, 4096, 1001, 4)]
         if is_gpu:
             atomics += [(True, GROUP, 1, 512), (True, 4, 1, 64), (False, GROUP, 1, 4)]
@@ -160,8 +160,8 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
             yield recipe(count, device=device, local=local, **shape)
         shape = {"counters": 1, "stride": 1, "steps": 4, "groups": groups // 16}
         yield recipe(count, device=device, local=False, **shape)
-        if is_gpu and bench.zero_copy and not facts.unified:
-            size = bench.size(device, 16 * MIB)
+        if is_gpu and context.zero_copy and not facts.unified:
+            size = context.size(device, 16 * MIB)
             yield _gather(device, "mapped", size, 8, False, 8, 8 * facts.units, GROUP)
             yield _gather(device, "mapped", size, WARP, True, 64, 1, WARP)
             yield recipe(scatter, device=device, place="mapped", size=size // 2, team=8)

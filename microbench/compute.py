@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetsim.calibrate.probe import GROUP, Bench, Expectation, PlanBuilder, Probe, Recipe, recipe
+from hetsim.calibrate.probe import (
+    GROUP,
+    Expectation,
+    PlanBuilder,
+    Probe,
+    ProbeContext,
+    Recipe,
+    recipe,
+)
 from hetsim.core.plan import Work
 from hetsim.core.workload import DeviceKind, Precision
 
@@ -19,8 +27,8 @@ CHAINS, UNROLLED = 10, 32
 
 def peak(device: DeviceKind, precision: Precision, width: int, groups: int, steps: int) -> Probe:
     """Each work-item takes `steps` multiply-adds on each of its chains of `width` lanes."""
-    rig, steps = PlanBuilder(), max(steps, UNROLLED)
-    y = rig.memory("device", 4 * groups * GROUP, device, source=False)
+    plan, steps = PlanBuilder(), max(steps, UNROLLED)
+    y = plan.memory("device", 4 * groups * GROUP, device, source=False)
 
     def sums(item: NDArray[np.int64]) -> NDArray[Any]:
         chains = np.add.outer(np.add.outer([0, 1], range(width)), range(CHAINS)).astype(np.uint32)
@@ -29,12 +37,12 @@ def peak(device: DeviceKind, precision: Precision, width: int, groups: int, step
         chains += 0 if precision == "int32" else steps
         return np.asarray(chains.sum(axis=(1, 2), dtype=np.uint32))[item % 2]
 
-    rig.expect(Expectation(y, sums))
+    plan.expect(Expectation(y, sums))
     flops = 2 * CHAINS * width * steps * groups * GROUP
     work = Work(groups=groups, group_size=GROUP, flops=flops, precision=precision)
     defines = {"KIND": PRECISIONS.index(precision), "WIDTH": width}
-    rig.launch(SOURCE, "peak", [y, steps, 1], work, defines=defines)
-    return rig.probe(solo=True)
+    plan.launch(SOURCE, "peak", [y, steps, 1], work, defines=defines)
+    return plan.probe(solo=True)
 
 
 BUILDERS = (peak,)
@@ -44,8 +52,8 @@ def _peak(settings: dict[str, Any], steps: int) -> Recipe:
     return recipe(peak, **settings, steps=steps)
 
 
-def recipes(bench: Bench) -> Iterator[Recipe]:
-    for device, facts in bench.devices.items():
+def recipes(context: ProbeContext) -> Iterator[Recipe]:
+    for device, facts in context.devices.items():
         for precision in PRECISIONS:
             if precision != "fp64" or facts.fp64:
                 width = max(1, facts.vector_width // (2 if precision == "fp64" else 1))
@@ -56,4 +64,4 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
                     "width": width,
                     "groups": groups,
                 }
-                yield _peak(settings, bench.steps(partial(_peak, settings), 4e-3))
+                yield _peak(settings, context.steps(partial(_peak, settings), 4e-3))

@@ -15,10 +15,10 @@ from hetsim.calibrate.probe import (
     GROUP,
     KIB,
     MIB,
-    Bench,
     Expectation,
     PlanBuilder,
     Probe,
+    ProbeContext,
     Recipe,
     past_first_caches,
     pattern,
@@ -54,9 +54,9 @@ def _work(items: int, place: Place, reads: int, writes: int, footprint: int) -> 
 
 def read(device: DeviceKind, place: Place, size: int, traffic: int) -> Probe:
     """Read `traffic` bytes, going round and round a buffer of `size`."""
-    rig, items, mask = PlanBuilder(), traffic // (16 * READS), size // 16 - 1
-    x = rig.memory(place, size, device, source=True)
-    y = rig.memory(place, 4 * GROUP * -(-items // (GROUP * WRITERS)), device, source=False)
+    plan, items, mask = PlanBuilder(), traffic // (16 * READS), size // 16 - 1
+    x = plan.memory(place, size, device, source=True)
+    y = plan.memory(place, 4 * GROUP * -(-items // (GROUP * WRITERS)), device, source=False)
 
     def sums(item: NDArray[np.int64]) -> NDArray[Any]:
         first = item // GROUP * WRITERS * READS * GROUP + item % GROUP
@@ -64,54 +64,54 @@ def read(device: DeviceKind, place: Place, size: int, traffic: int) -> Probe:
         words = pattern(4 * vectors[..., None] + np.arange(4))
         return np.asarray(words.sum(axis=(1, 2), dtype=np.uint32))
 
-    rig.expect(Expectation(y, sums))
+    plan.expect(Expectation(y, sums))
     if place == "mapped":
-        rig.map(x, release=True)
-    rig.launch(
+        plan.map(x, release=True)
+    plan.launch(
         SOURCE, "read_words", [x, y, mask, 0], _work(items, place, traffic, y.bytes, size + y.bytes)
     )
-    return rig.probe(solo=True)
+    return plan.probe(solo=True)
 
 
 def write(device: DeviceKind, place: Place, size: int) -> Probe:
-    rig = PlanBuilder()
-    y = rig.memory(place, size, device, source=False)
-    rig.expect(Expectation(y, lambda index: index))
-    rig.launch(SOURCE, "write_words", [y], _work(size // 16, place, 0, size, size))
-    return rig.probe(solo=True)
+    plan = PlanBuilder()
+    y = plan.memory(place, size, device, source=False)
+    plan.expect(Expectation(y, lambda index: index))
+    plan.launch(SOURCE, "write_words", [y], _work(size // 16, place, 0, size, size))
+    return plan.probe(solo=True)
 
 
 def add_copy(
-    rig: PlanBuilder,
+    plan: PlanBuilder,
     device: DeviceKind,
     place: Place,
     size: int,
     words: int,
     solo: Recipe | None = None,
 ) -> None:
-    x, y = (rig.memory(place, size, device, source=source) for source in (True, False))
-    rig.expect(Expectation(y, pattern))
+    x, y = (plan.memory(place, size, device, source=source) for source in (True, False))
+    plan.expect(Expectation(y, pattern))
     if place == "mapped":
-        rig.map(x, release=True)
+        plan.map(x, release=True)
     work = _work(size // (4 * words), place, size, size, 2 * size)
-    rig.launch(SOURCE, "copy_words" if words == 4 else "copy_word", [x, y], work, solo=solo)
+    plan.launch(SOURCE, "copy_words" if words == 4 else "copy_word", [x, y], work, solo=solo)
 
 
 def copy(device: DeviceKind, place: Place, size: int, words: int) -> Probe:
     """Copy `size` bytes, one or four `words` a work-item."""
-    rig = PlanBuilder()
-    add_copy(rig, device, place, size, words)
-    return rig.probe(solo=True)
+    plan = PlanBuilder()
+    add_copy(plan, device, place, size, words)
+    return plan.probe(solo=True)
 
 
 def tiles(h2d: bool, rows: int, cols: int) -> Probe:
     """Copy an array from mapped memory (`h2d`) or to it, in runs of 128 bytes."""
-    rig, size = PlanBuilder(), 4 * rows * cols
-    x = rig.memory("mapped" if h2d else "device", size, source=True)
-    y = rig.memory("device" if h2d else "mapped", size, source=False)
-    rig.expect(Expectation(y, pattern))
+    plan, size = PlanBuilder(), 4 * rows * cols
+    x = plan.memory("mapped" if h2d else "device", size, source=True)
+    y = plan.memory("device" if h2d else "mapped", size, source=False)
+    plan.expect(Expectation(y, pattern))
     if h2d:
-        rig.map(x, release=True)
+        plan.map(x, release=True)
     runs = size / 128 * (1 - math.gcd(cols, 32) / 32)
     work = structs.replace(
         _work(rows * 32 * -(-cols // 32), "mapped", size * h2d, size * (not h2d), size),
@@ -120,12 +120,12 @@ def tiles(h2d: bool, rows: int, cols: int) -> Probe:
         misaligned_reads=runs * h2d,
         misaligned_writes=runs * (not h2d),
     )
-    rig.launch(SOURCE, "copy_tiles", [x, y, cols], work)
-    return rig.probe(solo=True)
+    plan.launch(SOURCE, "copy_tiles", [x, y, cols], work)
+    return plan.probe(solo=True)
 
 
 def add_mark(
-    rig: PlanBuilder,
+    plan: PlanBuilder,
     device: DeviceKind,
     groups: int = 1,
     queue: int = 0,
@@ -133,23 +133,23 @@ def add_mark(
     among: bool = False,
 ) -> None:
     """An empty kernel with one buffer, or `among` three more."""
-    y = rig.memory("device", 4 * groups, device, source=False, slot=queue)
-    rig.expect(Expectation(y, lambda index: index))
+    y = plan.memory("device", 4 * groups, device, source=False, slot=queue)
+    plan.expect(Expectation(y, lambda index: index))
     work = Work(groups=groups, group_size=GROUP)
     if among:
         others = [
-            rig.memory("device", 4 * KIB, device, source=True, slot=queue + i) for i in range(3)
+            plan.memory("device", 4 * KIB, device, source=True, slot=queue + i) for i in range(3)
         ]
-        rig.launch(SOURCE, "mark_among", [y, *others, variant, 0, 0], work, queue)
+        plan.launch(SOURCE, "mark_among", [y, *others, variant, 0, 0], work, queue)
     else:
-        rig.launch(SOURCE, "mark", [y, variant], work, queue)
+        plan.launch(SOURCE, "mark", [y, variant], work, queue)
 
 
 def empty(device: DeviceKind, groups: int) -> Probe:
     """Work-groups with next to nothing to do: the shortest kernel, and how fast groups start."""
-    rig = PlanBuilder()
-    add_mark(rig, device, groups)
-    return rig.probe(solo=True)
+    plan = PlanBuilder()
+    add_mark(plan, device, groups)
+    return plan.probe(solo=True)
 
 
 def train(device: DeviceKind, groups: int, count: int, behind: int = 0) -> Probe:
@@ -157,26 +157,26 @@ def train(device: DeviceKind, groups: int, count: int, behind: int = 0) -> Probe
 
     `behind` a copy of so many bytes they are all queued in time, and none finds the device idle.
     """
-    rig = PlanBuilder()
+    plan = PlanBuilder()
     if behind:
-        rig.copy(True, behind, device=device)
+        plan.copy(True, behind, device=device)
     for _ in range(count):
-        add_mark(rig, device, groups)
-    return rig.probe(solo=True)
+        add_mark(plan, device, groups)
+    return plan.probe(solo=True)
 
 
 def host_read(device: DeviceKind, place: Place, size: int, count: int = 1) -> Probe:
     """The host thread reads an array, `count` times."""
-    rig = PlanBuilder()
-    x = rig.memory(place, size, device, source=True)
+    plan = PlanBuilder()
+    x = plan.memory(place, size, device, source=True)
 
     def scan(arrays: Arrays) -> None:
         arrays["x"].max()
 
     mapped = size * (place == "mapped")
     for _ in range(count):
-        rig.add(Host(name="scan", bytes=size, mapped=mapped, function=scan, arrays={"x": x.name}))
-    return rig.probe()
+        plan.add(Host(name="scan", bytes=size, mapped=mapped, function=scan, arrays={"x": x.name}))
+    return plan.probe()
 
 
 BUILDERS = (read, write, copy, tiles, empty, train, host_read)
@@ -190,27 +190,27 @@ def copying(device: DeviceKind, size: int) -> Recipe:
     return recipe(copy, device=device, place="device", size=size, words=4)
 
 
-def streamed(bench: Bench, device: DeviceKind, wanted: int) -> int:
+def streamed(context: ProbeContext, device: DeviceKind, wanted: int) -> int:
     """The bytes for a kernel to stream: `wanted`, or fewer in a quick calibration of a slow GPU.
 
     That keeps the calibration as short as on a fast GPU. The data still overflows the cache.
     """
-    size, facts = bench.size(device, wanted), bench.devices[device]
-    if not (bench.quick and facts.kind == "gpu"):
+    size, facts = context.size(device, wanted), context.devices[device]
+    if not (context.quick and facts.kind == "gpu"):
         return size
     past_cache = min(size, 1 << (4 * facts.cache).bit_length())
-    return max(past_cache, bench.affordable(partial(copying, device), size, QUICK_SECONDS))
+    return max(past_cache, context.affordable(partial(copying, device), size, QUICK_SECONDS))
 
 
-def recipes(bench: Bench) -> Iterator[Recipe]:
-    for device, facts in bench.devices.items():
-        big = streamed(bench, device, (512 if facts.kind == "gpu" else 256) * MIB)
-        big = bench.affordable(partial(_one_pass, device), big, 0.05)
+def recipes(context: ProbeContext) -> Iterator[Recipe]:
+    for device, facts in context.devices.items():
+        big = streamed(context, device, (512 if facts.kind == "gpu" else 256) * MIB)
+        big = context.affordable(partial(_one_pass, device), big, 0.05)
         # Several passes make a fast memory's launch long beside its start and end.
-        passes = max(1, min(8, int(2e-3 / bench.time(_one_pass(device, big)))))
+        passes = max(1, min(8, int(2e-3 / context.time(_one_pass(device, big)))))
         footprints = [
             size * MIB
-            for size in ((1, 4, 16, 64) if bench.quick else (1, 2, 4, 8, 16, 32, 64, 128))
+            for size in ((1, 4, 16, 64) if context.quick else (1, 2, 4, 8, 16, 32, 64, 128))
         ]
         footprints += [size for size in (256 * KIB, 512 * KIB) if size >= past_first_caches(facts)]
         for size in sorted({min(size, big) for size in (*footprints, big)}):
@@ -221,16 +221,16 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
             yield recipe(copy, device=device, place="device", size=size, words=words)
         for groups in (1, 1024 * facts.units):
             yield recipe(empty, device=device, groups=groups)
-        behind = bench.size(device, 32 * MIB) * (facts.kind == "gpu")
+        behind = context.size(device, 32 * MIB) * (facts.kind == "gpu")
         yield recipe(train, device=device, groups=2 * facts.units, count=16, behind=behind)
-    lead = next(iter(bench.devices))
+    lead = next(iter(context.devices))
     for size in (4 * KIB, 16 * MIB):
         yield recipe(host_read, device=lead, place="pageable", size=size)
     yield recipe(host_read, device=lead, place="pageable", size=4 * KIB, count=32)
-    if bench.zero_copy:
-        shared = bench.devices["gpu"].unified
+    if context.zero_copy:
+        shared = context.devices["gpu"].unified
         yield recipe(host_read, device=lead, place="mapped", size=16 * MIB)
-        big = streamed(bench, "gpu", 64 * MIB) if shared else bench.size("gpu", 64 * MIB)
+        big = streamed(context, "gpu", 64 * MIB) if shared else context.size("gpu", 64 * MIB)
         for size in (64 * KIB, 256 * KIB, MIB, min(big, 16 * MIB), big):
             yield recipe(read, device="gpu", place="mapped", size=size, traffic=big)
         for size in (4 * MIB, big):

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfc
 
-from hetsim.calibrate.probe import GROUP, Bench, Expectation, PlanBuilder, Probe, Recipe, recipe
+from hetsim.calibrate.probe import (
+    GROUP,
+    Expectation,
+    PlanBuilder,
+    Probe,
+    ProbeContext,
+    Recipe,
+    recipe,
+)
 from hetsim.core.features import WARP
 from hetsim.core.plan import Work
 from hetsim.core.workload import DeviceKind
@@ -80,25 +88,25 @@ def operate(
     device: DeviceKind, kind: str, steps: int, groups: int, size: int, unrolled: bool, fp64: bool
 ) -> Probe:
     """Work-groups of `size` take `steps` of one `kind` of operation."""
-    rig, exact = PlanBuilder(), kind in INTEGERS
-    y = rig.memory("device", 4 * groups * size, device, source=False)
+    plan, exact = PlanBuilder(), kind in INTEGERS
+    y = plan.memory("device", 4 * groups * size, device, source=False)
     results = _integers if exact else _floats
-    rig.expect(Expectation(y, lambda i: results(kind, steps)[i % WARP], 0.0 if exact else 0.01))
-    rig.launch(
+    plan.expect(Expectation(y, lambda i: results(kind, steps)[i % WARP], 0.0 if exact else 0.01))
+    plan.launch(
         SOURCE,
         "operate",
         [y, KINDS.index(kind), steps, 1.0],
         Work(groups=groups, group_size=size),
         defines={"UNROLLED": int(unrolled), "FP64": int(fp64)},
     )
-    return rig.probe(solo=True)
+    return plan.probe(solo=True)
 
 
 BUILDERS = (operate,)
 
 
-def recipes(bench: Bench) -> Iterator[Recipe]:
-    for device, facts in () if bench.quick else bench.devices.items():
+def recipes(context: ProbeContext) -> Iterator[Recipe]:
+    for device, facts in () if context.quick else context.devices.items():
         is_gpu = facts.kind == "gpu"
         counts = STEPS["gpu" if is_gpu else "cpu"]
         shapes = [

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from hetsim.calibrate.probe import KIB, MIB, Bench, PlanBuilder, Probe, Recipe, recipe
+from hetsim.calibrate.probe import KIB, MIB, PlanBuilder, Probe, ProbeContext, Recipe, recipe
 from hetsim.core.workload import DeviceKind
 
 from .memory import add_mark
@@ -27,33 +27,33 @@ def commands(
     If the commands queue `behind` a copy of that many bytes, the host's cost is hidden and the
     device's shows.
     """
-    rig = PlanBuilder()
+    plan = PlanBuilder()
     if behind:
-        rig.copy(True, behind, device=device)
+        plan.copy(True, behind, device=device)
     for index in range(count):
         queue = index % queues
         for letter in script:
             if letter in "kKM":
-                add_mark(rig, device, groups, queue, index * letter.islower(), letter == "M")
+                add_mark(plan, device, groups, queue, index * letter.islower(), letter == "M")
             elif letter in "wW":
                 if letter == "w" or queue == queues - 1:
-                    rig.wait()
+                    plan.wait()
             else:
                 slot = queue if letter.isupper() else index
-                rig.copy(letter in "uU", 4 * KIB, queue, pageable, slot, device)
-    return rig.probe()
+                plan.copy(letter in "uU", 4 * KIB, queue, pageable, slot, device)
+    return plan.probe()
 
 
 def maps(device: DeviceKind, size: int, count: int) -> Probe:
     """Hand a mapped buffer to the device and back, around a kernel, `count` times."""
-    rig = PlanBuilder()
-    x = rig.memory("mapped", size, device, source=True)
+    plan = PlanBuilder()
+    x = plan.memory("mapped", size, device, source=True)
     for _ in range(count):
-        rig.map(x, release=True)
-        add_mark(rig, device)
-        rig.map(x, release=False)
-        rig.wait()
-    return rig.probe()
+        plan.map(x, release=True)
+        add_mark(plan, device)
+        plan.map(x, release=False)
+        plan.wait()
+    return plan.probe()
 
 
 BUILDERS = (commands, maps)
@@ -77,15 +77,15 @@ LONGEST_QUICK = 96
 """A quick calibration leaves out trains of more commands: they take most of the fit's time."""
 
 
-def recipes(bench: Bench) -> Iterator[Recipe]:
-    for device, facts in bench.devices.items():
+def recipes(context: ProbeContext) -> Iterator[Recipe]:
+    for device, facts in context.devices.items():
         on_device = partial(recipe, commands, device=device, groups=2 * facts.units)
-        long, is_gpu = bench.size(device, 16 * MIB), device == "gpu"
+        long, is_gpu = context.size(device, 16 * MIB), device == "gpu"
         for script, count, queues, behind in EVERYWHERE + ON_A_GPU * is_gpu:
-            if not bench.quick or count * len(script) <= LONGEST_QUICK:
+            if not context.quick or count * len(script) <= LONGEST_QUICK:
                 yield on_device(script=script, count=count, queues=queues, behind=long * behind)
         for script, queues in PAGEABLE * is_gpu:
             yield on_device(script=script, count=16, queues=queues, behind=0, pageable=True)
-        if device == "cpu" or bench.zero_copy:
-            for size, count in ((64 * KIB, 1), (64 * KIB, 8), (bench.size(device, 64 * MIB), 1)):
+        if device == "cpu" or context.zero_copy:
+            for size, count in ((64 * KIB, 1), (64 * KIB, 8), (context.size(device, 64 * MIB), 1)):
                 yield recipe(maps, device=device, size=size, count=count)

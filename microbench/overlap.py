@@ -12,10 +12,10 @@ from hetsim.calibrate.probe import (
     GROUP,
     KIB,
     MIB,
-    Bench,
     Expectation,
     PlanBuilder,
     Probe,
+    ProbeContext,
     Recipe,
     pattern,
     recipe,
@@ -34,7 +34,7 @@ def _churned(y: Allocation, steps: int) -> Expectation:
 
 
 def _launch(
-    rig: PlanBuilder,
+    plan: PlanBuilder,
     x: Allocation,
     y: Allocation,
     steps: int,
@@ -54,11 +54,11 @@ def _launch(
         work = structs.replace(
             work, mapped=2 * size, mapped_inputs=size, mapped_reads=size, mapped_writes=size
         )
-    rig.launch(SOURCE, "churn", [x, y, steps, 1.0], work, queue, solo=solo)
+    plan.launch(SOURCE, "churn", [x, y, steps, 1.0], work, queue, solo=solo)
 
 
 def add_churn(
-    rig: PlanBuilder,
+    plan: PlanBuilder,
     device: DeviceKind,
     size: int,
     steps: int,
@@ -66,11 +66,11 @@ def add_churn(
     place: Place = "device",
     timed: bool = True,
 ) -> None:
-    x, y = (rig.memory(place, size, device, source=s, slot=queue) for s in (True, False))
-    rig.expect(_churned(y, steps))
+    x, y = (plan.memory(place, size, device, source=s, slot=queue) for s in (True, False))
+    plan.expect(_churned(y, steps))
     if place == "mapped":
-        rig.map(x, release=True)
-    _launch(rig, x, y, steps, queue, _alone(device, size, steps) if timed else None)
+        plan.map(x, release=True)
+    _launch(plan, x, y, steps, queue, _alone(device, size, steps) if timed else None)
 
 
 def _alone(device: DeviceKind, size: int, steps: int) -> Recipe:
@@ -79,62 +79,62 @@ def _alone(device: DeviceKind, size: int, steps: int) -> Recipe:
 
 def alone(device: DeviceKind, size: int, steps: int) -> Probe:
     """One kernel over `size` bytes: time against work-groups, and against intensity."""
-    rig = PlanBuilder()
-    add_churn(rig, device, size, steps, timed=False)
-    return rig.probe(solo=True)
+    plan = PlanBuilder()
+    add_churn(plan, device, size, steps, timed=False)
+    return plan.probe(solo=True)
 
 
 def narrow(groups: int, items: int, steps: int) -> Probe:
     """The GPU's kernel in work-groups of only so many `items`, which may not fill a unit."""
-    rig, size = PlanBuilder(), 16 * groups * items
-    x, y = (rig.memory("device", size, source=source) for source in (True, False))
-    rig.expect(_churned(y, steps))
-    _launch(rig, x, y, steps, 0, None, items)
-    return rig.probe(solo=True)
+    plan, size = PlanBuilder(), 16 * groups * items
+    x, y = (plan.memory("device", size, source=source) for source in (True, False))
+    plan.expect(_churned(y, steps))
+    _launch(plan, x, y, steps, 0, None, items)
+    return plan.probe(solo=True)
 
 
 def kernels(size: int, steps: int, count: int) -> Probe:
     """The same kernel in `count` queues."""
-    rig = PlanBuilder()
+    plan = PlanBuilder()
     for queue in range(count):
-        add_churn(rig, "gpu", size, steps, queue)
-    return rig.probe()
+        add_churn(plan, "gpu", size, steps, queue)
+    return plan.probe()
 
 
 def in_place(size: int, steps: int) -> Probe:
     """The kernel on mapped host memory, where its transfers and its arithmetic overlap."""
-    rig = PlanBuilder()
-    add_churn(rig, "gpu", size, steps, place="mapped")
-    return rig.probe(solo=True)
+    plan = PlanBuilder()
+    add_churn(plan, "gpu", size, steps, place="mapped")
+    return plan.probe(solo=True)
 
 
 def beside_copy(size: int, steps: int, copied: int, pageable: bool) -> Probe:
     """The kernel, and an upload in another queue."""
-    rig = PlanBuilder()
-    add_churn(rig, "gpu", size, steps)
-    rig.copy(True, copied, 1, pageable, slot=1)
-    return rig.probe()
+    plan = PlanBuilder()
+    add_churn(plan, "gpu", size, steps)
+    plan.copy(True, copied, 1, pageable, slot=1)
+    return plan.probe()
 
 
 def staged(
     size: int, steps: int, chunks: int, queues: int, pageable: bool, by_stage: bool
 ) -> Probe:
     """Upload, kernel and download of `size` bytes, in `chunks`."""
-    rig, part = PlanBuilder(), size // chunks
+    plan, part = PlanBuilder(), size // chunks
     place: Place = "pageable" if pageable else "pinned"
-    source, target = (rig.memory(place, size, source=s) for s in (True, False))
-    rig.expect(_churned(target, steps))
+    source, target = (plan.memory(place, size, source=s) for s in (True, False))
+    plan.expect(_churned(target, steps))
     order = [(chunk, stage) for chunk in range(chunks) for stage in range(3)]
     for chunk, stage in sorted(order, key=lambda item: item[by_stage]):
-        x, y = (rig.memory("device", part, source=False, slot=2 * chunk + i) for i in (0, 1))
+        x, y = (plan.memory("device", part, source=False, slot=2 * chunk + i) for i in (0, 1))
         if stage == 1:
-            _launch(rig, x, y, steps, chunk % queues, _alone("gpu", size, steps))
+            _launch(plan, x, y, steps, chunk % queues, _alone("gpu", size, steps))
             continue
         h2d = stage == 0
         host = Region((source if h2d else target).name, chunk * part, part)
         device = Region((x if h2d else y).name, 0, part)
-        rig.transfer(h2d, host, device, chunk % queues)
-    return rig.probe()
+        plan.transfer(h2d, host, device, chunk % queues)
+    return plan.probe()
 
 
 def together(size: int, steps: int, script: str, other: int) -> Probe:
@@ -142,17 +142,17 @@ def together(size: int, steps: int, script: str, other: int) -> Probe:
 
     The letters of `script` are `u`p, `d`own and a `k`ernel that copies, each of `other` bytes.
     """
-    rig = PlanBuilder()
+    plan = PlanBuilder()
     for queue, letter in enumerate(script):
         if letter == "k":
-            memory.add_copy(rig, "gpu", "device", other, 4, memory.copying("gpu", other))
+            memory.add_copy(plan, "gpu", "device", other, 4, memory.copying("gpu", other))
         else:
-            rig.copy(letter == "u", other, queue)
+            plan.copy(letter == "u", other, queue)
     if steps:
-        add_churn(rig, "cpu", size, steps)
+        add_churn(plan, "cpu", size, steps)
     else:
-        memory.add_copy(rig, "cpu", "device", size, 4, memory.copying("cpu", size))
-    return rig.probe()
+        memory.add_copy(plan, "cpu", "device", size, 4, memory.copying("cpu", size))
+    return plan.probe()
 
 
 def co_run(
@@ -164,44 +164,45 @@ def co_run(
     trades a little data with the host. Each of the GPU's `queues` copies `copied` bytes both ways,
     `chunks` times.
     """
-    rig = PlanBuilder()
+    plan = PlanBuilder()
     x, y = (
-        rig.memory("mapped", size, "cpu", source=source, slot=steps + 1) for source in (True, False)
+        plan.memory("mapped", size, "cpu", source=source, slot=steps + 1)
+        for source in (True, False)
     )
-    rig.expect(_churned(y, steps))
+    plan.expect(_churned(y, steps))
     for done in range(1, rounds + 1):
         for _, queue in product(range(chunks), range(queues)):
-            rig.copy(True, copied, queue, slot=queue)
-            memory.add_mark(rig, "gpu", queue=queue)
-            rig.copy(False, copied, queue, slot=queue)
+            plan.copy(True, copied, queue, slot=queue)
+            memory.add_mark(plan, "gpu", queue=queue)
+            plan.copy(False, copied, queue, slot=queue)
         if done == 1:
-            rig.map(x, release=True)
+            plan.map(x, release=True)
         else:
-            rig.copy(True, 4 * KIB, device="cpu")
-        _launch(rig, x, y, steps, 0, _alone("cpu", whole, steps))
+            plan.copy(True, 4 * KIB, device="cpu")
+        _launch(plan, x, y, steps, 0, _alone("cpu", whole, steps))
         if done == rounds:
-            rig.map(y, release=False)
+            plan.map(y, release=False)
         else:
-            rig.copy(False, 4 * KIB, device="cpu")
-        rig.wait()
-    return rig.probe()
+            plan.copy(False, 4 * KIB, device="cpu")
+        plan.wait()
+    return plan.probe()
 
 
 def both(size: int, gpu_steps: int, cpu_steps: int) -> Probe:
     """Arithmetic on both processors at once, which shows what else they share."""
-    rig = PlanBuilder()
-    add_churn(rig, "gpu", size, gpu_steps)
-    add_churn(rig, "cpu", size, cpu_steps)
-    return rig.probe()
+    plan = PlanBuilder()
+    add_churn(plan, "gpu", size, gpu_steps)
+    add_churn(plan, "cpu", size, cpu_steps)
+    return plan.probe()
 
 
 BUILDERS = (alone, narrow, kernels, in_place, beside_copy, staged, together, co_run, both)
 
 
-def recipes(bench: Bench) -> Iterator[Recipe]:
-    for device, facts in bench.devices.items():
+def recipes(context: ProbeContext) -> Iterator[Recipe]:
+    for device, facts in context.devices.items():
         wave = facts.units * GROUP_BYTES
-        steps = bench.steps(partial(_alone, device, 16 * wave), 3e-3)
+        steps = context.steps(partial(_alone, device, 16 * wave), 3e-3)
         for size in (GROUP_BYTES, wave, wave + GROUP_BYTES, 2 * wave, 4 * wave, 16 * wave):
             yield _alone(device, size, steps)
         for size in (wave, 4 * wave):
@@ -212,35 +213,37 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         if device == "gpu":
             for size in (max(1, facts.units // 4) * GROUP_BYTES, wave, 16 * wave):
                 yield recipe(kernels, size=size, steps=steps, count=2)
-        size = memory.streamed(bench, device, (128 if facts.kind == "gpu" else 32) * MIB)
-        knee = bench.steps(partial(_alone, device, size), 2 * bench.time(_alone(device, size, 0)))
+        size = memory.streamed(context, device, (128 if facts.kind == "gpu" else 32) * MIB)
+        knee = context.steps(
+            partial(_alone, device, size), 2 * context.time(_alone(device, size, 0))
+        )
         for steps in (0, knee // 4, knee // 2, knee, 2 * knee):
             yield _alone(device, size, steps)
-    if "gpu" in bench.devices:
-        yield from _pipelines(bench)
-    if len(bench.devices) == 2:
-        size, other = bench.size("cpu", 128 * MIB), memory.streamed(bench, "gpu", 128 * MIB)
+    if "gpu" in context.devices:
+        yield from _pipelines(context)
+    if len(context.devices) == 2:
+        size, other = context.size("cpu", 128 * MIB), memory.streamed(context, "gpu", 128 * MIB)
         yield recipe(together, size=size, steps=0, script="k", other=other)
-        other = bench.affordable(_plain, bench.size("gpu", 128 * MIB), 0.02)
+        other = context.affordable(_plain, context.size("gpu", 128 * MIB), 0.02)
         for script in ("u", "d", "ud"):
             yield recipe(together, size=size, steps=0, script=script, other=other)
         small = 16 * MIB
-        steps = bench.steps(partial(_alone, "cpu", small), 2e-3)
+        steps = context.steps(partial(_alone, "cpu", small), 2e-3)
         for script in ("", "u"):
             yield recipe(together, size=small, steps=steps, script=script, other=other // 2)
-        yield from _co_runs(bench, other, steps)
-        if bench.devices["gpu"].unified:
-            on_gpu = bench.steps(partial(_alone, "gpu", small), 2e-3)
+        yield from _co_runs(context, other, steps)
+        if context.devices["gpu"].unified:
+            on_gpu = context.steps(partial(_alone, "gpu", small), 2e-3)
             for factor in (1, 2):
                 yield recipe(both, size=small, gpu_steps=factor * on_gpu, cpu_steps=factor * steps)
 
 
-def _co_runs(bench: Bench, copied: int, steps: int) -> Iterator[Recipe]:
+def _co_runs(context: ProbeContext, copied: int, steps: int) -> Iterator[Recipe]:
     """Arithmetic in many waves and in few, once and in short rounds, beside one queue and several.
 
     A streaming kernel would not do: its part stays in the cache, which hides what a co-run costs.
     """
-    few = 16 * bench.devices["cpu"].units * GROUP_BYTES
+    few = 16 * context.devices["cpu"].units * GROUP_BYTES
     for whole, part, churned, divisor, rounds in (
         (16 * MIB, 2, steps, 8, 1),
         (16 * MIB, 4, steps, 16, 1),
@@ -254,7 +257,7 @@ def _co_runs(bench: Bench, copied: int, steps: int) -> Iterator[Recipe]:
     for part, divisor, rounds, queues in ((2, 16, 1, 4), (2, 32, 1, 8), (4, 2048, 4, 4)):
         shape = {"steps": steps, "copied": copied // divisor, "rounds": rounds, "queues": queues}
         yield recipe(co_run, size=16 * MIB // part, whole=16 * MIB, **shape)
-    for part, queues, chunks in ((4, 2, 16), (4, 4, 12), (2, 8, 4))[: 1 if bench.quick else None]:
+    for part, queues, chunks in ((4, 2, 16), (4, 4, 12), (2, 8, 4))[: 1 if context.quick else None]:
         shape = {"steps": steps, "copied": 256 * KIB, "queues": queues, "chunks": chunks}
         yield recipe(co_run, size=16 * MIB // part, whole=16 * MIB, rounds=1, **shape)
 
@@ -263,22 +266,22 @@ def _plain(size: int) -> Recipe:
     return recipe(staged, size=size, steps=0, chunks=1, queues=1, pageable=False, by_stage=False)
 
 
-def _pipelines(bench: Bench) -> Iterator[Recipe]:
-    size = bench.affordable(_plain, bench.size("gpu", 32 * MIB), 5e-3)
-    balanced = bench.steps(partial(_alone, "gpu", size), bench.time(_plain(size)) / 2)
-    large = bench.size("gpu", 4 * size)
+def _pipelines(context: ProbeContext) -> Iterator[Recipe]:
+    size = context.affordable(_plain, context.size("gpu", 32 * MIB), 5e-3)
+    balanced = context.steps(partial(_alone, "gpu", size), context.time(_plain(size)) / 2)
+    large = context.size("gpu", 4 * size)
     # The chunks of a real program are seldom a power of two in size.
     uneven = large * 3 // 4 - large * 3 // 4 % (100 * GROUP_BYTES)
     cuts = [(large, 32, False), (uneven, 25, True)]
-    if not bench.quick:
+    if not context.quick:
         cuts += [(uneven, 25, False), (uneven, 20, True), (uneven, 50, False), (uneven, 5, True)]
     for (whole, chunks, by_stage), pageable in product(cuts, (False, True)):
         shape = {"chunks": chunks, "queues": 4, "pageable": pageable, "by_stage": by_stage}
         yield recipe(staged, size=whole, steps=0, **shape)
-    if bench.zero_copy:
+    if context.zero_copy:
         yield recipe(in_place, size=size, steps=3 * balanced // 2)
     shapes = [(1, 1, False), (4, 4, False), (16, 2, False), (32, 8, False), (8, 8, True)]
-    if not bench.quick:
+    if not context.quick:
         shapes += [
             (2, 2, False),
             (8, 1, False),
@@ -287,14 +290,14 @@ def _pipelines(bench: Bench) -> Iterator[Recipe]:
             (64, 4, False),
             (32, 4, True),
         ]
-    for steps in (0, balanced) if bench.quick else (0, balanced, 4 * balanced):
-        if bench.zero_copy:
+    for steps in (0, balanced) if context.quick else (0, balanced, 4 * balanced):
+        if context.zero_copy:
             yield recipe(in_place, size=size, steps=steps)
         for pageable in (False, True):
             if steps:
                 yield recipe(beside_copy, size=size, steps=steps, copied=size, pageable=pageable)
             for chunks, queues, by_stage in shapes[
-                :: 2 if pageable and (bench.quick or steps == balanced) else 1
+                :: 2 if pageable and (context.quick or steps == balanced) else 1
             ]:
                 yield recipe(
                     staged,

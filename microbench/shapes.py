@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from hetsim.calibrate.probe import (
     GROUP,
     MIB,
-    Bench,
     Expectation,
     PlanBuilder,
     Probe,
+    ProbeContext,
     Recipe,
     pattern,
     recipe,
@@ -34,9 +34,9 @@ def _floats(index: NDArray[Any]) -> NDArray[Any]:
 
 def shaped(device: DeviceKind, kernel: str, steps: int, groups: int, items: int) -> Probe:
     """One of the kernels whose input stays in the first cache. Two of them take `steps`."""
-    rig = PlanBuilder()
-    x = rig.memory("device", 4 * WORDS, device, source=True)
-    y = rig.memory("device", 4 * groups * items, device, source=False)
+    plan = PlanBuilder()
+    x = plan.memory("device", 4 * WORDS, device, source=True)
+    y = plan.memory("device", 4 * groups * items, device, source=False)
 
     def results(item: NDArray[np.int64]) -> NDArray[Any]:
         if kernel == "tree":
@@ -46,55 +46,55 @@ def shaped(device: DeviceKind, kernel: str, steps: int, groups: int, items: int)
             return np.asarray(_floats(index).sum(axis=1))
         return np.full(len(item), steps * (16 if kernel == "tiled" else 1))
 
-    rig.expect(Expectation(y, results, 1e-3))
+    plan.expect(Expectation(y, results, 1e-3))
     work = Work(groups=groups, group_size=items)
-    rig.launch(SOURCE, kernel, [x, y, steps or groups * items, 1.0], work)
-    return rig.probe(solo=True)
+    plan.launch(SOURCE, kernel, [x, y, steps or groups * items, 1.0], work)
+    return plan.probe(solo=True)
 
 
 def brief(device: DeviceKind, size: int, items: int) -> Probe:
     """Work-groups of so many `items` read `size` bytes, a word each, and end."""
-    rig, groups = PlanBuilder(), size // (4 * items)
-    x = rig.memory("device", size, device, source=True)
-    y = rig.memory("device", 4 * groups, device, source=False)
-    rig.expect(Expectation(y, lambda group: pattern(group * items + 1)))
-    rig.launch(SOURCE, "brief", [x, y, 1, 1.0], Work(groups=groups, group_size=items))
-    return rig.probe(solo=True)
+    plan, groups = PlanBuilder(), size // (4 * items)
+    x = plan.memory("device", size, device, source=True)
+    y = plan.memory("device", 4 * groups, device, source=False)
+    plan.expect(Expectation(y, lambda group: pattern(group * items + 1)))
+    plan.launch(SOURCE, "brief", [x, y, 1, 1.0], Work(groups=groups, group_size=items))
+    return plan.probe(solo=True)
 
 
 def blended(device: DeviceKind, size: int, traffic: int, steps: int) -> Probe:
     """Read `traffic` bytes from a buffer of `size`, with `steps` of arithmetic for every 64."""
-    rig, groups, mask = PlanBuilder(), traffic // (64 * GROUP), size // 16 - 1
-    x = rig.memory("device", size, device, source=True)
-    y = rig.memory("device", 4 * groups, device, source=False)
+    plan, groups, mask = PlanBuilder(), traffic // (64 * GROUP), size // 16 - 1
+    x = plan.memory("device", size, device, source=True)
+    y = plan.memory("device", 4 * groups, device, source=False)
 
     def sums(group: NDArray[np.int64]) -> NDArray[Any]:
         vectors = np.add.outer(4 * GROUP * group + steps, GROUP * np.arange(4)) & mask
         return np.asarray(_floats(np.add.outer(4 * vectors, range(4))).sum(axis=(1, 2)))
 
-    rig.expect(Expectation(y, sums, 1e-3))
-    rig.launch(SOURCE, "blended", [x, y, mask, steps, 1.0], Work(groups=groups, group_size=GROUP))
-    return rig.probe(solo=True)
+    plan.expect(Expectation(y, sums, 1e-3))
+    plan.launch(SOURCE, "blended", [x, y, mask, steps, 1.0], Work(groups=groups, group_size=GROUP))
+    return plan.probe(solo=True)
 
 
 def queued(device: DeviceKind, size: int, count: int) -> Probe:
     """The shortest kernel, `count` times, all issued while the device still fills `size` bytes."""
-    rig = PlanBuilder()
-    y = rig.memory("device", size, device, source=False)
+    plan = PlanBuilder()
+    y = plan.memory("device", size, device, source=False)
     for _ in range(4):
-        rig.add(
+        plan.add(
             Fill(name="fill", queue=f"{device}.0", device=device, bytes=size, allocation=y.name)
         )
     for _ in range(count):
-        memory.add_mark(rig, device)
-    return rig.probe(solo=True)
+        memory.add_mark(plan, device)
+    return plan.probe(solo=True)
 
 
 BUILDERS = (shaped, brief, blended, queued)
 
 
-def recipes(bench: Bench) -> Iterator[Recipe]:
-    for device, facts in () if bench.quick else bench.devices.items():
+def recipes(context: ProbeContext) -> Iterator[Recipe]:
+    for device, facts in () if context.quick else context.devices.items():
         is_gpu, units = facts.kind == "gpu", facts.units
         shapes = [
             (kernel, 0, (1024 if is_gpu else 128) * units, GROUP) for kernel in ("tree", "clamped")
@@ -106,11 +106,13 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
         if is_gpu:
             shapes += [("passing", 1024, units, items) for items in (32, GROUP)]
             shapes += [("tiled", 256, units, GROUP)]
-            yield recipe(queued, device=device, size=bench.size(device, 256 * MIB), count=8)
+            yield recipe(queued, device=device, size=context.size(device, 256 * MIB), count=8)
             for items in (64, 128, GROUP):
-                yield recipe(brief, device=device, size=bench.size(device, 128 * MIB), items=items)
+                yield recipe(
+                    brief, device=device, size=context.size(device, 128 * MIB), items=items
+                )
         else:
-            big = bench.size(device, 256 * MIB)
+            big = context.size(device, 256 * MIB)
             for size, steps in product((4 * WORDS, big), (1, 4, 12)):
                 yield recipe(blended, device=device, size=size, traffic=big, steps=steps)
         for kernel, steps, groups, items in shapes:

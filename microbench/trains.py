@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from hetsim.calibrate.probe import KIB, MIB, Bench, PlanBuilder, Probe, Recipe, recipe
+from hetsim.calibrate.probe import KIB, MIB, PlanBuilder, Probe, ProbeContext, Recipe, recipe
 from hetsim.core.plan import Region
 
 from .memory import add_mark
@@ -15,20 +15,20 @@ GATE_SECONDS = 1.5e-3
 
 def gated(script: str, size: int, queues: int, groups: int, steps: int) -> Probe:
     """`script`, of `u`p, `k`ernel and `d`own, many times over, behind a kernel of `steps`."""
-    rig = PlanBuilder()
-    add_churn(rig, "gpu", GROUP_BYTES, steps)
-    rig.gate()
+    plan = PlanBuilder()
+    add_churn(plan, "gpu", GROUP_BYTES, steps)
+    plan.gate()
     for index in range(COUNT):
         for letter in script:
             if letter == "k":
-                add_mark(rig, "gpu", groups, index % queues, index)
+                add_mark(plan, "gpu", groups, index % queues, index)
                 continue
             h2d = letter == "u"
-            host = rig.memory("pinned", COUNT * size, source=h2d)
-            there = rig.memory("device", size, source=not h2d, slot=1 + index)
+            host = plan.memory("pinned", COUNT * size, source=h2d)
+            there = plan.memory("device", size, source=not h2d, slot=1 + index)
             ends = Region(host.name, index * size, size), Region(there.name, 0, size)
-            rig.transfer(h2d, *ends, index % queues)
-    return rig.probe()
+            plan.transfer(h2d, *ends, index % queues)
+    return plan.probe()
 
 
 BUILDERS = (gated,)
@@ -37,10 +37,10 @@ QUICK = (("k", 4 * KIB, 1), ("u", 4 * KIB, 1), ("d", 4 * KIB, 1), ("ukd", 4 * KI
 FULL = (("ukd", 300 * KIB, 8), ("ukd", 600 * KIB, 4), ("ukd", MIB, 2), ("ukd", MIB, 3))
 
 
-def recipes(bench: Bench) -> Iterator[Recipe]:
-    if (gpu := bench.devices.get("gpu")) and not gpu.unified:
+def recipes(context: ProbeContext) -> Iterator[Recipe]:
+    if (gpu := context.devices.get("gpu")) and not gpu.unified:
         gate = partial(recipe, alone, device="gpu", size=GROUP_BYTES)
-        steps = bench.steps(lambda steps: gate(steps=steps), GATE_SECONDS)
-        for script, size, queues in QUICK + FULL[: 2 if bench.quick else None]:
+        steps = context.steps(lambda steps: gate(steps=steps), GATE_SECONDS)
+        for script, size, queues in QUICK + FULL[: 2 if context.quick else None]:
             shape = {"size": size, "queues": queues, "groups": 2 * gpu.units, "steps": steps}
             yield recipe(gated, script=script, **shape)

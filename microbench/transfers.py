@@ -6,10 +6,10 @@ from itertools import product
 from hetsim.calibrate.probe import (
     KIB,
     MIB,
-    Bench,
     Expectation,
     PlanBuilder,
     Probe,
+    ProbeContext,
     Recipe,
     pattern,
     recipe,
@@ -22,19 +22,19 @@ def copies(
     h2d: bool, size: int, pageable: bool, count: int, queues: int, device: DeviceKind = "gpu"
 ) -> Probe:
     """`count` copies in one direction, dealt to `queues` queues."""
-    rig = PlanBuilder()
+    plan = PlanBuilder()
     for index in range(count):
-        rig.copy(h2d, size, index % queues, pageable, index, device)
-    return rig.probe()
+        plan.copy(h2d, size, index % queues, pageable, index, device)
+    return plan.probe()
 
 
 def duplex(h2d: int, d2h: int, pageable: bool, count: int) -> Probe:
     """`count` copies each way, of `h2d` and of `d2h` bytes, with a queue for each direction."""
-    rig = PlanBuilder()
+    plan = PlanBuilder()
     for index in range(count):
-        rig.copy(True, h2d, 0, pageable, slot=index)
-        rig.copy(False, d2h, 1, pageable, slot=index)
-    return rig.probe()
+        plan.copy(True, h2d, 0, pageable, slot=index)
+        plan.copy(False, d2h, 1, pageable, slot=index)
+    return plan.probe()
 
 
 def _gathered(device: Allocation, offset: int, length: int, pitch: int) -> Expectation:
@@ -45,53 +45,53 @@ def _gathered(device: Allocation, offset: int, length: int, pitch: int) -> Expec
 
 def strided(h2d: bool, rows: int, length: int, pageable: bool = False) -> Probe:
     """One copy of `rows` runs of `length` bytes, which lie apart in the host's memory."""
-    rig, pitch = PlanBuilder(), 4 * length
-    host = rig.memory("pageable" if pageable else "pinned", rows * pitch, source=h2d)
-    device = rig.memory("device", rows * length, source=not h2d)
+    plan, pitch = PlanBuilder(), 4 * length
+    host = plan.memory("pageable" if pageable else "pinned", rows * pitch, source=h2d)
+    device = plan.memory("device", rows * length, source=not h2d)
     ends = Region(host.name, 0, length, rows, pitch), Region(device.name, 0, length, rows, length)
     if h2d:
-        rig.expect(_gathered(device, 0, length, pitch))
-    rig.transfer(h2d, *ends)
-    return rig.probe()
+        plan.expect(_gathered(device, 0, length, pitch))
+    plan.transfer(h2d, *ends)
+    return plan.probe()
 
 
 def columns(h2d: bool, rows: int, length: int, pitch: int) -> Probe:
     """A pinned array of wide rows, copied whole in strips of `length` bytes."""
-    rig = PlanBuilder()
-    host = rig.memory("pinned", rows * pitch, source=h2d)
-    device = rig.memory("device", rows * length, source=not h2d)
+    plan = PlanBuilder()
+    host = plan.memory("pinned", rows * pitch, source=h2d)
+    device = plan.memory("device", rows * length, source=not h2d)
     offsets = range(0, pitch - length + 1, length)
     if h2d:
-        rig.expect(_gathered(device, offsets[-1], length, pitch))
+        plan.expect(_gathered(device, offsets[-1], length, pitch))
     for offset in offsets:
         strip = Region(host.name, offset, length, rows, pitch)
-        rig.transfer(h2d, strip, Region(device.name, 0, length, rows, length))
-    return rig.probe()
+        plan.transfer(h2d, strip, Region(device.name, 0, length, rows, length))
+    return plan.probe()
 
 
 def chunks(h2d: bool, size: int, count: int) -> Probe:
     """A pageable array of this probe's own, copied in `count` chunks of `size` on two queues."""
-    rig = PlanBuilder()
-    host = rig.memory("pageable", count * size, source=h2d)
-    device = rig.memory("device", count * size, source=not h2d)
-    rig.expect(Expectation(device if h2d else host, pattern))
+    plan = PlanBuilder()
+    host = plan.memory("pageable", count * size, source=h2d)
+    device = plan.memory("device", count * size, source=not h2d)
+    plan.expect(Expectation(device if h2d else host, pattern))
     for index in range(count):
         ends = (Region(end.name, index * size, size) for end in (host, device))
-        rig.transfer(h2d, next(ends), next(ends), index % 2)
-    return rig.probe()
+        plan.transfer(h2d, next(ends), next(ends), index % 2)
+    return plan.probe()
 
 
 def shifted(ways: str, size: int, shift: int) -> Probe:
     """A pinned copy `u`p, `d`own or both, whose host end starts `shift` bytes out of line."""
-    rig, length = PlanBuilder(), size - 4 * KIB
+    plan, length = PlanBuilder(), size - 4 * KIB
     for queue, way in enumerate(ways):
         h2d = way == "u"
         host, device = (
-            rig.memory("pinned", size, source=h2d),
-            rig.memory("device", size, source=not h2d),
+            plan.memory("pinned", size, source=h2d),
+            plan.memory("device", size, source=not h2d),
         )
-        rig.transfer(h2d, Region(host.name, shift, length), Region(device.name, 0, length), queue)
-    return rig.probe()
+        plan.transfer(h2d, Region(host.name, shift, length), Region(device.name, 0, length), queue)
+    return plan.probe()
 
 
 BUILDERS = (copies, duplex, strided, columns, chunks, shifted)
@@ -101,26 +101,26 @@ def _upload(size: int) -> Recipe:
     return recipe(copies, h2d=True, size=size, pageable=False, count=1, queues=1)
 
 
-def _around_the_step(bench: Bench, largest: int) -> Iterator[Recipe]:
+def _around_the_step(context: ProbeContext, largest: int) -> Iterator[Recipe]:
     """Close in on the size at which a copy in memory starts to bypass the caches, if any."""
     low, high = min(8 * MIB, largest), largest
-    slow, fast = (size / bench.time(_upload(size)) for size in (low, high))
+    slow, fast = (size / context.time(_upload(size)) for size in (low, high))
     while fast > 1.2 * slow and high - low > 2 * MIB:
         middle = (low + high) // (2 * MIB) * MIB
         yield _upload(middle)
-        is_fast = middle / bench.time(_upload(middle)) > (slow + fast) / 2
+        is_fast = middle / context.time(_upload(middle)) > (slow + fast) / 2
         low, high = (low, middle) if is_fast else (middle, high)
 
 
-def recipes(bench: Bench) -> Iterator[Recipe]:
-    for size in (4 * KIB, MIB, 16 * MIB) if "cpu" in bench.devices else ():
+def recipes(context: ProbeContext) -> Iterator[Recipe]:
+    for size in (4 * KIB, MIB, 16 * MIB) if "cpu" in context.devices else ():
         yield recipe(copies, h2d=False, size=size, pageable=False, count=1, queues=1, device="cpu")
-    if "gpu" not in bench.devices:
+    if "gpu" not in context.devices:
         return
-    largest = bench.affordable(_upload, bench.size("gpu", 128 * MIB), 0.04)
+    largest = context.affordable(_upload, context.size("gpu", 128 * MIB), 0.04)
     sizes = [4 * KIB, 16 * KIB, 32 * KIB, 64 * KIB, MIB, 4 * MIB, 16 * MIB, largest]
     trains = [(4 * KIB, 1), (4 * KIB, 4), (MIB, 1), (MIB, 4)]
-    if not bench.quick:
+    if not context.quick:
         sizes += [256 * KIB, 2 * MIB, 8 * MIB, 32 * MIB, 64 * MIB]
         trains += [(256 * KIB, 1), (256 * KIB, 4), (4 * MIB, 1), (4 * MIB, 4)]
     for pageable in (False, True):
@@ -131,19 +131,19 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
                 yield recipe(copies, h2d=h2d, size=size, pageable=pageable, count=16, queues=queues)
         yield recipe(duplex, h2d=MIB, d2h=MIB, pageable=pageable, count=16)
         yield recipe(duplex, h2d=largest // 4, d2h=largest // 4, pageable=pageable, count=1)
-    if bench.devices["gpu"].unified:
-        hurried = bench.quick and bench.devices["gpu"].kind == "gpu"
-        beyond = bench.affordable(
-            _upload, largest if hurried else bench.size("gpu", 512 * MIB), 0.15
+    if context.devices["gpu"].unified:
+        hurried = context.quick and context.devices["gpu"].kind == "gpu"
+        beyond = context.affordable(
+            _upload, largest if hurried else context.size("gpu", 512 * MIB), 0.15
         )
         if beyond > largest:
             yield _upload(beyond)
-        yield from _around_the_step(bench, max(beyond, largest))
+        yield from _around_the_step(context, max(beyond, largest))
     for h2d in (True, False):
         for rows, length in ((16384, 500), (4096, 2300)):
             yield recipe(strided, h2d=h2d, rows=rows, length=length)
-        if not bench.devices["gpu"].unified:
-            if largest >= 128 * MIB and not bench.quick:
+        if not context.devices["gpu"].unified:
+            if largest >= 128 * MIB and not context.quick:
                 for length in (2500, 7000):
                     yield recipe(columns, h2d=h2d, rows=1000, length=length, pitch=84_000)
             yield recipe(strided, h2d=h2d, rows=2048, length=4300, pageable=True)

@@ -15,6 +15,7 @@ from hetsim.calibrate.probe import MIB, PlanBuilder, comfortable_size
 from hetsim.core.errors import HetsimError
 from hetsim.core.plan import Place, Plan, Work
 from hetsim.measure.driver_checks import SOURCE, TRIES, filled_arena, group_size
+from hetsim.measure.rounds import pilot
 from hetsim.opencl.discovery import Device
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine
@@ -75,25 +76,25 @@ def measure_shares(machine: Machine, zero_copy: bool) -> Shares:
         return Shares()
     size, group = comfortable_size(gpu, 128 * MIB), group_size(gpu)
 
-    def plan(place: Place, size: int) -> Plan:
-        rig = PlanBuilder()
+    def plan_for(place: Place, size: int) -> Plan:
+        builder = PlanBuilder()
         if place == "pinned":
-            rig.copy(True, size)
+            builder.copy(True, size)
         else:
-            x = rig.memory(place, size, source=False)
-            found = rig.memory("device", 4, source=False)
-            rig.launch(
+            x = builder.memory(place, size, source=False)
+            found = builder.memory("device", 4, source=False)
+            builder.launch(
                 SOURCE, "scan", [x, found], Work(groups=size // 16 // group, group_size=group)
             )
-        return rig.probe().plan
+        return builder.probe().plan
 
     arena = filled_arena(machine, size)
     places: list[Place] = ["device", "pinned", "mapped"] if zero_copy else ["device", "pinned"]
     rates: dict[Place, float] = {}
     for place in places:
         with suppress(HetsimError):
-            jobs = [Job(plan(place, each), arena) for each in (16 * group, size)]
-            small, large = (min(job.run() for _ in range(TRIES)) for job in jobs)
+            jobs = [Job(plan_for(place, each), arena) for each in (16 * group, size)]
+            small, large = (pilot(job.run, TRIES) for job in jobs)
             rates[place] = size / max(large - small, large / 4)
     if "device" not in rates:
         return Shares()

@@ -3,13 +3,11 @@
 A guess that no probe replaces stays in the result, marked as assumed and with a wide spread.
 """
 
-from collections.abc import Mapping
-
 from hetsim.calibrate.samples import Samples
 from hetsim.core.system import System
 from hetsim.core.system.files import from_entries
 from hetsim.core.workload import DeviceKind
-from hetsim.opencl.discovery import Device
+from hetsim.opencl.discovery import machine_name
 
 UNMEASURED = "±200% assumed"
 HALVES_NOTE = "two halves of one CPU, one in the GPU's role; this is no integrated GPU"
@@ -59,14 +57,6 @@ _MAPPED = {
 }
 _PAGEABLE = {"h2d": "0.25", "d2h": "0.25", "overhead": "5 us"}
 _HOST = {"step": "20 us", "bandwidth": "10 GB/s", "mapped_bandwidth": "10 GB/s"}
-
-
-def machine_name(devices: Mapping[DeviceKind, Device], halves: bool) -> str:
-    """What tells one machine's calibration from another's."""
-    parts = [
-        f"{device.name} ({device.units} units, {device.platform})" for device in devices.values()
-    ]
-    return f"halves: {parts[0]}" if halves else " + ".join(parts)
 
 
 def _guessed(prefix: str, guesses: dict[str, str]) -> dict[str, object]:

@@ -111,11 +111,11 @@ def duration(windows: int) -> float:
 
 
 def sample_power(
-    gauge: EnergyMeter, runs: Sequence[tuple[Recipe, Callable[[], float]]]
+    meter: EnergyMeter, runs: Sequence[tuple[Recipe, Callable[[], float]]]
 ) -> PowerSamples:
     """A rest, then a window of each probe. Raises `DeviceError` if a meter or a probe fails."""
     return PowerSamples(
-        rest=gauge.rest(),
-        windows=[(made, gauge.window(run)) for made, run in runs],
-        limits={kind: meter.limit for kind, meter in gauge.meters.items() if meter.limit},
+        rest=meter.rest(),
+        windows=[(made, meter.window(run)) for made, run in runs],
+        limits={kind: meter.limit for kind, meter in meter.meters.items() if meter.limit},
     )

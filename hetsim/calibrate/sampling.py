@@ -16,7 +16,15 @@ from numpy.typing import NDArray
 
 from hetsim.calibrate.architecture import decide, measure_shares
 from hetsim.calibrate.power import EnergyMeter, duration, power_probes, sample_power
-from hetsim.calibrate.probe import Bench, Expectation, Probe, Recipe, build, families, pattern
+from hetsim.calibrate.probe import (
+    Expectation,
+    Probe,
+    ProbeContext,
+    Recipe,
+    build,
+    families,
+    pattern,
+)
 from hetsim.calibrate.samples import TOLD, Samples, Series
 from hetsim.core.errors import DeviceError, HetsimError
 from hetsim.core.plan import Launch
@@ -24,7 +32,7 @@ from hetsim.core.progress import Progress, silent
 from hetsim.core.workload import DeviceKind
 from hetsim.measure import driver_checks
 from hetsim.measure.meters import open_meters
-from hetsim.measure.rounds import Rule, rounds
+from hetsim.measure.rounds import Rule, pilot, time_cases
 from hetsim.measure.sharing import share_memory
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine, host_memory
@@ -81,6 +89,15 @@ class _Prober:
             raise DeviceError("the device's timer reads zero")
         return seconds
 
+    def add_sample(self, series: Series) -> float | None:
+        """Time the probe once more. If that fails, record the problem and return None."""
+        try:
+            series.times.append(float(f"{self.time(series.recipe):.5g}"))
+        except HetsimError as error:
+            series.problem = _problem(error)
+            return None
+        return series.times[-1]
+
     def run(self, made: Recipe) -> float:
         """Seconds by the host's clock, whether or not the probe is a solo."""
         return self._ready[str(made)][1].run()
@@ -92,7 +109,7 @@ class _Prober:
         """The better of two runs, or infinity if the device cannot run the probe."""
         try:
             self.prepare(made)
-            return min(self.time(made), self.time(made))
+            return pilot(partial(self.time, made), 2)
         except HetsimError:
             return math.inf
 
@@ -146,28 +163,26 @@ def sample(
         samples.resident = driver_checks.resident_items(machine)
     prober = _Prober(machine, samples.clock_scales)
     _prepare(samples, prober, progress)
-    working = {index: s.times for index, s in enumerate(samples.series) if not s.problem}
+    working = {str(series.recipe): series for series in samples.series if not series.problem}
     meters, samples.unmetered = ({}, {}) if quick else open_meters(machine)
-    metered = list(power_probes([samples.series[i].recipe for i in working], list(meters)))
-    rule, kept = QUICK if quick else FULL, time.monotonic()
+    metered = list(power_probes([series.recipe for series in working.values()], list(meters)))
+    rule, saved_at = QUICK if quick else FULL, time.monotonic()
+
+    def checkpoint() -> None:
+        nonlocal saved_at
+        if time.monotonic() > saved_at + CHECKPOINT_SECONDS:
+            keep(samples)
+            saved_at = time.monotonic()
+
     try:
-        spent = kept - started + (duration(len(metered)) if metered else 0)
-        left = structs.replace(rule, seconds=rule.seconds - spent)
-        on_cpu = {index for index in working if prober.uses_cpu(samples.series[index].recipe)}
-        for done, order in enumerate(rounds(working, left, on_cpu=on_cpu)):
-            progress(
-                "timing probes", max(done / rule.most, (time.monotonic() - started) / rule.seconds)
-            )
-            for index in order:
-                series = samples.series[index]
-                try:
-                    series.times.append(float(f"{prober.time(series.recipe):.5g}"))
-                except HetsimError as error:
-                    series.problem = _problem(error)
-                    del working[index]
-            if time.monotonic() > kept + CHECKPOINT_SECONDS:
-                keep(samples)
-                kept = time.monotonic()
+        spent = saved_at - started + (duration(len(metered)) if metered else 0)
+        time_cases(
+            {name: partial(prober.add_sample, series) for name, series in working.items()},
+            structs.replace(rule, seconds=rule.seconds - spent),
+            lambda _, done: progress("timing probes", done),
+            on_cpu={name for name, series in working.items() if prober.uses_cpu(series.recipe)},
+            after_round=checkpoint,
+        )
         samples.complete = True
         if metered:
             keep(samples)
@@ -186,9 +201,9 @@ def rehearse(machine: Machine, quick: bool) -> None:
     """Build and run each kernel of the probes once, to see whether the driver survives that."""
     prober = _Prober(machine, {})
     tried: set[object] = set()
-    bench = Bench(machine.devices, quick, False, lambda _: math.inf)  # the smallest sizes
+    context = ProbeContext(machine.devices, quick, False, lambda _: math.inf)  # the smallest sizes
     for family in families().values():
-        for made in family.recipes(bench):
+        for made in family.recipes(context):
             calls = (c.call for c, _ in build(made).plan.commands() if isinstance(c, Launch))
             kernels = {(call.source, call.kernel, call.defines) for call in calls if call}
             if kernels - tried:
@@ -203,7 +218,7 @@ def _problem(error: HetsimError) -> str:
 
 
 def _prepare(samples: Samples, prober: _Prober, progress: Progress) -> None:
-    bench = Bench(samples.devices, samples.quick, samples.zero_copy, prober.pilot)
+    context = ProbeContext(samples.devices, samples.quick, samples.zero_copy, prober.pilot)
     chosen: dict[str, Series] = {}
 
     def add(made: Recipe) -> None:
@@ -216,6 +231,6 @@ def _prepare(samples: Samples, prober: _Prober, progress: Progress) -> None:
 
     for position, family in enumerate(families().values()):
         progress("preparing probes", position / len(families()))
-        for made in family.recipes(bench):
+        for made in family.recipes(context):
             add(made)
     samples.series += chosen.values()

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hetsim.calibrate.probe import GROUP, PlanBuilder
 from hetsim.core.errors import DeviceError, HetsimError
 from hetsim.core.plan import Fill, Plan, Work
 from hetsim.core.workload import DeviceKind
+from hetsim.measure.plan_builder import GROUP, PlanBuilder
+from hetsim.measure.rounds import pilot
 from hetsim.opencl.discovery import Device
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine
@@ -33,18 +34,17 @@ def filled_arena(machine: Machine, size: int) -> Arena:
 
 
 def _fastest(plan: Plan, arena: Arena) -> float:
-    job = Job(plan, arena)
-    return min(job.run() for _ in range(TRIES))
+    return pilot(Job(plan, arena).run, TRIES)
 
 
 def _spinning(machine: Machine, devices: tuple[DeviceKind, ...], steps: int) -> Plan:
-    rig = PlanBuilder()
+    builder = PlanBuilder()
     for device in devices:
         facts = machine.devices[device]
         work = Work(groups=4 * facts.units, group_size=group_size(facts))
-        y = rig.memory("device", 4 * work.group_size * 4 * facts.units, device, source=False)
-        rig.launch(SOURCE, "spin", [y, steps], work)
-    return rig.probe().plan
+        y = builder.memory("device", 4 * work.group_size * 4 * facts.units, device, source=False)
+        builder.launch(SOURCE, "spin", [y, steps], work)
+    return builder.probe().plan
 
 
 def _long_steps(machine: Machine, device: DeviceKind, arena: Arena) -> int:
@@ -91,12 +91,12 @@ def resident_items(machine: Machine) -> int:
     gpu, arena = machine["gpu"].device, Arena(machine, {})
     work = Work(groups=32 * gpu.units, group_size=group_size(gpu))
     try:
-        rig = PlanBuilder()
-        counts = rig.memory("device", 8, source=False)
-        y = rig.memory("device", 4 * work.group_size * int(work.groups), source=False)
-        rig.add(Fill(name="clear", queue="gpu.0", bytes=counts.bytes, allocation=counts.name))
-        rig.launch(SOURCE, "attend", [counts, y, _long_steps(machine, "gpu", arena)], work)
-        Job(rig.probe().plan, arena).run()
+        builder = PlanBuilder()
+        counts = builder.memory("device", 8, source=False)
+        y = builder.memory("device", 4 * work.group_size * int(work.groups), source=False)
+        builder.add(Fill(name="clear", queue="gpu.0", bytes=counts.bytes, allocation=counts.name))
+        builder.launch(SOURCE, "attend", [counts, y, _long_steps(machine, "gpu", arena)], work)
+        Job(builder.probe().plan, arena).run()
         most = int(arena.block(counts).read(4, 4).view(np.int32)[0])
     except HetsimError:
         return 0

@@ -7,9 +7,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from msgspec import structs
-
-from hetsim.calibrate.initial_guess import machine_name
 from hetsim.core.errors import DeviceError, HetsimError, InputError, NotApplicableError
 from hetsim.core.plan import Launch, Plan, Timings
 from hetsim.core.profile import Profile, Solo, fingerprint
@@ -32,8 +29,8 @@ from hetsim.kernel_costs.assumptions import index_limits
 from hetsim.kernel_costs.stored_profiles import calibration_of
 from hetsim.measure.expected import Expected
 from hetsim.measure.isolation import working_on
-from hetsim.measure.rounds import FEWEST_ROUNDS, Rule, affordable_runs, rounds, uncertainty
-from hetsim.opencl.discovery import require_pyopencl
+from hetsim.measure.rounds import REPORT_SECONDS, Rule, pilot, time_cases, uncertainty
+from hetsim.opencl.discovery import machine_name, require_pyopencl
 from hetsim.strategies.planner import build_plan, solo_plan
 
 # Every study that measures imports this module, so a missing pyopencl is explained once, here.
@@ -49,9 +46,6 @@ LONG_RUN = 0.25
 """Seconds from which a warm run is too slow to repeat just to get a steadier estimate."""
 LONG_COMMAND = 0.01
 """Seconds a command from which the cost of profiling it, some microseconds, does not show."""
-
-REPORT_SECONDS = 0.5
-"""The least time between two reports of progress."""
 
 Timer = Callable[[], float]
 
@@ -214,7 +208,7 @@ class Trial:
                 self._pilots[strategy] = self._warm["cpu"].seconds
             else:
                 self._begin(f": trying {strategy.mode}", strategy.devices)
-                self._pilots[strategy] = min(job.run() for _ in range(1 if slow else 3))
+                self._pilots[strategy] = pilot(job.run, 1 if slow else 3)
         return self._pilots[strategy]
 
     def add(self, strategy: Strategy, use_reference: bool = True) -> None:
@@ -356,31 +350,15 @@ def time_together(
     earlier: dict[Job, list[float]] = {}
     for trial in trials if rule.per_case else ():
         earlier |= trial.slow_solo_runs()
-    times = {timer: earlier.get(job, []) for timer, job in timers.items()}
-    # What a run costs includes putting its inputs back, which its time leaves out.
-    costs = {timer: list(taken) for timer, taken in times.items()}
-    on_cpu = {timer for timer, job in timers.items() if "cpu" in job.devices}
-    overall = structs.replace(rule, seconds=math.inf) if rule.per_case else rule
-    fewest = 1 if rule.per_case else FEWEST_ROUNDS
-    started, reported = time.monotonic(), -math.inf
-    for done, order in enumerate(rounds(times, overall, seed, on_cpu=on_cpu)):
-        due = _affordable(order, costs, rule) if rule.per_case else order
-        for place, timer in enumerate(due):
-            if time.monotonic() - reported > REPORT_SECONDS:
-                reported, so_far = time.monotonic(), done + place / len(due)
-                by_time = min((reported - started) / rule.seconds, so_far / fewest)
-                progress("timing", min(1.0, max(so_far / rule.most, by_time)))
-            before = time.monotonic()
-            times[timer].append(timer())
-            costs[timer].append(time.monotonic() - before)
-
-
-def _affordable(order: list[Timer], costs: dict[Timer, list[float]], rule: Rule) -> list[Timer]:
-    """The cases that have never been timed or, once all have, those with time left."""
-    if untimed := [timer for timer in order if not costs[timer]]:
-        return untimed
-    allowed = affordable_runs({t: statistics.fmean(each) for t, each in costs.items()}, rule)
-    return [timer for timer in order if len(costs[timer]) < allowed[timer]]
+    time_cases(
+        {job: timer for timer, job in timers.items()},
+        rule,
+        progress,
+        seed=seed,
+        on_cpu={job for job in timers.values() if "cpu" in job.devices},
+        earlier=earlier,
+        clock=time.monotonic,
+    )
 
 
 def rounds_note(times: Mapping[Strategy, Sequence[float]]) -> str:

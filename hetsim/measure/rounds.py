@@ -1,14 +1,16 @@
-"""Timing in shuffled rounds, and the statistics that say when to stop."""
+"""The one timing loop: shuffled rounds, and the statistics that say when to stop."""
 
+import math
 import random
 import statistics
 import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError
+from hetsim.core.progress import Progress, silent
 
 K = TypeVar("K")
 MAX_ROUNDS = 10_000
@@ -16,6 +18,8 @@ FEWEST_ROUNDS = 3
 """Rounds that are taken even past the time budget."""
 SINGLE_RUN = 0.2
 """The uncertainty that is assumed for a time which was measured only once."""
+REPORT_SECONDS = 0.5
+"""The least time between two reports of progress."""
 
 
 class Rule(Struct, frozen=True):
@@ -43,7 +47,8 @@ def exactly(count: int) -> Rule:
 def uncertainty(times: Sequence[float]) -> float:
     """Half the width of a 90% confidence interval for the median, as a fraction of it."""
     ordered, count = sorted(times), len(times)
-    # The median's rank is binomial, with a standard deviation of half the root of the count.
+    # The median's rank is binomial, with a standard deviation of sqrt(count) / 2. 90% of a normal
+    # distribution lies within 1.645 standard deviations.
     rank = max(0, round((count - 1 - 1.645 * count**0.5) / 2))
     spread = (ordered[-1 - rank] - ordered[rank]) / (2 * statistics.median(ordered))
     # One or two runs are too few to show their own spread.
@@ -77,13 +82,13 @@ def rounds(
     clock: Callable[[], float] = time.monotonic,
     on_cpu: Container[K] = (),
 ) -> Iterator[list[K]]:
-    """The cases to time in each round, shuffled. The caller adds to `times` between rounds.
+    """Yield the cases to time in each round, shuffled. The caller appends to `times`.
 
-    A case is never timed back to back: a burst of noise then costs every case one sample, and no
-    case its median. Past the time budget, three rounds are enough.
+    A case is never timed back to back, so a burst of noise spoils one sample of every case and the
+    median of none. Once the time budget is spent, three rounds are enough.
 
-    The cases that run `on_cpu` come last. The host thread sleeps through those, and for some
-    milliseconds after it wakes, a command costs it up to half as much again.
+    The cases in `on_cpu` come last. The host thread sleeps while they run, and for some
+    milliseconds after it wakes, enqueueing a command takes up to 50% longer.
     """
     shuffler, deadline = random.Random(seed), clock() + rule.seconds
     for done in range(rule.most):
@@ -91,3 +96,57 @@ def rounds(
         if not unsteady or (done >= FEWEST_ROUNDS and clock() > deadline):
             return
         yield sorted(shuffler.sample(list(times), len(times)), key=on_cpu.__contains__)
+
+
+def pilot(run: Callable[[], float], runs: int = 3) -> float:
+    """A rough time to choose sizes or settings by: the fastest of a few back-to-back runs."""
+    return min(run() for _ in range(runs))
+
+
+def time_cases(
+    cases: Mapping[K, Callable[[], float | None]],
+    rule: Rule,
+    progress: Progress = silent,
+    *,
+    seed: int = 0,
+    on_cpu: Container[K] = (),
+    earlier: Mapping[K, Sequence[float]] | None = None,
+    after_round: Callable[[], None] = lambda: None,
+    clock: Callable[[], float] = time.monotonic,
+) -> dict[K, list[float]]:
+    """Time the cases in shuffled rounds until `rule` says to stop, and return each one's seconds.
+
+    Each case is a function that runs once and returns its seconds. If it returns None it has
+    failed: it is not run again, and is left out of the result. `on_cpu` are the cases that use the
+    CPU device, and `earlier` are times that some cases have already, which count as their first.
+    """
+    times = {case: list((earlier or {}).get(case, ())) for case in cases}
+    # A run's cost to the budget includes restoring its inputs, which its measured time leaves out.
+    costs = {case: list(seconds) for case, seconds in times.items()}
+    overall = structs.replace(rule, seconds=math.inf) if rule.per_case else rule
+    fewest = 1 if rule.per_case else FEWEST_ROUNDS
+    started, reported = clock(), -math.inf
+    for done, order in enumerate(rounds(times, overall, seed, clock, on_cpu)):
+        due = _within_budget(order, costs, rule) if rule.per_case else order
+        for position, case in enumerate(due):
+            if clock() - reported > REPORT_SECONDS:
+                reported, rounds_done = clock(), done + position / len(due)
+                by_time = min((reported - started) / max(rule.seconds, 1e-9), rounds_done / fewest)
+                progress("timing", min(1.0, max(rounds_done / rule.most, by_time)))
+            before = clock()
+            seconds = cases[case]()
+            if seconds is None:
+                del times[case], costs[case]
+            else:
+                times[case].append(seconds)
+                costs[case].append(clock() - before)
+        after_round()
+    return times
+
+
+def _within_budget(order: list[K], costs: Mapping[K, Sequence[float]], rule: Rule) -> list[K]:
+    """The cases that have never been timed or, once all have, those with time left."""
+    if untimed := [case for case in order if not costs[case]]:
+        return untimed
+    allowed = affordable_runs({case: statistics.fmean(costs[case]) for case in costs}, rule)
+    return [case for case in order if len(costs[case]) < allowed[case]]

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from hetsim.calibrate.probe import MIB, PlanBuilder
 from hetsim.core.errors import HetsimError
 from hetsim.core.plan import Work
 from hetsim.core.system import System
 from hetsim.core.workload import DeviceKind
 from hetsim.measure.driver_checks import SOURCE, TRIES, filled_arena
+from hetsim.measure.plan_builder import MIB, PlanBuilder
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine
 from hetsim.opencl.sharing import ways_of
@@ -56,22 +56,22 @@ def _copies_nothing(machine: Machine, kind: DeviceKind) -> bool:
     large = min(LARGE, machine[kind].device.largest_allocation // SMALL * SMALL)
     arena, jobs = filled_arena(machine, large), []
     for size in (SMALL, large):
-        rig = PlanBuilder()
-        x = rig.memory("mapped", size, kind, source=False)
-        rig.map(x, release=False)
-        rig.wait()
-        rig.map(x, release=True)
-        rig.launch(SOURCE, "touch", [x], Work(groups=1, group_size=1))
-        rig.map(x, release=False)
-        jobs.append(Job(rig.probe().plan, arena))
+        builder = PlanBuilder()
+        x = builder.memory("mapped", size, kind, source=False)
+        builder.map(x, release=False)
+        builder.wait()
+        builder.map(x, release=True)
+        builder.launch(SOURCE, "touch", [x], Work(groups=1, group_size=1))
+        builder.map(x, release=False)
+        jobs.append(Job(builder.probe().plan, arena))
         # The host and the kernel must see each other's writes.
         arena.block(x).view()[0] = 41
         jobs[-1].run()
         if not np.array_equal(arena.block(x).view()[:1], [42]):
             return False
-    rig = PlanBuilder()
-    rig.copy(True, large, device=kind)
-    jobs.append(Job(rig.probe().plan, arena))
+    builder = PlanBuilder()
+    builder.copy(True, large, device=kind)
+    jobs.append(Job(builder.probe().plan, arena))
     return size_is_free([job.run for job in jobs])
 
 

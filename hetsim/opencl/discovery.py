@@ -6,7 +6,7 @@ import platform
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata, util
 from pathlib import Path
@@ -17,6 +17,7 @@ import platformdirs
 from msgspec import Struct
 
 from hetsim.core.errors import DeviceError
+from hetsim.core.workload import DeviceKind
 from hetsim.opencl.binding import missing_pyopencl
 
 TRIAL_SECONDS = 120
@@ -67,6 +68,14 @@ class Device(Struct, frozen=True, kw_only=True):
     def identity(self) -> str:
         """The same for one device listed twice, and different for two cards of one model."""
         return f"{self.platform}|{self.name}|{self.ordinal}"
+
+
+def machine_name(devices: Mapping[DeviceKind, Device], halves: bool) -> str:
+    """What tells one machine's calibration from another's."""
+    parts = [
+        f"{device.name} ({device.units} units, {device.platform})" for device in devices.values()
+    ]
+    return f"halves: {parts[0]}" if halves else " + ".join(parts)
 
 
 def require_pyopencl() -> None:

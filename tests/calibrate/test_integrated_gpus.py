@@ -13,7 +13,7 @@ from hetsim.calibrate.architecture import Shares, decide, measure_shares
 from hetsim.calibrate.fit.solver import Solver
 from hetsim.calibrate.fit.stages import fit
 from hetsim.calibrate.initial_guess import skeleton
-from hetsim.calibrate.probe import KIB, MIB, Bench, build, recipe
+from hetsim.calibrate.probe import KIB, MIB, ProbeContext, build, recipe
 from hetsim.calibrate.samples import Samples, Series
 from hetsim.core.errors import DeviceError
 from hetsim.core.files import write_record
@@ -180,7 +180,7 @@ def test_the_fit_reaches_a_small_gpus_values():
         "gpu.cache.capacity": "512 KiB", "gpu.cache.bandwidth": "90 GB/s",
         "gpu.bandwidth": "20 GB/s", "gpu.groups.saturating": "64",
     }  # fmt: skip
-    bench = Bench({"gpu": GPU}, True, False, lambda made: 3e-3)
+    bench = ProbeContext({"gpu": GPU}, True, False, lambda made: 3e-3)
     recipes = [*memory.recipes(bench), *overlap.recipes(bench)]
     wanted = ("memory.read", "memory.empty", "overlap.alone", "overlap.narrow")
     found = fit(simulated([made for made in recipes if made.probe in wanted], truth), "small")
@@ -195,7 +195,7 @@ def test_a_quick_calibration_gives_a_slow_gpu_less_to_do():
                 2 * made.settings.get("size", 0) / bandwidth * (1 + made.settings.get("steps", 0))
             )
 
-        bench = Bench({"gpu": structs.replace(GPU, memory=16 * GIB)}, quick, True, seconds)
+        bench = ProbeContext({"gpu": structs.replace(GPU, memory=16 * GIB)}, quick, True, seconds)
         plans = [build(made).plan for made in memory.recipes(bench) if "copy" in made.probe]
         return max(a.bytes for plan in plans for a in plan.allocations.values())
 

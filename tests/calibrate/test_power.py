@@ -9,7 +9,7 @@ from msgspec import structs
 from hetsim.calibrate.fit.power import fit_power
 from hetsim.calibrate.hand_added import with_kept
 from hetsim.calibrate.power import EnergyMeter, duration, power_probes, sample_power
-from hetsim.calibrate.probe import MIB, Bench, build, families
+from hetsim.calibrate.probe import MIB, ProbeContext, build, families
 from hetsim.core.errors import DeviceError, InputError
 from hetsim.core.system import Power, parameters
 from hetsim.core.system.files import load_system, read_system, write_system
@@ -78,7 +78,9 @@ def recipes():
         "cpu": Device(name="c", kind="cpu", units=16, **facts),
     }
     system = unpowered()
-    bench = Bench(devices, False, True, lambda made: simulate(build(made).plan, system).seconds)
+    bench = ProbeContext(
+        devices, False, True, lambda made: simulate(build(made).plan, system).seconds
+    )
     return [made for family in families().values() for made in family.recipes(bench)]
 
 

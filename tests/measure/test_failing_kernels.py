@@ -9,13 +9,13 @@ import pytest
 from msgspec import structs
 
 import hetsim
-from hetsim.calibrate.initial_guess import machine_name
 from hetsim.core.strategy import Strategy
 from hetsim.core.system.files import write_system
 from hetsim.measure import attempts, harness, isolation
 from hetsim.measure.attempts import Attempts
 from hetsim.measure.harness import Harness, Trial
 from hetsim.measure.isolation import ChildFailedError, Status
+from hetsim.opencl.discovery import machine_name
 
 # One work-item misbehaves, which the analysis of a few sampled work-groups does not meet.
 BODIES = {

@@ -10,12 +10,12 @@ import pytest
 from msgspec import structs
 
 from hetsim import load_system
-from hetsim.calibrate.initial_guess import machine_name
 from hetsim.core.errors import InputError
 from hetsim.core.plan import Plan, Work
 from hetsim.core.system.target import choose_target
 from hetsim.importers.tables.launch_configs import Request, read_pairs, read_requests
 from hetsim.model.simulator.streams import simulate
+from hetsim.opencl.discovery import machine_name
 from hetsim.studies.classifiers import training
 from hetsim.studies.classifiers.portable import saved
 from hetsim.studies.interfere.entries import read_entries, tenants_of

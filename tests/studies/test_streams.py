@@ -7,11 +7,11 @@ import pytest
 from msgspec import structs
 from typer.testing import CliRunner
 
-from hetsim.calibrate.initial_guess import machine_name
 from hetsim.cli.main import app
 from hetsim.core.errors import InputError
 from hetsim.core.system.files import load_system
 from hetsim.measure import harness
+from hetsim.opencl.discovery import machine_name
 from hetsim.report.streams import streams_figure, streams_tables
 from hetsim.studies.streams.study import streams
 

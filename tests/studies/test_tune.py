@@ -7,7 +7,6 @@ import pytest
 from msgspec import structs
 from typer.testing import CliRunner
 
-from hetsim.calibrate.initial_guess import machine_name
 from hetsim.cli.main import app
 from hetsim.core.errors import InputError
 from hetsim.core.strategy import Strategy
@@ -16,6 +15,7 @@ from hetsim.core.system.target import choose_target
 from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.timings import timings_for
 from hetsim.measure import harness
+from hetsim.opencl.discovery import machine_name
 from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.search_space import MARGIN
 from hetsim.report.tune import options, tuning_figure, tuning_table
