@@ -12,14 +12,18 @@ ActivityKind = Literal["kernel", "h2d", "d2h", "d2d", "fill", "map"]
 Action = Literal[
     "issue", "blocking", "stream wait", "stream sync", "event sync", "device sync", "free"
 ]
-"""A `blocking` call issues a command and waits for it. In a `stream wait` a stream waits, and in a
-`sync` the host does. Freeing memory waits for the device, and then takes time of its own."""
+"""What a host call does.
+
+An `issue` enqueues a command, and a `blocking` call also waits for it. In a `stream wait` one
+stream waits for another, and in a `sync` the host waits. A `free` of device memory waits for the
+whole device, and then takes time of its own.
+"""
 
 NO_CALL = -1
 LONGEST = 1e15
-"""Seconds past any clock's reading, and far short of an overflow."""
+"""The longest valid time in seconds: beyond any clock's reading, and far short of an overflow."""
 SMALL_COPY = 64 * 1024
-"""Drivers take a pageable upload of up to so many bytes without waiting for its stream."""
+"""Drivers accept a pageable upload of up to this many bytes without waiting for its stream."""
 MIGRATION = "page migration"
 """The name of a copy that the driver makes to move pages of managed memory."""
 
@@ -42,19 +46,19 @@ class Paging(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Activity(Struct, array_like=True, gc=False):
-    """One command on a GPU, issued by the host call whose id is `call`. None means not recorded."""
+    """One command that ran on a GPU. A field is None or zero if it was not recorded."""
 
     kind: ActivityKind
     name: str
-    stream: str
-    start: float
-    end: float
-    call: int = NO_CALL
-    device: int = 0
-    bytes: float | None = None
-    pageable: bool | None = None
-    groups: float = 0.0
-    group_size: int = 0
+    stream: str  # the CUDA stream or OpenCL queue
+    start: float  # seconds, on the same clock as the host's calls
+    end: float  # seconds
+    call: int = NO_CALL  # the id of the host call that issued it
+    device: int = 0  # the GPU's number
+    bytes: float | None = None  # the size of a copy or fill, or of a kernel's buffers
+    pageable: bool | None = None  # whether a copy's host memory was pageable rather than pinned
+    groups: float = 0.0  # a kernel's work-groups (thread blocks)
+    group_size: int = 0  # work-items (threads) in each work-group
     operands: str = ""  # the element type of the operator that launched a kernel
     buffers: tuple[str, ...] = ()  # the buffers that it names; a sub-buffer has its parent's name
     offset: int = 0  # bytes from the start of its buffer to where a copy begins
@@ -64,32 +68,28 @@ class Activity(Struct, array_like=True, gc=False):
 
 
 class HostCall(Struct, array_like=True, gc=False):
-    """A call of the driver. Ids rise in the order of the calls.
+    """A call of the driver by a host thread. A field is None if it was not recorded."""
 
-    `stream` is the one that waits or is waited for. Each of `awaits` is a stream as it stood after
-    the call with that id. None means not recorded. By the time of the call, the profiler is known
-    to have taken `overhead` of the host's time in all.
-    """
-
-    id: int
+    id: int  # rises in the order of the calls
     action: Action
     thread: int
-    start: float
-    end: float
-    stream: str | None = None
-    awaits: tuple[tuple[str, int], ...] | None = None
-    overhead: float = 0.0
+    start: float  # seconds
+    end: float  # seconds
+    stream: str | None = None  # the stream that waits, or that the host waits for
+    awaits: tuple[tuple[str, int], ...] | None = None  # events, as (stream, id of its last call)
+    overhead: float = 0.0  # seconds of host time that the profiler has taken so far
+    building: float = 0.0  # seconds of host time spent so far in building programs from source
 
 
 class Gpu(Struct, frozen=True):
     """What a trace says of its device; zero where it says nothing."""
 
     name: str = ""
-    units: int = 0
-    capacity: float = 0.0
-    bandwidth: float = 0.0
-    unified: bool = False
-    is_cpu: bool = False
+    units: int = 0  # SMs or compute units
+    capacity: float = 0.0  # bytes of memory
+    bandwidth: float = 0.0  # the memory's peak bytes per second
+    unified: bool = False  # whether it shares the host's memory
+    is_cpu: bool = False  # whether it is a CPU behind an OpenCL driver
 
     def __post_init__(self) -> None:
         if self.bandwidth and not 1 <= self.bandwidth <= 1e24:
@@ -97,12 +97,12 @@ class Gpu(Struct, frozen=True):
 
 
 class Argument(Struct, frozen=True, omit_defaults=True):
-    """A kernel's argument: a `buffer` or `local` memory of so many `bytes`, or a value in `hex`."""
+    """A kernel's argument: a buffer, local (shared) memory, or a scalar."""
 
-    buffer: str = ""
-    local: bool = False
-    bytes: int = 0
-    hex: str = ""
+    buffer: str = ""  # the buffer's name
+    local: bool = False  # whether it is local memory
+    bytes: int = 0  # the size of the buffer or the local memory
+    hex: str = ""  # a scalar's bytes, in hexadecimal
     offset: int = 0  # bytes from the start of `buffer` to a sub-buffer
     parent_bytes: int = 0  # the size of `buffer`, if the argument is a sub-buffer of it
 
@@ -116,34 +116,29 @@ class Source(Struct, frozen=True):
 
 
 class Invocation(Struct, frozen=True):
-    """How the `calls` with these ids launched a kernel of the source with this index."""
+    """A kernel with one set of sizes and arguments, and the calls that launched it so."""
 
-    source: int
+    source: int  # an index into `Trace.sources`
     kernel: str
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...] | None
+    global_size: tuple[int, ...]  # work-items along each axis
+    local_size: tuple[int, ...] | None  # None if the driver chose the work-group size
     arguments: tuple[Argument, ...]
-    calls: tuple[int, ...]
+    calls: tuple[int, ...]  # ids of host calls
 
 
 class Trace(Struct, frozen=True, kw_only=True):
-    """One GPU's commands and the host's calls, as `tool` recorded them.
+    """One GPU's commands and the host's calls, as a profiler recorded them."""
 
-    It is `partial` if the program also waited for work that is left out. `peak_memory` is the most
-    device memory in use at once. `notes` say what the reader had to leave out or assume. The
-    profiler held up the first command by its `setup`.
-    """
-
-    tool: str
+    tool: str  # the profiler
     name: str = "trace"
     api: Literal["CUDA", "HIP", "SYCL", "OpenCL"] = "CUDA"
     gpu: Gpu = Gpu()
     activities: Sequence[Activity]
     calls: Sequence[HostCall] = ()
-    peak_memory: float | None = None
-    setup: Annotated[float, Meta(ge=0, le=LONGEST)] = 0.0
-    partial: bool = False
-    notes: tuple[str, ...] = ()
+    peak_memory: float | None = None  # the most bytes of device memory in use at once
+    setup: Annotated[float, Meta(ge=0, le=LONGEST)] = 0.0  # seconds of the profiler's start-up
+    partial: bool = False  # whether the program also waited for work that is not in the trace
+    notes: tuple[str, ...] = ()  # what the importer had to leave out or assume
     sources: Sequence[Source] = ()
     invocations: Sequence[Invocation] = ()
 
@@ -155,7 +150,9 @@ def of_busiest_gpu(trace: Trace, gpus: Mapping[int, Gpu], peaks: Mapping[int, fl
         if not 0 <= activity.end - activity.start < LONGEST:
             raise InputError(f"'{activity.name[:60]}' has a negative or endless duration")
         busy[activity.device] += activity.end - activity.start
-    if not all(abs(c.start) + abs(c.end) + abs(c.overhead) < LONGEST for c in trace.calls):
+    if not all(
+        abs(c.start) + abs(c.end) + abs(c.overhead) + abs(c.building) < LONGEST for c in trace.calls
+    ):
         raise InputError("a call's time is out of range")
     if not busy:
         raise InputError(f"this {trace.tool} holds no GPU kernels or copies; record those too")
@@ -167,5 +164,5 @@ def of_busiest_gpu(trace: Trace, gpus: Mapping[int, Gpu], peaks: Mapping[int, fl
         f"the trace has {len(busy)} GPUs; only the busiest, number {device}, is simulated, and "
         "time spent waiting for the others stays as recorded"
     )
-    own = [activity for activity in trace.activities if activity.device == device]
-    return structs.replace(trace, activities=own, partial=True, notes=(*trace.notes, note))
+    kept = [activity for activity in trace.activities if activity.device == device]
+    return structs.replace(trace, activities=kept, partial=True, notes=(*trace.notes, note))

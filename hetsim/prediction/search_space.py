@@ -1,8 +1,8 @@
 """The strategies that a search may try, and the rule that chooses among nearly equal ones."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar, get_args
 
 from msgspec import Struct, structs
 
@@ -17,6 +17,7 @@ ALL_STREAMS = (2, 3, 4, 8, 16)
 ALL_CHUNKS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 CPU_SHARES = tuple(step / 200 for step in range(1, 200))
 
+T = TypeVar("T")
 Score = Any
 """Seconds or joules: a float, or a NumPy array with one value for each system of a sweep."""
 
@@ -105,14 +106,16 @@ def complexity(strategy: Strategy) -> float:
     return 16 * strategy.splits + math.log2(strategy.chunks) + queues / 4
 
 
-def rank(strategy: Strategy, score: Score, best: Score) -> Score:
+def rank(
+    strategy: T, score: Score, best: Score, complexity: Callable[[Any], float] = complexity
+) -> Score:
     """A sort key: the ratio to the `best` score, or within `MARGIN` of it, simplest first."""
     ratio = (score + 1e-30) / (best + 1e-30)
     by_complexity = 1 + (MARGIN - 1) * (complexity(strategy) + ratio - 1) / 32
     return (ratio > MARGIN) * ratio + (ratio <= MARGIN) * by_complexity
 
 
-def ranked(scores: Mapping[Strategy, float]) -> list[Strategy]:
-    """The strategies in order of preference on one system."""
+def ranked(scores: Mapping[T, float], complexity: Callable[[Any], float] = complexity) -> list[T]:
+    """The strategies, or another program's variants, in order of preference on one system."""
     best = min(scores.values(), default=0.0)
-    return sorted(scores, key=lambda strategy: rank(strategy, scores[strategy], best))
+    return sorted(scores, key=lambda strategy: rank(strategy, scores[strategy], best, complexity))
