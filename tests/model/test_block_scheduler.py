@@ -10,11 +10,11 @@ from hetsim.core.errors import NotApplicableError
 from hetsim.core.kernel_counts import KernelCounts
 from hetsim.core.plan import Launch, Plan, Work
 from hetsim.core.system import parameters
-from hetsim.model.block_scheduler.carveout import cache_lines, carvings
-from hetsim.model.block_scheduler.distribution import deal, piled
+from hetsim.core.system.scheduler import Scheduler
+from hetsim.model.block_scheduler.carveout import carveout_of
+from hetsim.model.block_scheduler.distribution import pile_up, spread
+from hetsim.model.block_scheduler.occupancy import EMPTY_SM, block_shares, blocks_that_fit
 from hetsim.model.block_scheduler.pipelines import FIRST_CACHE
-from hetsim.model.block_scheduler.sm_contention import GAPS
-from hetsim.model.block_scheduler.waves import EMPTY, group_shares, room
 from hetsim.model.costs.commands import UNITS, Cost
 from hetsim.model.simulator.fluid import Demand
 from hetsim.model.simulator.streams import simulate
@@ -45,17 +45,19 @@ def counted(plain, loads=0, requests=0):
     return structs.replace(work, counts=code), cost
 
 
-def together(*kernels, gap=0.0, system=SYSTEM, heap=0.0):
-    """Unless there is a `heap`, groups that have waited spread evenly."""
+def together(*kernels, gap=0.0, system=SYSTEM, piles_up=False):
+    """Run the kernels on a queue each. Blocks that have waited spread evenly unless `piles_up`."""
     launches = [
         Launch(name=str(i), queue=f"gpu.{i}", work=work, gap=gap * bool(i))
         for i, (work, _) in enumerate(kernels)
     ]
 
     def demand(launch):
-        found = Demand(kernels[int(launch.name)][1], launch, system)
-        found.waves = structs.replace(found.waves, heap=heap)
-        return found
+        return Demand(kernels[int(launch.name)][1], launch, system)
+
+    if not piles_up:
+        rules = structs.replace(system.gpu.scheduler or Scheduler(), pile_up=0.0)
+        system = parameters.replaced(system, {"gpu.scheduler": rules})
 
     return simulate(Plan((tuple(launches),)), system, demand=demand).spans
 
@@ -75,7 +77,7 @@ def ends(*kernels, **options):
     ],
 )
 def test_the_tightest_limit_sets_what_a_unit_holds(request_, held):
-    assert room(EMPTY, group_shares(kernel(1, **request_)[0], SYSTEM.gpu)) == held
+    assert blocks_that_fit(EMPTY_SM, block_shares(kernel(1, **request_)[0], SYSTEM.gpu)) == held
 
 
 def test_a_group_that_no_unit_holds_is_refused():
@@ -84,9 +86,9 @@ def test_a_group_that_no_unit_holds_is_refused():
 
 
 def test_groups_go_where_there_is_most_room():
-    assert deal(7, [3, 7], [4, 1]) == [(2, 1), (0, 0)]
-    assert deal(11, [3, 7], [4, 1]) == [(3, 2), (0, 0)]
-    assert deal(19, [3, 7], [4, 1]) == [(4, 0), (1, 0)]
+    assert spread(7, [3, 7], [4, 1]) == [[(1, 3), (2, 2)], [(0, 1), (7, 0)]]
+    assert spread(11, [3, 7], [4, 1]) == [[(2, 4), (1, 3)], [(0, 1), (7, 0)]]
+    assert spread(19, [3, 7], [4, 1]) == [[(0, 5), (3, 4)], [(0, 2), (7, 1)]]
 
 
 def test_kernels_on_different_units_do_not_meet():
@@ -95,7 +97,7 @@ def test_kernels_on_different_units_do_not_meet():
 
 def test_one_shared_unit_holds_the_younger_kernel_back():
     spans = together(kernel(5, compute=1), kernel(6, size=1024 - 256, compute=1))
-    assert [span.end for span in spans] == pytest.approx([1 + GAPS / (1 + GAPS), 2])
+    assert [span.end for span in spans] == pytest.approx([1 + 0.03 / 1.03, 2])
     assert spans[1].limit == COMPUTE
 
 
@@ -124,29 +126,33 @@ def test_groups_pile_on_the_first_unit_that_drains_to_carve_more_local_memory():
     assert together(plain, tiled)[1].start == 0
     carving = parameters.replaced(SYSTEM, {"gpu.groups.carveout_step": 16384})
     second = together(plain, tiled, system=carving)[1]
-    assert (second.start, second.end, second.limit) == (1, pytest.approx(5), "local memory")
+    assert (second.start, second.end, second.limit) == (
+        1,
+        pytest.approx(5),
+        "occupancy (local memory)",
+    )
     assert [span.end for span in together(tiled, plain, system=carving)] == pytest.approx([1, 1])
 
 
 def test_groups_with_local_memory_fill_the_first_idle_unit_though_its_carving_would_do():
     carving = parameters.replaced(SYSTEM, {"gpu.groups.carveout_step": 16384})
     full, plain = kernel(40, local=12_000), kernel(4, compute=1)
-    assert ends(full, plain, system=carving, heap=1) == [1, 1 + 1]
-    assert ends(full, kernel(4, local=1000, compute=1), system=carving, heap=1) == [1, 1 + 4]
+    assert ends(full, plain, system=carving, piles_up=True) == [1, 1 + 1]
+    assert ends(full, kernel(4, local=1000, compute=1), system=carving, piles_up=True) == [1, 1 + 4]
 
 
 def test_a_heap_fills_the_unit_with_most_room_first():
-    assert piled(9, [3, 7], [2, 5], 4, [True, False]) == [[(0, 2), (1, 0)], [(2, 4), (1, 1)]]
-    assert piled(4, [3, 7], [2, 2], 2, [False, True]) == [[(0, 2), (1, 0)], [(2, 2), (1, 0)]]
-    assert piled(40, [3, 7], [2, 5], 4, [False, False]) == []
+    assert pile_up(9, [3, 7], [2, 5], 4, [True, False]) == [[(0, 2), (1, 0)], [(2, 4), (1, 1)]]
+    assert pile_up(4, [3, 7], [2, 2], 2, [False, True]) == [[(0, 2), (1, 0)], [(2, 2), (1, 0)]]
+    assert pile_up(40, [3, 7], [2, 5], 4, [False, False]) == []
 
 
 def test_groups_that_have_waited_pile_up_and_more_so_behind_a_stream():
     full, small = kernel(40), kernel(10, compute=1)
     assert ends(full, small) == [1, 2]
-    assert ends(full, small, heap=1) == [1, 1 + 2]
-    assert ends(kernel(40, memory=1), small, heap=1) == [1, 1 + 4]
-    assert ends(kernel(10), small, heap=1) == [1, 1]
+    assert ends(full, small, piles_up=True) == [1, 1 + 2]
+    assert ends(kernel(40, memory=1), small, piles_up=True) == [1, 1 + 4]
+    assert ends(kernel(10), small, piles_up=True) == [1, 1]
 
 
 def test_groups_that_each_fill_a_pipeline_end_one_after_another():
@@ -168,11 +174,14 @@ def test_a_unit_with_more_local_memory_than_whole_steps_reserves_some_for_each_g
         structs.replace(unit, local_memory=224 * kib),
     )
     tiled = kernel(1, size=64, local=32 * kib)[0]
-    assert room(EMPTY, group_shares(tiled, gpu))[0] == 6
-    assert room(EMPTY, group_shares(tiled, structs.replace(gpu, groups=whole)))[0] == 7
+    assert blocks_that_fit(EMPTY_SM, block_shares(tiled, gpu))[0] == 6
+    assert (
+        blocks_that_fit(EMPTY_SM, block_shares(tiled, structs.replace(gpu, groups=whole)))[0] == 7
+    )
 
-    def carved(*asked):
-        return [round(228 * share) for share in carvings(*asked, unit)]
+    def carved(local, size, blocks_per_sm):
+        found = carveout_of(kernel(1, size=size, local=local)[0], blocks_per_sm, gpu)
+        return [round(228 * found.required), round(228 * found.preferred)]
 
     assert carved(1, 512, 4) == [8, 16]
     assert carved(1, 64, 32) == [32, 32]
@@ -201,7 +210,7 @@ def test_misses_are_slower_in_the_first_cache_that_a_neighbours_carving_leaves()
     """Alone they need all that is left of 64 KiB beside 4, and the tiles leave 16."""
     carving = parameters.replaced(SYSTEM, {"gpu.groups.carveout_step": 16384})
     tiled, missing = kernel(10, 9, local=12_000), counted(kernel(10), 1, 1e15)
-    assert cache_lines(1.0, carving.gpu.groups) == 16 * 1024 / 128
+    assert carveout_of(tiled[0], 4, carving.gpu).l1_lines == 16 * 1024 / 128
     assert ends(tiled, missing, system=carving) == [9, 60 / 16]
     assert ends(kernel(10, 9), missing, system=carving) == [9, 1]
     assert ends(tiled, missing) == [9, 1]
@@ -245,7 +254,8 @@ def test_arithmetic_runs_beside_traffic():
 )
 def test_a_kernel_waits_for_what_the_first_has_taken(hog, limit):
     second = together(kernel(10, **hog), kernel(1, local=8192))[1]
-    assert (second.start, second.end, second.limit) == (pytest.approx(1), pytest.approx(2), limit)
+    assert (second.start, second.end) == pytest.approx((1, 2))
+    assert second.limit == f"occupancy ({limit})"
 
 
 def test_a_later_kernel_waits_for_the_last_wave_so_order_matters():
@@ -288,10 +298,10 @@ KERNELS = st.builds(
 @given(
     st.lists(KERNELS | KERNELS.map(counted), min_size=1, max_size=4),
     st.sampled_from([0, 0.3]),
-    st.sampled_from([0, 1]),
+    st.booleans(),
 )
-def test_kernels_start_in_order_and_none_gains_from_company(kernels, gap, heap):
-    spans = together(*kernels, gap=gap, heap=heap)
+def test_kernels_start_in_order_and_none_gains_from_company(kernels, gap, piles_up):
+    spans = together(*kernels, gap=gap, piles_up=piles_up)
     assert [span.start for span in spans] == sorted(span.start for span in spans)
     assert spans[0].end >= kernels[0][1].seconds * (1 - 1e-9)
     for span, (_, cost) in zip(spans, kernels, strict=True):

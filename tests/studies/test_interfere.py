@@ -61,7 +61,7 @@ def test_small_kernels_overlap_for_nothing(table):
 def test_full_kernels_take_the_sum(table):
     first = interfere(table(WIDE, WIDE), system="p100").results[0]
     assert first.seconds == pytest.approx(4e-3, rel=0.02)
-    assert (first.verdict, first.bottleneck) == ("no gain", "threads")
+    assert (first.verdict, first.bottleneck) == ("no gain", "occupancy (threads)")
 
 
 def test_the_small_kernel_should_go_first(table):
@@ -75,7 +75,7 @@ def test_the_small_kernel_should_go_first(table):
 )
 def test_the_resource_that_keeps_them_apart_is_named(table, row, limit):
     first = interfere(table(row, row), system="p100").results[0]
-    assert (first.overlap, first.bottleneck) == (False, limit)
+    assert (first.overlap, first.bottleneck) == (False, f"occupancy ({limit})")
 
 
 def test_traffic_is_shared_by_kernels_on_different_units(table):

@@ -1,50 +1,69 @@
-"""Local memory on units that carve it from their first cache, and change that only when idle."""
+"""The split of an SM's on-chip memory between L1 and shared memory.
+
+From Volta on, L1 and shared memory are one array, and the part that serves as shared memory is the
+carve-out. The first kernel to arrive on an idle SM sets it, and it stays until the SM is idle
+again. A later kernel that needs a larger carve-out must wait for the SM to drain. One that can run
+has to make do with the L1 that is left. A GPU with no `gpu.groups.carveout_step` has no such split.
+"""
 
 import math
 
+from msgspec import Struct
+
 from hetsim.core.features import LINE
-from hetsim.core.system import Groups
-
-WORD = 4
-RESERVED = 1024
-"""Bytes that a group takes beyond its own, on a unit that has more than whole steps for that."""
-SMALL = (0.25, 0.5, 1, 2)
-"""The sizes, in steps, that a unit can carve below those that lie whole steps under its most."""
+from hetsim.core.plan import Work
+from hetsim.core.system import Processor
+from hetsim.core.system.scheduler import Scheduler
+from hetsim.model.block_scheduler.occupancy import shared_memory_per_block
 
 
-def taken(local_memory: int, unit: Groups) -> int:
-    """The bytes that a group takes, in whole words: NVIDIA's driver reports one byte for none."""
-    reserves = unit.carveout_step and (unit.local_memory or 0) % unit.carveout_step
-    return local_memory // WORD * WORD + RESERVED * bool(reserves)
+class Carveout(Struct, frozen=True):
+    """A kernel's carve-out. Sizes are fractions of the SM's largest possible carve-out."""
+
+    required: float = 1.0  # the smallest size at which the kernel reaches its full occupancy
+    preferred: float = 1.0  # the size that the kernel sets when it arrives on an idle SM
+    l1_lines: float = math.inf  # cache lines left for L1 beside the preferred size
 
 
-def carvings(local_memory: int, group_size: int, held: int, unit: Groups) -> tuple[float, float]:
-    """As shares of a unit's most: the least that a kernel runs in, and what it sets up when first.
+def carveout_of(work: Work, blocks_per_sm: int, gpu: Processor) -> Carveout:
+    """The carve-out of a kernel of which `blocks_per_sm` blocks fit on an SM.
 
-    The least is for the groups that the unit has `held`. An idle unit prepares for one more than
-    twice as many, as long as that leaves half for the cache, and for as many that ask for nothing.
+    The driver reserves more than the kernel needs, which lets other kernels join it. With h for
+    `gpu.scheduler.carveout_headroom` and n for `blocks_per_sm`, it reserves enough for h n + 1
+    blocks, up to the fraction `gpu.scheduler.carveout_spare_limit` of the largest carve-out.
     """
-    if not (unit.local_memory and unit.carveout_step):
-        return 1.0, 1.0
-    most, step, slots = unit.local_memory, unit.carveout_step, unit.slots or math.inf
+    sm, rules = gpu.groups, gpu.scheduler or Scheduler()
+    if not (sm.local_memory and sm.carveout_step):
+        return Carveout()
+    largest, step = sm.local_memory, sm.carveout_step
 
-    def share(wanted: float) -> float:
-        if wanted > SMALL[-1] * step:
-            return 1 - (most - wanted) // step * step / most
-        return min(1.0, *(size * step / most for size in SMALL if size * step >= wanted))
+    def with_headroom(blocks: float) -> float:
+        return min(rules.carveout_headroom * blocks + 1, sm.slots or math.inf)
 
-    each, bare = taken(local_memory, unit), taken(0, unit)
-    spare = min(min(2 * held + 1, slots) * each, most / 2)
-    others = min(2 * (unit.resident // group_size) + 1, slots) * bare
-    return share(held * each), share(min(most, max(held * each, spare, others)))
+    def fraction_for(size: float) -> float:
+        return _supported_size(min(size, largest), largest, step, rules.smallest_carveout) / largest
+
+    per_block = shared_memory_per_block(work.local_memory, sm)
+    needed = blocks_per_sm * per_block
+    spare = min(with_headroom(blocks_per_sm) * per_block, rules.carveout_spare_limit * largest)
+    # Blocks that declare no shared memory may still take the driver's reserved bytes.
+    reserved = with_headroom(sm.resident // work.group_size) * shared_memory_per_block(0, sm)
+    preferred = fraction_for(max(needed, spare, reserved))
+    # The whole array is taken to be the next multiple of the step above the largest carve-out:
+    # 256 KiB on an H100, whose largest is 228 KiB.
+    array = (largest // step + 1) * step
+    return Carveout(fraction_for(needed), preferred, (array - preferred * largest) / LINE)
 
 
-def cache_lines(carved: float, unit: Groups) -> float:
-    """The lines that a unit's first cache keeps beside this share of its most local memory.
+def _supported_size(wanted: float, largest: float, step: float, smallest_in_steps: float) -> float:
+    """The smallest carve-out, in bytes, that the SM supports and that holds `wanted` bytes.
 
-    Together they are the next whole step above that most.
+    Small sizes double from the smallest up to two steps. Large ones lie whole steps below the
+    largest. On an H100 that gives 8, 16, 32, 64, 100, 132, 164, 196 and 228 KiB.
     """
-    if not (unit.local_memory and unit.carveout_step):
-        return math.inf
-    whole = (unit.local_memory // unit.carveout_step + 1) * unit.carveout_step
-    return (whole - carved * unit.local_memory) / LINE
+    size = smallest_in_steps * step
+    while 0 < size <= 2 * step:
+        if size >= wanted:
+            return min(size, largest)
+        size *= 2
+    return largest - (largest - wanted) // step * step

@@ -1,62 +1,98 @@
-"""How many of a kernel's waiting groups each unit gets. Units that are alike are only counted."""
+"""How many of a kernel's waiting blocks each SM gets.
+
+SMs are not listed one by one. Those that hold the same blocks form a class, and the functions here
+take two lists with an entry for each class: `sm_counts`, the number of SMs in it, and `capacities`,
+the number of further blocks that fit on each of those SMs.
+"""
 
 import math
 from collections.abc import Sequence
 
-ROUNDS = 10
-"""Sets `heap_depth`: 10 makes it 2.2 for one group of two warps a scheduler to each unit."""
-UNEVEN = 7
-"""Behind a kernel that streams at the memory's full rate, room opens so many times as slowly."""
+from hetsim.core.system.scheduler import Scheduler
+
+Assignment = list[list[tuple[int, int]]]
+"""For each class of SMs, pairs of a number of its SMs and the blocks that each of them gets."""
 
 
-def deal(groups: int, counts: Sequence[int], rooms: Sequence[int]) -> list[tuple[int, int]]:
-    """Deal `groups` to `counts` of units that have `rooms`, each to the one with the most left.
+def spread(blocks: int, sm_counts: Sequence[int], capacities: Sequence[int]) -> Assignment:
+    """Give each block in turn to the SM with the most free capacity. The blocks must all fit.
 
-    For each count: the groups on every one of its units, and how many of them get one more.
-    Ties go to the earliest. The groups must fit.
+    This is the "most-room" policy that Gilman et al. (SIGMETRICS Performance Evaluation Review,
+    2020) found in NVIDIA's block scheduler. A tie goes to the first SM, even if that one is busy.
     """
-    if len(counts) == 1:
-        return [divmod(groups, counts[0])]
-    level = max(rooms)
-    while level and groups >= (
-        step := sum(c for c, r in zip(counts, rooms, strict=True) if r >= level)
-    ):
-        drop = min(groups // step, level - max((r for r in rooms if r < level), default=0))
-        groups, level = groups - drop * step, level - drop
-    dealt = []
-    for count, own in zip(counts, rooms, strict=True):
-        more = min(groups, count) if own >= level else 0
-        groups -= more
-        dealt.append((max(0, own - level), more))
-    return dealt
+    if len(sm_counts) == 1:
+        each, extra = divmod(blocks, sm_counts[0])
+        return [[(extra, each + 1), (sm_counts[0] - extra, each)]]
+    classes = list(zip(sm_counts, capacities, strict=True))
+    # Fill the emptiest SMs until none has more than `level` free places.
+    level = max(capacities)
+    while level:
+        emptiest_sms = sum([count for count, capacity in classes if capacity >= level])
+        if blocks < emptiest_sms:
+            break
+        next_level = max([capacity for capacity in capacities if capacity < level], default=0)
+        rounds = min(blocks // emptiest_sms, level - next_level)
+        blocks, level = blocks - rounds * emptiest_sms, level - rounds
+    # The remaining blocks are too few for a whole round, so only the first SMs get one more.
+    assignment = []
+    for count, capacity in classes:
+        extra = min(blocks, count) if capacity >= level else 0
+        blocks -= extra
+        each = max(0, capacity - level)
+        assignment.append([(extra, each + 1), (count - extra, each)])
+    return assignment
 
 
-def piled(
-    groups: int, counts: Sequence[int], rooms: Sequence[int], heap: int, own: Sequence[bool]
-) -> list[list[tuple[int, int]]]:
-    """Like `deal`, but a unit gets a `heap` of groups, or all that it holds, before the next.
+def pile_up(
+    blocks: int,
+    sm_counts: Sequence[int],
+    capacities: Sequence[int],
+    depth: int,
+    runs_kernel: Sequence[bool],
+) -> Assignment:
+    """Give one SM `depth` blocks, or as many as fit, before moving on to the next.
 
-    Of those with the same room, units that have the kernel's `own` groups come first.
-    For each count: numbers of its units, with the groups on each. Nothing if they do not fit so.
+    SMs with more free capacity come first and, among equals, the classes that already run this
+    kernel. The result is empty if the blocks do not all fit at this depth.
     """
-    parts: list[list[tuple[int, int]]] = [[] for _ in counts]
-    for index in sorted(range(len(counts)), key=lambda index: (-rooms[index], not own[index])):
-        if each := min(heap, rooms[index]):
-            full = min(counts[index], groups // each)
-            rest = (groups - full * each) * (full < counts[index])
-            parts[index], groups = [(full, each), (1, rest)], groups - full * each - rest
-    return [] if groups else parts
+    assignment: Assignment = [[] for _ in sm_counts]
+    for index in sorted(range(len(sm_counts)), key=lambda i: (-capacities[i], not runs_kernel[i])):
+        if each := min(depth, capacities[index]):
+            filled_sms = min(sm_counts[index], blocks // each)
+            blocks -= filled_sms * each
+            on_last_sm = blocks if filled_sms < sm_counts[index] else 0
+            blocks -= on_last_sm
+            assignment[index] = [(filled_sms, each), (1, on_last_sm)]
+    return [] if blocks else assignment
 
 
-def heap_depth(groups_per_unit: float, warps: float, crowded: float) -> float:
-    """How deep groups land that have waited behind a kernel that is so `crowded` in the memory.
+def pile_up_depth(
+    blocks_per_sm: float, warps_per_block: float, memory_load: float, rules: Scheduler
+) -> float:
+    """How many blocks land on one SM when a kernel has had to wait for an earlier one.
 
-    Room opens on one unit after another, and each round gives a group to all that have any. So
-    the first gets one in every round, and d rounds place a number that grows as d squared.
+    The earlier kernel's blocks do not all end at once, so SMs become free one after another. Each
+    round of dispatch gives a block to every SM that is free by then. The first SM gets a block in
+    every round, and the number placed in d rounds grows as d squared. Solving for d gives
+
+        d = sqrt(P (1 + M m) g / w)
+
+    g: the waiting blocks for each SM, were they spread evenly (`blocks_per_sm`)
+    w: a block's warps for each warp scheduler (`warps_per_block`)
+    m: how far memory bandwidth sets the earlier kernel's pace, from 0 to 1 (`memory_load`);
+       the blocks of such a kernel end further apart
+    P, M: `gpu.scheduler.pile_up` and `gpu.scheduler.pile_up_under_memory_load`
     """
-    return math.sqrt(ROUNDS * (1 + (UNEVEN - 1) * crowded) * groups_per_unit / warps)
+    unevenness = 1 + rules.pile_up_under_memory_load * memory_load
+    return math.sqrt(rules.pile_up * unevenness * blocks_per_sm / warps_per_block)
 
 
-def last_wave(groups: int, places: int, layer: int) -> int:
-    """The groups that have not ended when the last one starts, if they end a `layer` at a time."""
-    return groups if groups <= places else places - (places - groups) % min(layer, places)
+def blocks_in_last_wave(blocks: int, wave_size: int, retired_together: int) -> int:
+    """How many blocks are still resident when a kernel's last block starts.
+
+    The GPU holds `wave_size` blocks, and they end in batches of `retired_together`. If whole waves
+    end together, this is the usual partly filled last wave. Smaller batches keep the GPU fuller.
+    """
+    if blocks <= wave_size:
+        return blocks
+    return wave_size - (wave_size - blocks) % min(retired_together, wave_size)

@@ -2,13 +2,11 @@
 
 import math
 
-from msgspec import structs
-
 from hetsim.core.features import WARP
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor
 from hetsim.model.arithmetic import remainder
-from hetsim.model.costs.commands import UNITS, Cost
+from hetsim.model.costs.commands import UNITS
 from hetsim.model.kernel.from_source import as_built, typical_warps
 from hetsim.model.kernel.gpu import first_cache, issue_rate
 
@@ -22,8 +20,6 @@ SPECIAL_ISSUES = 5
 """The instructions of a function that takes no longer than that, with its argument's scaling."""
 FOLDED = 0.5
 """The share of local accesses whose address is taken to need no instruction of its own."""
-SLIGHT = 0.02
-"""A smaller share of a resource is not followed."""
 
 
 def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
@@ -74,14 +70,3 @@ def presumed_need(work: Work, gpu: Processor, seconds: float, memory: float) -> 
         1 + gpu.groups.saturating / present
     )
     return max(busy * work.groups / (depth * gpu.units), work.flops / gpu.rate(work.precision))
-
-
-def bounded(work: Work, cost: Cost, gpu: Processor, factor: float = 1.0) -> Cost:
-    """With `factor` times its needs, none of which is slight, or more than its time allows."""
-    filled = work.groups / (math.ceil(work.groups / gpu.units) * gpu.units)
-    needs = {}
-    for name, need in cost.needs.items():
-        whole = cost.seconds * (filled if name.startswith(ISSUE) else 1.0)
-        if (need := min(min(need, whole) * factor, whole)) > SLIGHT * whole:
-            needs[name] = need
-    return structs.replace(cost, needs=needs)

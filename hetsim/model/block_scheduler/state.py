@@ -1,192 +1,261 @@
-"""A kernel among others, its groups that are on units that are alike, and those units."""
+"""The block scheduler's records: which blocks of which kernel are on which SMs.
+
+To keep the number of events independent of a grid's size, nothing is tracked block by block.
+
+- An `SmClass` stands for all the SMs that hold exactly the same blocks.
+- A `ResidentBlocks` is some blocks of one kernel that started together on each SM of a class.
+- An `ActiveKernel` is a launch that has arrived and not yet ended.
+
+A kernel with many waves to go is in a steady state, in which each block that ends is replaced by
+another of the same kernel. Those waves are simulated as one continuous flow. Only the kernel's last
+blocks are placed on particular SMs.
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Protocol
 
-from hetsim.model.block_scheduler.pipelines import CACHE, ISSUE
-from hetsim.model.block_scheduler.sm_contention import STARVED
-from hetsim.model.block_scheduler.waves import EMPTY, LOCAL, Shares, Waves, room
+from hetsim.model.block_scheduler.carveout import Carveout
+from hetsim.model.block_scheduler.occupancy import EMPTY_SM, LOCAL_MEMORY, Shares, blocks_that_fit
+from hetsim.model.block_scheduler.pipelines import CACHE as L2
+from hetsim.model.block_scheduler.pipelines import ISSUE
+from hetsim.model.block_scheduler.sm_contention import Speed
+from hetsim.model.block_scheduler.waves import Waves
 
-NOTICED = 0.02
-"""A kernel is said to be limited by what cost it this share of a wave, or more."""
+NOTICEABLE_DELAY = 0.02
+"""A kernel counts as delayed once it has lost this fraction of one wave's time."""
+LEAST_SPEED = 1e-6
+"""Starved blocks run at this speed, so that their end can still be scheduled."""
 
-
-class Progress(Protocol):
-    """The event loop counts `left` down at `speed`, and starts and names what limits a run."""
-
-    left: float
-    speed: float
-    start: float
-    weight: float
-    limit: str
+BlockSpeed = tuple["ResidentBlocks", float, str]
+"""Some resident blocks, their speed as a fraction of their speed alone, and what limits it."""
 
 
-class Resident:
-    """`unplaced` groups are in no cohort. If it flows through `room` places, they come last.
+class Run(Protocol):
+    """The simulator's record of a launch. The simulator counts `left` down at `speed`."""
 
-    It has `waited` for a limit, `behind` kernels whose pace the memory set for this share. It is
-    `losing` a share of its time to a `cause`, and `unhindered` if nothing slows its running groups.
-    Alone it would end at the time `due`.
-    """
+    left: float  # seconds, at full speed, until the launch's next event
+    speed: float  # fraction of full speed
+    start: float  # the time at which its first block started, in seconds
+    weight: float  # identical loop iterations that it stands for, which multiplies its times
+    limit: str  # the resource that it is reported to be limited by
+
+
+class ActiveKernel:
+    """A launch that has blocks running or waiting for an SM."""
 
     __slots__ = (
-        "behind", "cause", "cohorts", "due", "losing", "lost", "room", "run", "unhindered",
-        "unplaced", "waited", "waves",
+        "full_speed", "loss_cause", "loss_rate", "memory_load_ahead", "resident", "run",
+        "seconds_lost", "solo_end", "steady_wave", "unplaced", "waited_for", "waves",
     )  # fmt: skip
 
-    def __init__(self, run: Progress, waves: Waves, now: float) -> None:
-        self.run, self.waves, self.unplaced, self.room = run, waves, waves.groups, 0
-        self.cohorts: list[Cohort] = []
-        self.waited, self.cause, self.losing, self.unhindered = "", "", 0.0, True
-        self.behind, self.due = 0.0, now + run.left
-        self.lost: dict[str, float] = {}
+    def __init__(self, run: Run, waves: Waves, now: float) -> None:
+        self.run = run
+        self.waves = waves
+        self.solo_end = now + run.left  # the time at which it would end on an idle GPU
+        self.resident: list[ResidentBlocks] = []  # its blocks that are placed on SMs
+        self.steady_wave = 0  # blocks running at once in its steady state, or 0 if it is not in one
+        self.unplaced = waves.blocks  # blocks still to place, not counting those of a steady state
+        self.waited_for = ""  # the occupancy limit that last kept its blocks waiting
+        self.memory_load_ahead = 0.0  # how memory-bound the kernels that it waited for are, 0 to 1
+        self.full_speed = True  # whether nothing is slowing its running blocks
+        self.loss_rate = 0.0  # seconds that it is losing each second, against running alone
+        self.loss_cause = ""  # the resource to blame for that
+        self.seconds_lost: dict[str, float] = {}  # so far, for each resource
 
     def advance(self, elapsed: float) -> None:
-        """Move its cohorts on, and lay the time that it has just lost to its cause."""
-        for cohort in self.cohorts:
-            cohort.left -= elapsed * cohort.speed
-        if self.cause:
-            self.lost[self.cause] = self.lost.get(self.cause, 0.0) + elapsed * self.losing
+        """Let `elapsed` seconds pass for its resident blocks, and record the time that it lost."""
+        for blocks in self.resident:
+            blocks.left -= elapsed * blocks.speed
+        if cause := self.loss_cause:
+            self.seconds_lost[cause] = self.seconds_lost.get(cause, 0.0) + elapsed * self.loss_rate
 
-    def pace(self, cohorts: Sequence[tuple["Cohort", float, str]], most: float, short: str) -> None:
-        """Give each cohort its speed on its units, times the `most` that a `short` resource has."""
-        waves, flow, worst, blamed, self.unhindered = self.waves, 0.0, 1e-9, "", most == 1
-        for cohort, own, pipeline in cohorts:
-            speed = cohort.speed = own * most if own * most > STARVED else STARVED
-            if own != 1:
-                self.unhindered = False
-            losing, cause = 1 - speed, pipeline if own < most else short
-            quick = waves.seconds / cohort.tenure.seconds
-            if self.room:
-                share = cohort.depth * cohort.bank.count / waves.width * quick
-                flow, losing = flow + share * speed, losing * share
-            elif 1 - quick > losing:  # it has more groups on these units than it would alone
-                losing, cause = 1 - quick, self.waited or ISSUE
-            if losing > worst:
-                worst, blamed = losing, cause
-        if self.unplaced and 1 - flow > 2 * worst:
-            worst, blamed = 1 - flow, self.waited
-        self.run.speed, self.losing, self.cause = flow, worst, blamed
+    def is_delayed(self) -> bool:
+        one_wave = self.waves.wave_seconds * self.run.weight
+        return sum(self.seconds_lost.values()) > NOTICEABLE_DELAY * one_wave
+
+    def remaining_blocks(self) -> tuple[float, int]:
+        """The work that is not yet placed, in blocks, and the number of blocks that it is in.
+
+        The two differ in a steady state, where the blocks of the current wave are partly done.
+        """
+        if not self.steady_wave:
+            return self.unplaced, self.unplaced
+        run, waves = self.run, self.waves
+        steady_work = max(0.0, run.left / run.weight * waves.wave_size / waves.wave_seconds)
+        steady_waves = math.ceil(steady_work / self.steady_wave - 1e-6)
+        return self.unplaced + steady_work, self.unplaced + steady_waves * self.steady_wave
+
+    def last_wave_seconds(self) -> float:
+        """The time that the blocks which follow its steady state would take on an idle GPU."""
+        blocks_per_sm = math.ceil(self.unplaced / self.waves.sms)
+        return self.waves.residency(blocks_per_sm).seconds * self.run.weight
+
+    def set_speeds(
+        self, on_sms: Sequence[BlockSpeed], device_speed: float, device_limit: str
+    ) -> None:
+        """Set its blocks' speeds, and find the resource that is costing it the most time.
+
+        A speed is the product of what the blocks' own SM allows (`on_sms`) and what the GPU-wide
+        resources allow (`device_speed`, which is limited by `device_limit`).
+        """
+        waves, steady_speed, worst_loss, worst_cause = self.waves, 0.0, 1e-9, ""
+        self.full_speed = device_speed == 1
+        for blocks, sm_speed, sm_limit in on_sms:
+            speed = sm_speed * device_speed
+            speed = blocks.speed = speed if speed > LEAST_SPEED else LEAST_SPEED
+            if sm_speed != 1:
+                self.full_speed = False
+            loss, cause = 1 - speed, sm_limit if sm_speed < device_speed else device_limit
+            # This is above 1 with fewer blocks on an SM than when alone, and below 1 with more.
+            turnover = waves.wave_seconds / blocks.residency.seconds
+            if self.steady_wave:
+                part_of_solo_rate = blocks.per_sm * blocks.sms.count / waves.wave_size * turnover
+                steady_speed += part_of_solo_rate * speed
+                loss *= part_of_solo_rate
+            elif 1 - turnover > loss:  # the blocks have piled up on these SMs
+                loss, cause = 1 - turnover, self.waited_for or ISSUE
+            if loss > worst_loss:
+                worst_loss, worst_cause = loss, cause
+        # If slow blocks explain under half of the lost rate, the cause is that too few are running.
+        if self.unplaced and 1 - steady_speed > 2 * worst_loss:
+            worst_loss, worst_cause = 1 - steady_speed, self.waited_for
+        self.run.speed, self.loss_rate, self.loss_cause = steady_speed, worst_loss, worst_cause
 
     def keep_to_solo_time(self, now: float) -> None:
-        """Slow its last groups if they would end sooner than the kernel does on an idle device."""
-        needs = max([cohort.left / cohort.speed for cohort in self.cohorts])
-        if 0 < needs < (self.due - now) * (1 - 1e-9):
-            for cohort in self.cohorts:
-                cohort.speed *= needs / (self.due - now)
+        """Slow its last blocks if they would end sooner than the kernel does on an idle GPU."""
+        until_end = max([blocks.left / blocks.speed for blocks in self.resident])
+        if 0 < until_end < (self.solo_end - now) * (1 - 1e-9):
+            for blocks in self.resident:
+                blocks.speed *= until_end / (self.solo_end - now)
 
-    def delayed(self) -> bool:
-        return sum(self.lost.values()) > NOTICED * self.waves.seconds * self.run.weight
+    def with_memory_queue(
+        self, blocks: "ResidentBlocks", speed: float, limit: str, longest_queue: float
+    ) -> BlockSpeed:
+        """Correct a speed for the queues in L2 and DRAM, which all kernels' loads wait in.
 
-    def loading(
-        self, cohort: "Cohort", speed: float, cause: str, queue: float
-    ) -> tuple["Cohort", float, str]:
-        """Its speed and limit when each load waits in the longest `queue` of any kernel."""
+        Each load round now waits `longest_queue` seconds, the longest wait of any running kernel.
+        """
         stalls = self.waves.stalls
-        if delay := stalls.rounds * (queue - stalls.queue) / cohort.tenure.seconds:
-            cause = cause if 1 / speed - 1 > delay else CACHE
+        extra_wait = stalls.load_rounds * (longest_queue - stalls.memory_queue)
+        if delay := extra_wait / blocks.residency.seconds:
+            if delay >= 1 / speed - 1:
+                limit = L2
             speed = 1 / (1 / speed + delay)
-        # A kernel that has lost no time has in its solo time what fewer groups gain.
-        if stalls.slack and not self.waves.step and (self.unplaced or self.delayed()):
-            speed *= self._haste(cohort)
-        return cohort, speed, cause
+        # The solo time of a kernel that runs as it would alone already includes this speed-up.
+        if stalls.queueing and not self.waves.chunk_of and (self.unplaced or self.is_delayed()):
+            speed *= self._speed_up_at_low_load(blocks)
+        return blocks, speed, limit
 
-    def _haste(self, cohort: "Cohort") -> float:
-        """How many times as fast its groups run while fewer of them queue for the memory."""
-        waves, own = self.waves, cohort.tenure
-        running = self.room + sum([each.depth * each.bank.count for each in self.cohorts])
-        on_path = cohort.depth * waves.units * waves.shared.get(CACHE, 0.0)
-        usual = waves.width if self.unplaced else waves.last
-        each = waves.tenure(math.ceil(usual / waves.units)).seconds / usual
-        least = max(on_path, running * each) / own.seconds
-        return 1 / min(1.0, max(least, own.most, 1 - own.stalls.slack / waves.seconds))
+    def _speed_up_at_low_load(self, blocks: "ResidentBlocks") -> float:
+        """How much faster a memory-bound kernel's blocks run while only a few are resident.
 
-    def tail(self) -> float:
-        """The time of its unplaced groups, which are a wave at most, on an empty device."""
-        depth = math.ceil(self.unplaced / self.waves.units)
-        return self.waves.tenure(depth).seconds * self.run.weight
+        Alone, they spend much of their time queueing behind each other's loads. With fewer blocks
+        that time shrinks, until they reach one of the four bounds below.
+        """
+        waves, alone = self.waves, blocks.residency
+        running = self.steady_wave + sum([each.per_sm * each.sms.count for each in self.resident])
+        running_alone = waves.wave_size if self.unplaced else waves.last_wave_size
+        wave_alone = waves.residency(math.ceil(running_alone / waves.sms)).seconds
+        least_time_fraction = max(
+            # The kernel completes blocks no faster than it does alone.
+            running * (wave_alone / running_alone) / alone.seconds,
+            # An SM gets no more than its own share of L2 bandwidth.
+            blocks.per_sm * waves.sms * waves.device_seconds.get(L2, 0.0) / alone.seconds,
+            # The SM's pipes have as much to do as before.
+            alone.busiest_pipe_use,
+            # Only the time spent queueing can be saved.
+            1 - alone.stalls.queueing / waves.wave_seconds,
+        )
+        return 1 / min(1.0, least_time_fraction)
 
-    def remaining(self) -> tuple[float, int]:
-        """Of the groups in no cohort: their worth of work, and how many have not ended."""
-        if not self.room:
-            return self.unplaced, self.unplaced
-        flowing = max(0.0, self.run.left / self.run.weight * self.waves.width / self.waves.seconds)
-        waves = math.ceil(flowing / self.room - 1e-6)
-        return self.unplaced + flowing, self.unplaced + waves * self.room
 
+class ResidentBlocks:
+    """Blocks of one kernel that started together, the same number on each SM of a class."""
 
-class Cohort:
-    """`depth` groups on each unit of a `bank`, with so many seconds `left` at full speed.
+    __slots__ = ("kernel", "left", "per_sm", "residency", "sms", "speed", "unretired")
 
-    Of those, `holding` still take room.
-    """
+    def __init__(self, kernel: ActiveKernel, sms: "SmClass", per_sm: int) -> None:
+        self.kernel = kernel
+        self.sms = sms
+        self.per_sm = per_sm  # blocks that started on each SM
+        self.unretired = per_sm  # those of them that still hold the SM's resources
+        self.residency = kernel.waves.residency(per_sm)
+        self.left = self.residency.seconds * kernel.run.weight  # seconds to go at full speed
+        self.speed = 0.0  # fraction of full speed
 
-    __slots__ = ("bank", "depth", "holding", "kernel", "left", "speed", "tenure")
+    def until_next_retirement(self) -> float:
+        """The seconds, at full speed, until the oldest batch of these blocks ends."""
+        younger = max(0, self.unretired - self.kernel.waves.retired_together)
+        return self.left - younger / self.per_sm * self.residency.seconds * self.kernel.run.weight
 
-    def __init__(self, kernel: Resident, bank: "Bank", depth: int) -> None:
-        self.kernel, self.bank, self.depth, self.speed = kernel, bank, depth, 0.0
-        self.tenure = kernel.waves.tenure(depth)
-        self.left, self.holding = self.tenure.seconds * kernel.run.weight, depth
-
-    def until_layer(self) -> float:
-        """The seconds at full speed until its oldest groups end."""
-        later = max(0, self.holding - self.kernel.waves.layer)
-        return self.left - later / self.depth * self.tenure.seconds * self.kernel.run.weight
-
-    def shed(self) -> None:
-        """Free the room of the layers that have ended, but for the last."""
+    def retire_finished(self) -> None:
+        """Free the resources of the batches that have ended. `SmClass.remove` frees the last."""
         waves = self.kernel.waves
-        while self.holding > waves.layer and self.until_layer() < 1e-9 * self.left:
-            self.holding -= waves.layer
-            self.bank.free = _less(self.bank.free, waves.shares, -waves.layer)
+        batch = waves.retired_together
+        while self.unretired > batch and self.until_next_retirement() < 1e-9 * self.left:
+            self.unretired -= batch
+            self.sms.free = _after_adding(self.sms.free, waves.block_shares, -batch)
 
 
-class Bank:
-    """`count` units that are alike: what is `free` on each, and their cohorts, the oldest first.
+_NO_CARVEOUT = Carveout()
 
-    Until they are idle again, they have the local memory that was `carved` for the first, and the
-    `lines` of first cache that it left. The cohorts' `speeds` beside each other are kept until one
-    comes or goes.
-    """
 
-    __slots__ = ("carved", "cohorts", "count", "free", "lines", "speeds")
+class SmClass:
+    """A number of SMs that all hold the same blocks, and so behave alike."""
+
+    __slots__ = ("carveout", "count", "free", "resident", "speeds")
 
     def __init__(self, count: int) -> None:
-        self.count, self.free, self.carved, self.lines = count, EMPTY, 1.0, math.inf
-        self.cohorts: list[Cohort] = []
-        self.speeds: Sequence[tuple[float, str]] = ()
+        self.count = count  # SMs in the class
+        self.free = EMPTY_SM  # fractions of an SM's threads, registers, shared memory and slots
+        self.carveout = _NO_CARVEOUT  # that of the first kernel to arrive since the SMs were idle
+        self.resident: list[ResidentBlocks] = []  # the oldest first
+        self.speeds: Sequence[Speed] = ()  # of `resident`; emptied whenever that changes
 
-    def room(self, waves: Waves) -> tuple[int, str]:
-        if not self.cohorts:
-            return waves.held, waves.limit
-        return (0, LOCAL) if self.carved < waves.least else room(self.free, waves.shares)
+    def capacity_for(self, waves: Waves) -> tuple[int, str]:
+        """How many more blocks of a kernel fit on each SM, and the resource that limits them."""
+        if not self.resident:
+            return waves.max_blocks_per_sm, waves.occupancy_limit
+        if self.carveout.preferred < waves.carveout.required:
+            return 0, LOCAL_MEMORY
+        return blocks_that_fit(self.free, waves.block_shares)
 
-    def split(self, count: int) -> "Bank":
-        """Take so many of its units into a bank of their own."""
-        part = Bank(count)
-        self.count, part.free, part.carved = self.count - count, self.free, self.carved
-        part.lines = self.lines
-        for cohort in self.cohorts:
-            part.cohorts.append(twin := Cohort(cohort.kernel, part, cohort.depth))
-            twin.left, twin.holding = cohort.left, cohort.holding
-            cohort.kernel.cohorts.append(twin)
-        return part
+    def split_off(self, count: int) -> "SmClass":
+        """Move `count` of the SMs, with their blocks, into a new class."""
+        self.count -= count
+        new = SmClass(count)
+        new.free, new.carveout = self.free, self.carveout
+        for blocks in self.resident:
+            copy = ResidentBlocks(blocks.kernel, new, blocks.per_sm)
+            copy.left, copy.unretired = blocks.left, blocks.unretired
+            new.resident.append(copy)
+            blocks.kernel.resident.append(copy)
+        return new
 
-    def take(self, kernel: Resident, depth: int) -> None:
-        if not self.cohorts:
-            self.carved, self.lines = kernel.waves.carved, kernel.waves.lines
-            self.free = 1.0, 1.0, self.carved, 1.0
-        self.free, self.speeds = _less(self.free, kernel.waves.shares, depth), ()
-        self.cohorts.append(cohort := Cohort(kernel, self, depth))
-        kernel.cohorts.append(cohort)
+    def add(self, kernel: ActiveKernel, per_sm: int) -> None:
+        """Start `per_sm` blocks of a kernel on each SM."""
+        if not self.resident:
+            self.carveout = kernel.waves.carveout
+            self.free = 1.0, 1.0, self.carveout.preferred, 1.0
+        self.free, self.speeds = _after_adding(self.free, kernel.waves.block_shares, per_sm), ()
+        blocks = ResidentBlocks(kernel, self, per_sm)
+        self.resident.append(blocks)
+        kernel.resident.append(blocks)
 
-    def release(self, cohort: Cohort) -> None:
-        self.cohorts.remove(cohort)
-        cohort.kernel.cohorts.remove(cohort)
-        self.free, self.speeds = _less(self.free, cohort.kernel.waves.shares, -cohort.holding), ()
+    def remove(self, blocks: ResidentBlocks) -> None:
+        """Take away blocks that have ended, and free what they still held."""
+        self.resident.remove(blocks)
+        blocks.kernel.resident.remove(blocks)
+        self.free = _after_adding(self.free, blocks.kernel.waves.block_shares, -blocks.unretired)
+        self.speeds = ()
 
 
-def _less(free: Shares, group: Shares, count: int) -> Shares:
-    (a, b, c, d), (w, x, y, z) = free, group
-    return a - count * w, b - count * x, c - count * y, d - count * z
+def _after_adding(free: Shares, block: Shares, count: int) -> Shares:
+    """What is free on an SM once `count` more blocks are on it. A negative count takes some off."""
+    return (
+        free[0] - count * block[0],
+        free[1] - count * block[1],
+        free[2] - count * block[2],
+        free[3] - count * block[3],
+    )

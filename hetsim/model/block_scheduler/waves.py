@@ -1,195 +1,217 @@
-"""Where work-groups go. Pure arithmetic on cohorts: groups of one kernel on units that are alike.
+"""How a launch runs alone: its waves of blocks, and what each block needs of the GPU.
 
-A group takes a share of each of a unit's limits, and goes to the unit with the most room for it.
+The launch's solo time and its total use of each resource are known. `waves_of` divides them among
+its waves and blocks, so that the scheduler can time any number of those blocks on an SM.
 """
 
 import math
 from collections.abc import Mapping
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor
+from hetsim.core.system.scheduler import Scheduler
 from hetsim.model.arithmetic import norm, remainder
-from hetsim.model.block_scheduler.carveout import WORD, cache_lines, carvings, taken
-from hetsim.model.block_scheduler.distribution import last_wave
-from hetsim.model.block_scheduler.pipelines import FIRST_CACHE
-from hetsim.model.block_scheduler.sm_contention import Stalls, Tenure, scheduled_warps, stalls_of
-from hetsim.model.kernel.gpu import MOST_REGISTERS
+from hetsim.model.block_scheduler.carveout import Carveout, carveout_of
+from hetsim.model.block_scheduler.distribution import blocks_in_last_wave
+from hetsim.model.block_scheduler.occupancy import (
+    EMPTY_SM,
+    Shares,
+    block_shares,
+    blocks_that_fit,
+    shared_memory_per_block,
+)
+from hetsim.model.block_scheduler.pipelines import FIRST_CACHE as LOAD_STORE
+from hetsim.model.block_scheduler.sm_contention import (
+    Residency,
+    WarpStalls,
+    stalls_of,
+    warps_per_scheduler,
+)
 
-LOCAL = "local memory"
-LIMITS = ("threads", "registers", LOCAL, "slots")
-REGISTER_GRAIN = 8
-"""Registers are handed out so many to a work-item at a time."""
-USUAL_REGISTERS = 32
-"""Assumed where nobody tells: the most at which a unit of 65,536 holds 2,048 work-items."""
-SPARE_REGISTERS = 8
-"""What a compiler is taken to need beyond the values that are live in the source."""
-LARGEST_GROUP = 1024
-"""A group of up to this size takes a whole unit that holds fewer, as it spans several."""
-
-Shares = tuple[float, ...]
-"""A share of each of a unit's `LIMITS`."""
-EMPTY: Shares = (1.0,) * len(LIMITS)
-
-
-def with_registers(work: Work, gpu: Processor) -> Work:
-    """Where nobody told them. A compiler keeps to as many registers as let one work-group run."""
-    if work.registers:
-        return work
-    estimate = work.counts.registers + SPARE_REGISTERS if work.counts else USUAL_REGISTERS
-    fitting = (gpu.groups.registers or math.inf) / (math.ceil(work.group_size / 64) * 64)
-    most = int(min(MOST_REGISTERS, fitting)) // REGISTER_GRAIN * REGISTER_GRAIN
-    return structs.replace(work, registers=max(1, min(estimate, most)))
+NEGLIGIBLE_USE = 0.02
+"""A kernel's use of a resource is ignored if it is under this fraction of the kernel's time."""
 
 
-def group_shares(work: Work, processor: Processor) -> Shares:
-    """What one work-group takes of a unit. What is not known takes nothing."""
-    unit = processor.groups
-    warp = unit.warp or 1
-    items = math.ceil(work.group_size / warp) * warp
-    registers = math.ceil(work.registers / REGISTER_GRAIN) * REGISTER_GRAIN * items
-    threads = min(items, unit.resident) if items <= LARGEST_GROUP else items
-    asked = threads, registers, taken(work.local_memory, unit), 1
-    limits = unit.resident, unit.registers, unit.local_memory, unit.slots
-    for name, amount, limit in zip(LIMITS, asked, limits, strict=True):
-        if limit and amount > limit:
-            raise NotApplicableError(
-                f"a work-group needs {amount:,.0f} {'bytes of ' * (name == LOCAL)}{name}, "
-                f"and a unit of {processor.name} has {limit:,.0f}"
-            )
-    return tuple(a / limit if limit else 0.0 for a, limit in zip(asked, limits, strict=True))
+class Waves(Struct, frozen=True, kw_only=True):
+    """A launch as it runs on an otherwise idle GPU."""
 
+    blocks: int  # in the grid
+    sms: int  # in the GPU
+    block_shares: Shares  # fractions of an SM's threads, registers, shared memory and block slots
+    max_blocks_per_sm: int  # that fit on an empty SM
+    occupancy_limit: str  # the SM resource that sets `max_blocks_per_sm`
+    blocks_per_sm: int  # resident on the fullest SM; under the maximum if the grid is small
+    wave_size: int  # blocks resident on the whole GPU in the first wave
+    last_wave_size: int  # blocks still resident when the last one starts
+    retired_together: int  # blocks of an SM that end at the same moment, the oldest first
+    wave_seconds: float  # the time of a full wave
+    latency_fraction: float  # of `wave_seconds`, which a wave takes however few blocks it has
+    warps_per_block: float  # on each of an SM's warp schedulers
+    pipe_seconds: Mapping[str, float]  # one block's time in each pipe of its SM
+    device_seconds: Mapping[str, float]  # one block's time on each GPU-wide resource, such as DRAM
+    carveout: Carveout
+    sets_carveout: bool  # whether it declares shared memory, on a GPU that takes that from L1
+    stalls: WarpStalls
+    norm_exponent: float  # p, where times that partly overlap combine as (a^p + b^p)^(1/p)
+    rules: Scheduler
+    chunk_of: str = ""  # the workload step, if this launch is one chunk of a divided kernel
+    residencies: dict[int, Residency] = {}  # the results of `residency` so far
 
-def room(free: Shares, group: Shares) -> tuple[int, str]:
-    """How many more such groups a unit holds, and the limit that stops the next."""
-    most, tightest = math.inf, ""
-    for name, left, share in zip(LIMITS, free, group, strict=True):
-        if share and left / share < most:
-            most, tightest = left / share, name
-    return int(most + 1e-9), tightest
-
-
-class Waves(Struct, frozen=True):
-    """How a launch runs alone: `groups` in waves of `width`, with `depth` on the busiest unit.
-
-    A wave takes `seconds`, and `latency` of that however few groups it has. A unit's groups end a
-    `layer` at a time, the oldest first, so that `last` remain when the last one starts. Each takes
-    `shares` of a unit, which holds `held` for its `limit` if it has carved out the `least` share of
-    its local memory; an idle one gets `carved` more, which leaves its first cache so many `lines`.
-    A group has `warps` for each scheduler. It needs its unit's `pipelines`, and each `shared`
-    resource of the device, for so many seconds. After waiting for room, groups land `heap` times as
-    deep as is usual then, and fill idle units if it `carves` for local memory of its own. It may be
-    a chunk of a `step`.
-    """
-
-    groups: int
-    units: int
-    width: int
-    depth: int
-    layer: int
-    last: int
-    seconds: float
-    latency: float
-    shares: Shares
-    held: int
-    limit: str
-    least: float
-    carved: float
-    lines: float
-    carves: bool
-    warps: float
-    pipelines: Mapping[str, float]
-    shared: Mapping[str, float]
-    stalls: Stalls
-    exponent: float
-    heap: float = 1.0
-    step: str = ""
-    tenures: dict[int, Tenure] = {}
-
-    def tenure(self, depth: int) -> Tenure:
-        """Of `depth` groups on a unit that they have to themselves."""
-        if depth not in self.tenures:
-            load = self._load(depth)
-            busy = max(load.values(), default=0.0)
-            if depth <= self.depth:
-                share = _even(depth, self.warps) / _even(self.depth, self.warps)
-                seconds = max(busy, self.seconds * max(self.latency, share))
+    def residency(self, blocks: int) -> Residency:
+        """How this many of the launch's blocks run on an SM that they have to themselves."""
+        if blocks not in self.residencies:
+            busy = self._busy_seconds(blocks)
+            busiest = max(busy.values(), default=0.0)
+            if blocks <= self.blocks_per_sm:
+                # Fewer blocks take proportionally less time, until only latency is left.
+                warps = self.warps_per_block
+                filled = _padded(blocks, warps) / _padded(self.blocks_per_sm, warps)
+                seconds = max(busiest, self.wave_seconds * max(self.latency_fraction, filled))
             else:
-                alone = max(self._load(self.depth).values(), default=0.0)
-                seconds = norm(remainder(self.seconds, alone, self.exponent), busy, self.exponent)
-            load = {name: min(1.0, time / seconds) for name, time in load.items()}
-            most = max(load.values(), default=0.0)
-            warps = depth * self.warps
-            lines = warps * self.stalls.held / seconds
-            self.tenures[depth] = Tenure(seconds, warps, load, most, lines, self.stalls)
-        return self.tenures[depth]
+                # More blocks than when alone wait for as long, and spend longer in the pipes.
+                busiest_alone = max(self._busy_seconds(self.blocks_per_sm).values(), default=0.0)
+                waiting = remainder(self.wave_seconds, busiest_alone, self.norm_exponent)
+                seconds = norm(waiting, busiest, self.norm_exponent)
+            use = {pipe: min(1.0, time / seconds) for pipe, time in busy.items()}
+            warps = blocks * self.warps_per_block
+            l1_lines = warps * self.stalls.line_seconds / seconds
+            self.residencies[blocks] = Residency(
+                seconds, warps, use, max(use.values(), default=0.0), l1_lines, self.stalls
+            )
+        return self.residencies[blocks]
 
-    def _load(self, depth: int) -> dict[str, float]:
+    def _busy_seconds(self, blocks: int) -> dict[str, float]:
         return {
-            name: time * _even(depth, self.warps, name) for name, time in self.pipelines.items()
+            pipe: seconds * _padded(blocks, self.warps_per_block, pipe)
+            for pipe, seconds in self.pipe_seconds.items()
         }
 
 
-def _even(depth: int, warps: float, pipeline: str = "") -> float:
-    """The groups that a unit would have if each scheduler had as many warps as the fullest."""
-    return depth if pipeline == FIRST_CACHE else math.ceil(depth * warps) / warps
+def _padded(blocks: int, warps_per_block: float, pipe: str = "") -> float:
+    """`blocks`, rounded up so that every warp scheduler has as many warps as the fullest one.
+
+    Each scheduler has its own pipes, so the fullest sets the pace. The exception is the load/store
+    pipe, which the whole SM shares.
+    """
+    if pipe == LOAD_STORE:
+        return blocks
+    return math.ceil(blocks * warps_per_block) / warps_per_block
 
 
 def waves_of(
     work: Work,
-    processor: Processor,
+    gpu: Processor,
     seconds: float,
     needs: Mapping[str, float],
     engine: str,
-    occupied: float = 0.0,
+    chunk_gpu_seconds: float = 0.0,
 ) -> Waves:
-    """The waves of a launch that takes `seconds` alone and has a cost's `needs`.
+    """The waves of a launch that takes `seconds` alone and keeps each resource busy for `needs`.
 
-    Those needs whose names start with the `engine`'s are pipelines, of which each unit has its own.
-    However its groups are packed, the whole device is `occupied` for so long with them.
+    Resources whose names start with `engine` are pipes, which every SM has for itself. The others,
+    such as L2 and DRAM, serve the whole GPU. For a chunk of a divided kernel, `chunk_gpu_seconds`
+    is its part of the undivided kernel's time. It uses that much of the GPU however tightly its
+    blocks are packed, so chunks that overlap never beat the undivided kernel.
     """
-    shares, units = group_shares(work, processor), int(processor.units)
-    groups, exponent = math.ceil(work.groups), processor.kernels.norm_exponent
-    (held, limit), warps = room(EMPTY, shares), scheduled_warps(work, processor)
-    width, depth = min(groups, held * units), min(held, math.ceil(groups / units))
+    shares, sms, blocks = block_shares(work, gpu), int(gpu.units), math.ceil(work.groups)
+    max_blocks_per_sm, occupancy_limit = blocks_that_fit(EMPTY_SM, shares)
+    wave_size = min(blocks, max_blocks_per_sm * sms)
+    blocks_per_sm = min(max_blocks_per_sm, math.ceil(blocks / sms))
+    warps, exponent = warps_per_scheduler(work, gpu), gpu.kernels.norm_exponent
+    rules = gpu.scheduler or Scheduler()
+
+    # Find how busy the launch keeps its busiest resource, counting pipes on the fullest SM.
     needs = {name: need for name, need in needs.items() if need > 0}
-    own = {name: _even(depth, warps, name) for name in sorted(needs) if name.startswith(engine)}
-    crowding = math.ceil(groups / units) * units / groups / depth
-    pooled = min(1.0, max([0.0, *(t for name, t in needs.items() if name not in own)]) / seconds)
-    busiest = max(
-        [pooled, *(needs[name] * crowding * even / seconds for name, even in own.items())]
-    )
-    # The time that no resource explains is waiting, which fewer groups do not shorten.
-    waiting = remainder(1.0, min(1.0, busiest), exponent)
-    counted = work.counts and not occupied
-    few = 0.0 if counted else processor.groups.saturating / (depth * work.group_size)
-    # The groups of a single wave that wait for the same memory end together.
-    latency = min(1.0, max(waiting, few, pooled * (groups == width)))
-    layer = held
-    if counted:
-        # As many end together as it takes to fill a pipeline. Near that, `latency` is too high.
-        layer = max(1, math.ceil(depth * max(latency**2, pooled) - 0.05))
-    last = last_wave(groups, width, layer * units)
-    earlier = (groups - last) / width
-    tail = _even(math.ceil(last / units), warps) / _even(depth, warps)
-    if occupied and earlier:
-        latency = min(latency, max(0.0, seconds / occupied * groups / width - earlier))
-    wave = seconds / (earlier + max(latency, tail))
-    pipelines = {name: min(needs[name] * units / groups, wave / even) for name, even in own.items()}
-    shared = {
-        name: min(need / groups, wave / width)
-        for name, need in needs.items()
-        if name == engine or name not in own
+    pipes = {n: _padded(blocks_per_sm, warps, n) for n in sorted(needs) if n.startswith(engine)}
+    bandwidth_seconds = max([0.0, *(need for name, need in needs.items() if name not in pipes)])
+    bandwidth_use = min(1.0, bandwidth_seconds / seconds)
+    imbalance = math.ceil(blocks / sms) * sms / blocks / blocks_per_sm
+    pipe_uses = [needs[pipe] * imbalance * padded / seconds for pipe, padded in pipes.items()]
+    busiest_use = min(1.0, max([bandwidth_use, *pipe_uses]))
+
+    # Time that no resource accounts for is latency, which a wave pays even if it is partly filled.
+    latency = remainder(1.0, busiest_use, exponent)
+    if blocks == wave_size:
+        # The blocks of a single wave that compete for the same bandwidth all end together.
+        latency = max(latency, bandwidth_use)
+    retired_together = max_blocks_per_sm
+    if not work.counts or chunk_gpu_seconds:
+        # Without exact pipe use, assume that an SM needs `saturating` threads to hide its latency.
+        latency = min(1.0, max(latency, gpu.groups.saturating / (blocks_per_sm * work.group_size)))
+    elif rules.oldest_first:
+        # The oldest blocks that together saturate a pipe end first. `latency` overstates their
+        # fraction when it is small, so it is squared. The 0.05 keeps noise from adding a block.
+        retired_together = max(1, math.ceil(blocks_per_sm * max(latency**2, bandwidth_use) - 0.05))
+
+    # Solve seconds = wave_seconds * (full_waves + max(latency, last_wave_fill)).
+    last_wave_size = blocks_in_last_wave(blocks, wave_size, retired_together * sms)
+    full_waves = (blocks - last_wave_size) / wave_size
+    last_wave_fill = _padded(math.ceil(last_wave_size / sms), warps) / _padded(blocks_per_sm, warps)
+    if chunk_gpu_seconds and full_waves:
+        # A chunk's full waves are no faster than the undivided kernel's. Only the rest of its time
+        # can be the latency of its last wave.
+        time_in_waves = seconds / chunk_gpu_seconds * blocks / wave_size
+        latency = min(latency, max(0.0, time_in_waves - full_waves))
+    wave_seconds = seconds / (full_waves + max(latency, last_wave_fill))
+
+    # A full wave can use no resource for longer than the wave lasts.
+    pipe_seconds = {
+        pipe: min(needs[pipe] * sms / blocks, wave_seconds / padded)
+        for pipe, padded in pipes.items()
     }
-    if occupied:
-        shared[engine] = min(occupied / groups, wave / width)
-    least, carved = carvings(work.local_memory, work.group_size, held, processor.groups)
-    lines = cache_lines(carved, processor.groups)
-    carves = lines < math.inf and work.local_memory >= WORD
-    stalls = stalls_of(work, processor, wave, pooled, lines / (depth * warps))
+    device_needs = {n: need for n, need in needs.items() if n == engine or n not in pipes}
+    if chunk_gpu_seconds:
+        device_needs[engine] = chunk_gpu_seconds
+    device_seconds = {n: min(t / blocks, wave_seconds / wave_size) for n, t in device_needs.items()}
+
+    carveout = carveout_of(work, max_blocks_per_sm, gpu)
+    declares_shared_memory = shared_memory_per_block(
+        work.local_memory, gpu.groups
+    ) > shared_memory_per_block(0, gpu.groups)
+    l1_lines_per_warp = carveout.l1_lines / (blocks_per_sm * warps)
     return Waves(
-        groups, units, width, depth, layer, last, wave, latency, shares, held, limit, least, carved,
-        lines, carves, warps, pipelines, shared, stalls, exponent,
-    )  # fmt: skip
+        blocks=blocks,
+        sms=sms,
+        block_shares=shares,
+        max_blocks_per_sm=max_blocks_per_sm,
+        occupancy_limit=occupancy_limit,
+        blocks_per_sm=blocks_per_sm,
+        wave_size=wave_size,
+        last_wave_size=last_wave_size,
+        retired_together=retired_together,
+        wave_seconds=wave_seconds,
+        latency_fraction=latency,
+        warps_per_block=warps,
+        pipe_seconds=pipe_seconds,
+        device_seconds=device_seconds,
+        carveout=carveout,
+        sets_carveout=declares_shared_memory and carveout.l1_lines < math.inf,
+        stalls=stalls_of(work, gpu, wave_seconds, bandwidth_use, l1_lines_per_warp),
+        norm_exponent=exponent,
+        rules=rules,
+    )
+
+
+def feasible_needs(
+    work: Work,
+    gpu: Processor,
+    seconds: float,
+    needs: Mapping[str, float],
+    engine: str,
+    factor: float = 1.0,
+) -> dict[str, float]:
+    """Estimated `needs`, times `factor`, cut down to what fits in the launch's solo `seconds`.
+
+    The solo time is known better than the estimates are. Negligible needs are left out.
+    """
+    # If the blocks do not divide evenly among the SMs, some SMs' pipes are idle at the end.
+    sm_use = work.groups / (math.ceil(work.groups / gpu.units) * gpu.units)
+    feasible = {}
+    for name, need in needs.items():
+        available = seconds * sm_use if name.startswith(engine) else seconds
+        scaled = min(min(need, available) * factor, available)
+        if scaled > NEGLIGIBLE_USE * available:
+            feasible[name] = scaled
+    return feasible

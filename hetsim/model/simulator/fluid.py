@@ -7,7 +7,7 @@ import simpy
 
 from hetsim.core.plan import Command, Launch, kind_of
 from hetsim.core.system import System
-from hetsim.model.block_scheduler.dispatch import Residents
+from hetsim.model.block_scheduler.dispatch import BlockScheduler
 from hetsim.model.block_scheduler.waves import Waves, waves_of
 from hetsim.model.costs.commands import D2H, H2D, MEMORIES, UNITS, Cost, opposed
 from hetsim.model.simulator.max_min import Uses, place, ration, share
@@ -131,7 +131,7 @@ class Flows:
         self._timer: simpy.Event | None = None
         self._next: Run | None = None
         self._placed: list[Run] = []
-        self._residents: Residents | None = None
+        self._residents: BlockScheduler | None = None
 
     def start(self, run: Run, now: float) -> None:
         """Add a command. It moves from the next `solve`, which must come at this same moment."""
@@ -190,7 +190,7 @@ class Flows:
             if residents:
                 residents.add(run, run.demand.waves, now)
             else:
-                residents = self._residents = Residents(run, run.demand.waves, now)
+                residents = self._residents = BlockScheduler(run, run.demand.waves, now)
         assert residents is not None
         others = [run for run in self._running if not run.demand.waves]
         speeds = self._speeds([r.demand for r in others], residents.uses(now, elapsed))

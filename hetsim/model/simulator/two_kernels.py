@@ -1,6 +1,6 @@
 """Two launches on an idle GPU, without the event loop: a matrix has thousands of them."""
 
-from hetsim.model.block_scheduler.dispatch import Residents
+from hetsim.model.block_scheduler.dispatch import BlockScheduler
 from hetsim.model.simulator.fluid import Demand
 from hetsim.model.simulator.max_min import share
 
@@ -20,7 +20,7 @@ def meet(first: Demand, second: Demand, gap: float) -> tuple[float, float, float
     """
     assert first.waves and second.waves and gap < first.seconds
     one, other = running = [_Launch(first.seconds - gap), _Launch(second.seconds)]
-    residents, now, elapsed = Residents(one, first.waves, gap), gap, 0.0
+    residents, now, elapsed = BlockScheduler(one, first.waves, gap), gap, 0.0
     residents.add(other, second.waves, gap)
     while running:
         uses = residents.uses(now, elapsed)

@@ -13,9 +13,15 @@ from hetsim.core.workload import Workload
 from hetsim.importers.tables.launch_configs import Request
 from hetsim.kernel_costs.assumptions import split_notes
 from hetsim.kernel_costs.timings import GIVEN_SPREAD
-from hetsim.model.block_scheduler.pipelines import ISSUE, bounded, counted_needs, presumed_need
-from hetsim.model.block_scheduler.sm_contention import Stalls
-from hetsim.model.block_scheduler.waves import EMPTY, group_shares, room, with_registers
+from hetsim.model.block_scheduler.occupancy import (
+    EMPTY_SM,
+    block_shares,
+    blocks_that_fit,
+    with_registers,
+)
+from hetsim.model.block_scheduler.pipelines import ISSUE, counted_needs, presumed_need
+from hetsim.model.block_scheduler.sm_contention import WarpStalls
+from hetsim.model.block_scheduler.waves import feasible_needs
 from hetsim.model.costs.commands import Cost, cost
 from hetsim.model.kernel.from_source import from_source
 from hetsim.model.simulator.fluid import Demand
@@ -72,9 +78,16 @@ class ColocatedKernel:
     def _demand(self, launch: Launch, priced: Cost, lean: int) -> Demand:
         demand = Demand(self._leaning(launch, priced, lean), launch, self.system)
         if lean and (waves := demand.waves):
-            most = structs.replace(waves.stalls, burst=waves.stalls.longest)
-            stalls, heap = (most, HEAP) if lean > 0 else (Stalls(), 0.0)
-            demand.waves = structs.replace(waves, stalls=stalls, heap=heap, tenures={})
+            most = structs.replace(waves.stalls, burst=waves.stalls.longest_burst)
+            stalls, heap = (
+                (most, waves.rules.pile_up_worst_case) if lean > 0 else (WarpStalls(), 0.0)
+            )
+            demand.waves = structs.replace(
+                waves,
+                stalls=stalls,
+                rules=structs.replace(waves.rules, pile_up=heap),
+                residencies={},
+            )
         return demand
 
     def _leaning(self, launch: Launch, priced: Cost, lean: int) -> Cost:
@@ -83,7 +96,9 @@ class ColocatedKernel:
         if lean > 0 and not work.bytes:
             items = work.groups * work.group_size / (gpu.units * gpu.groups.resident)
             needs[self.system.memory_of("gpu")[0]] = priced.seconds * min(1.0, items)
-        return bounded(work, structs.replace(priced, needs=needs), gpu, factor)
+        return structs.replace(
+            priced, needs=feasible_needs(work, gpu, priced.seconds, needs, ISSUE, factor)
+        )
 
 
 def _priced(launch: Launch, alone: Cost, system: System) -> Cost:
@@ -155,7 +170,7 @@ def of_requests(requests: Sequence[Request], system: System) -> list[ColocatedKe
     waves = []
     for request, work in zip(requests, works, strict=True):
         with located(request.name):
-            held = room(EMPTY, group_shares(work, gpu))[0]
+            held = blocks_that_fit(EMPTY_SM, block_shares(work, gpu))[0]
         waves.append(math.ceil(work.groups / (held * gpu.units)))
     timed = [r.seconds / count for r, count in zip(requests, waves, strict=True) if r.seconds]
     wave = statistics.median(timed or [NOMINAL_WAVE])

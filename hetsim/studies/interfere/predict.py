@@ -33,14 +33,14 @@ def alone_of(roster: Roster, index: int) -> Alone:
         seconds=roster.alone[index] if tenant.source else None,
         time_from=tenant.source or "unknown",
         launches=len(tenant.launches),
-        groups=waves.groups,
+        groups=waves.blocks,
         group_size=work.group_size,
         registers=work.registers,
         registers_from=tenant.registers_from,
         local_memory=work.local_memory,
-        groups_per_unit=waves.held,
-        limit=waves.limit,
-        waves=waves.groups / (waves.held * waves.units),
+        groups_per_unit=waves.max_blocks_per_sm,
+        limit=waves.occupancy_limit,
+        waves=waves.blocks / (waves.max_blocks_per_sm * waves.sms),
     )
 
 

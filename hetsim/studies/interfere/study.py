@@ -25,7 +25,7 @@ from hetsim.importers.tables.launch_configs import (
     pairs_text,
     read_pairs,
 )
-from hetsim.model.block_scheduler.waves import USUAL_REGISTERS
+from hetsim.model.block_scheduler.occupancy import USUAL_REGISTERS
 from hetsim.studies.interfere import evaluate as evaluation
 from hetsim.studies.interfere import predict
 from hetsim.studies.interfere.entries import read_entries, tenants_of
