@@ -99,7 +99,8 @@ class Log:
         self.maps: dict[int, tuple[dict[str, Any], int, int, bool]] = {}
         self.programs: list[Any] = []
         self.unrecorded: set[str] = set()
-        self.overhead = 0.0
+        self.overhead = 0.0  # seconds spent so far on logging
+        self.building = 0.0  # seconds spent so far in clBuildProgram
         core = cl._cl
         for name in [name for name in dir(core) if "enqueue_" in name and "capab" not in name]:
             kind, parameters = _COMMANDS.get(name, ("", ""))
@@ -125,6 +126,7 @@ class Log:
             result = original(*args, **keywords)
             end = perf_counter()
             row = {"start": start, "end": end, "thread": get_ident(), "overhead": self.overhead}
+            row["building"] = self.building
             try:
                 note(row, dict(zip(names, args), **keywords), result)  # noqa: B905
             except Exception:  # the program must run as it would have
@@ -262,6 +264,7 @@ class Log:
             self.add(row, {})
 
     def built(self, row: Any, given: Any, program: Any) -> None:
+        self.building += row["end"] - row["start"]
         text, options = getattr(program, "_source", None) or "", given.get("options") or ""
         text = text.decode(errors="replace") if isinstance(text, bytes) else text
         options = options if isinstance(options, str) else " ".join(map(str, options))
