@@ -202,7 +202,9 @@ BUILDERS = (alone, narrow, kernels, in_place, beside_copy, staged, together, co_
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
     for device, facts in context.devices.items():
         wave = facts.units * GROUP_BYTES
-        steps = context.steps(partial(_alone, device, 16 * wave), 3e-3)
+        # The arithmetic must outweigh the launch, which takes milliseconds on a software driver.
+        seconds = max(3e-3, 8 * context.time(_alone(device, 16 * wave, 0)))
+        steps = context.steps(partial(_alone, device, 16 * wave), seconds)
         for size in (GROUP_BYTES, wave, wave + GROUP_BYTES, 2 * wave, 4 * wave, 16 * wave):
             yield _alone(device, size, steps)
         for size in (wave, 4 * wave):

@@ -70,7 +70,11 @@ def fit_kernels(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
         narrow = solver.probes("overlap.narrow")
         counts = [8, 16, 32, 64, 96, 128, 192] if narrow else []
         counts += range(256, int(processor.groups.resident) + 1, 64)
-        solver.choose([{f"{device}.groups.saturating": n} for n in counts], scan + narrow)
+        solver.choose(
+            [{f"{device}.groups.saturating": n} for n in counts],
+            scan + narrow,
+            beyond_noise=not solver.system.link,
+        )
     solver.fit(efficiency | {f"{device}.groups.tail": (0.0, 4.0)}, scan, rounds=20)
 
 

@@ -158,13 +158,20 @@ class Solver:
         options: Iterable[Mapping[str, object]],
         seen: Sequence[Observation],
         margin: float = 1.1,
+        beyond_noise: bool = False,
     ) -> None:
-        """Take the first option whose error is within `margin` times the least."""
+        """Set the first of the `options` whose error is within `margin` times the smallest.
+
+        With `beyond_noise`, a later option must also be better by more than the probes' own
+        uncertainty.
+        """
         if seen:
             misfit = self._misfit(seen)
             scored = [(float(np.abs(misfit(option)).sum()), option) for option in options]
             best = min(score for score, _ in scored)
-            self.set(next(option for score, option in scored if score <= margin * best + 1e-3), 0.0)
+            noise = math.hypot(*(each.uncertainty for each in seen)) if beyond_noise else 0.0
+            good_enough = margin * best + noise + 1e-3
+            self.set(next(option for score, option in scored if score <= good_enough), 0.0)
 
     def predict(self, seen: Observation) -> float:
         """The probe's time on the system as it stands."""

@@ -63,7 +63,10 @@ def fit_engines(solver: Solver, is_gpu: bool) -> None:
     elif not is_gpu:
         # A CPU's driver copies on whichever of its cores is free.
         options = [{"gpu.copies.engines": units if units > 2 else 0}]
-    solver.choose(options, seen)
+    else:
+        # Many integrated GPUs copy on their compute units, so the probes must show an engine.
+        options.sort(key=lambda option: option["gpu.copies.engines"] != 0)
+    solver.choose(options, seen, beyond_noise=not solver.system.link)
 
 
 def fit_link(solver: Solver) -> None:
