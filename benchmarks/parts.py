@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hetsim.core.system import Origin, System, parameters
-from hetsim.core.system.files import read_system
+from hetsim.core.system.files import part, read_system
 from hetsim.core.system.layers import PLACEHOLDER
 
 FOLDER = Path(__file__).parent.parent / "calibration"
@@ -67,6 +67,8 @@ OF_THE_MEMORY = "host.memory"
 
 def lines(h100: System, spreads: dict[str, float | None], given: dict[str, Any]) -> Iterator[str]:
     for key, value in parameters.figures(h100).items():
+        if key not in h100.origins or key in part("nvidia").values:
+            continue  # It is a default or the vendor's, and was not found on this machine.
         group = next((g for g in spreads if f"{key}.".startswith(f"{g}.")), None)
         if not group or (group == "host" and key.startswith(OF_THE_MEMORY)) or has(given, key):
             continue

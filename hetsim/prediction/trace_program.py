@@ -12,7 +12,6 @@ from hetsim.core.system.target import Target
 from hetsim.model.attribution import breakdown, critical_shares
 from hetsim.model.capacity import DoesNotFitError
 from hetsim.model.costs.commands import HOST_THREAD, STAGING
-from hetsim.model.uncertainty import LEAST_SPREAD, PAGEABLE
 from hetsim.prediction.results import TRANSFERS, Answer, Result, TraceFacts, judged
 from hetsim.prediction.search_space import Settings
 from hetsim.traces.notes import flaws_of, notes_of
@@ -114,11 +113,12 @@ def interval_of(
 
     `shares` are the critical path's: the host and its staging differ from one run to the next.
     """
-    low, high = seconds / (1 + LEAST_SPREAD), seconds * (1 + LEAST_SPREAD)
+    errors = system.uncertainty
+    low, high = seconds / (1 + errors.repeat), seconds * (1 + errors.repeat)
     if not recording.unchanged(recording.plan(form), system):
         fast, slow = recording.bounds(form, system, seconds)
         low, high = min(low, fast), max(high, slow)
-    host, staged = shares.get(HOST_THREAD, 0.0), PAGEABLE * shares.get(STAGING, 0.0)
+    host, staged = shares.get(HOST_THREAD, 0.0), errors.pageable * shares.get(STAGING, 0.0)
     replay = recording.replay
     removed = replay.overhead / replay.seconds if replay.unprofiled and form != "recorded" else 0.0
     doubt = math.hypot(HOST_SPREAD, recording.other_host(system), removed)

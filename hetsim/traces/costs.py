@@ -15,7 +15,6 @@ from hetsim.core.trace import MIGRATION, Paging
 from hetsim.model.arithmetic import norm
 from hetsim.model.costs.commands import D2H, H2D, OVERHEAD, UNITS, Cost, cost
 from hetsim.model.simulator.fluid import Demand
-from hetsim.model.uncertainty import REREAD
 from hetsim.traces.cross_gpu_scaling import Carrier, Move, spread, too_few_work_items
 from hetsim.traces.driver_latencies import Delays
 from hetsim.traces.kernel_work import TracedWork
@@ -168,7 +167,7 @@ class Pricer:
     def in_place(self, work: Work, nature: KernelClass) -> dict[str, float]:
         """How long a kernel that works on host memory holds each direction of the link."""
         size, counted = work.mapped_inputs + work.mapped_writes, work.counts is not None
-        rereads = 1 + REREAD if counted else REREADS[nature]
+        rereads = 1 + self.move.now.uncertainty.zero_copy_rereads if counted else REREADS[nature]
         work = Work(
             groups=work.groups if counted else 1,
             group_size=1,

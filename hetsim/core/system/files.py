@@ -1,6 +1,7 @@
 """System files: finding, reading and writing them."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -35,9 +36,19 @@ FALLBACK = "h100"
 MAX_EXTENDS = 8
 PARTS = "parts/"
 """What the name of a shipped part starts with. A part is for extending, and is no system."""
+VENDORS = {
+    "nvidia": r"\b(NVIDIA|GeForce|Tesla|Quadro|TITAN|Tegra|Jetson|Orin|Xavier|[GR]TX)",
+    "amd": r"\b(AMD|Radeon|Instinct|FirePro|gfx\d)",
+    "intel": r"\b(Intel|Iris)\b",
+    "apple": r"\bApple\b",
+}
+"""The GPU vendors that have a shipped part, each with the words that its GPUs' names contain."""
+GENERIC = "generic"
+"""The part for a GPU of any other vendor."""
 FINE = re.compile(
     r"host\.(?!memory|bandwidth)|link\.(unaligned|(pageable|mapped)\.(?!bandwidth))"
-    r"|[cg]pu\.(groups|kernels|enqueue|latency|overhead|power|warps|cores|scheduler|caches_mapped)"
+    r"|[cg]pu\.(groups|kernels|enqueue|latency|overhead|power|warps|cores|scheduler|recordings)"
+    r"|[cg]pu\.(caches_mapped|spin_waits|cache\.(dirty|line|sector)|copies\.page_size)|uncertainty"
 )
 """The keys that are written last, under `[fine]`, so that the rest fits on the first screen."""
 
@@ -140,8 +151,14 @@ def _parse_layer(text: str, path: Path, depth: int) -> Layer:
     given = entries_of(data)
     if twice := [key for key, count in Counter(key for key, _ in given).items() if count > 1]:
         raise InputError(f"{twice[0]} is given again under [fine]; keep one of them")
+    inherited, stated = base.values.get("gpu.vendor"), dict(given).get("gpu.vendor")
+    if inherited and stated and str(stated).lower() != inherited and "gpu.name" in base.values:
+        raise InputError(
+            f"gpu.vendor: the system that this file extends has the vendor '{inherited}'; "
+            f'for the rules of another, add "{PARTS}{stated}" at the end of extends'
+        )
     entries = {"name": path.stem, "machine": "", "description": ""} | dict(given)
-    layer = layers.completed(layers.changed(base, entries, header.source))
+    layer = layers.completed(_with_vendor(layers.changed(base, entries, header.source)))
     return layer if header.notes is None else structs.replace(layer, notes=header.notes)
 
 
@@ -156,7 +173,38 @@ def from_entries(entries: Mapping[str, object], source: Source) -> System:
     return from_layer(layers.changed(Layer(), entries, source))
 
 
+def vendor_of(gpu_name: str) -> str:
+    """The vendor that a GPU's or an OpenCL platform's name shows, or else `generic`."""
+    named = (vendor for vendor, marks in VENDORS.items() if re.search(marks, gpu_name, re.I))
+    return next(named, GENERIC)
+
+
+def _with_vendor(layer: Layer) -> Layer:
+    """`layer`, with its GPU vendor's value for each parameter that it leaves out.
+
+    If `gpu.vendor` is not given, as in any file of format 1, it is taken from the GPU's name or
+    from the platform that a calibration measured. A CPU in the GPU's role has no vendor.
+    """
+    values = layer.values
+    if "gpu.name" not in values or values.get("gpu.groups.saturating", math.inf) <= 1:
+        return layer
+    vendor = values.get("gpu.vendor", "").lower() or vendor_of(values["gpu.name"])
+    if vendor == GENERIC and "gpu.vendor" not in values:
+        vendor = vendor_of(values.get("machine", "").partition(" + ")[0])
+    if vendor not in (*VENDORS, GENERIC):
+        raise unknown("gpu.vendor", vendor, [*VENDORS, GENERIC])
+    filled = [part(vendor), layer, Layer({"gpu.vendor": vendor})]
+    # Only an SM whose shared memory exceeds a whole number of carve-out steps reserves some of it
+    # for each block. That is every NVIDIA GPU from Ampere on.
+    step = values.get("gpu.groups.carveout_step")
+    if not (step and values.get("gpu.groups.local_memory", 0) % step):
+        key = "gpu.groups.reserved_local_memory"
+        filled.insert(1, Layer({key: 0.0}, {key: Origin("assumed")}))
+    return layers.stacked(filled)
+
+
 def from_layer(layer: Layer) -> System:
+    layer = _with_vendor(layer)
     if missing := [
         key for key, origin in layer.origins.items() if origin.note == layers.PLACEHOLDER
     ]:
@@ -187,6 +235,8 @@ def system_text(system: System) -> str:
     entries: dict[str, object] = {"format": FORMAT}
     for key, kind in parameters.schema().items():
         value = parameters.get(system, key)
+        if key.startswith("uncertainty.") and key not in system.origins:
+            continue  # Nobody has set it, so it follows the default of each release.
         if isinstance(kind, parameters.Kind) and value is not None:
             origin = system.origins.get(key, Origin("assumed"))
             entries[key] = parameters.format_figure(key, value, origin, usual)

@@ -243,6 +243,8 @@ def assign(
     origins = dict(system.origins)
     for given, text in settings.items():
         keys = expand(given)
+        if given.endswith(".vendor"):
+            raise InputError(f"{given} takes effect when a system file is read; set it there")
         for key in [key for key in keys if get(system, key) is not None] or keys:
             _require_part(system, key)
             with located(given):
@@ -296,9 +298,12 @@ def _require_part(system: System, key: str) -> None:
         raise InputError(f"{key}: {system.name} is {system.arch} and has no '{part}'; {nearest}")
 
 
+_SHARES = ("duplex", "efficiency", "unaligned", "dirty", "folded", "oldest_first", "spare_limit")
+
+
 def is_share(key: str) -> bool:
     """Whether the figure is at most 1."""
-    return any(word in key for word in ("duplex", "efficiency", "unaligned"))
+    return any(word in key for word in _SHARES)
 
 
 def checked(system: System) -> System:

@@ -23,8 +23,6 @@ UNITS = {"gpu": "GPU compute", "cpu": "CPU compute"}
 MEMORIES = ("memory", "GPU memory")
 """A GPU's engines share its memory byte for byte. Across a link, a host's users slow alike."""
 GIB = 1 << 30
-PAGE = 1 << 16
-"""A copy engine is assumed to find the host's memory in pages of this size, as NVIDIA's do."""
 
 
 class Cost(Struct, frozen=True, kw_only=True):
@@ -158,7 +156,7 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
             issue, lead, needs[STAGING] = staged.issue, staged.lead, staged.held
             overhead = overhead + staged.stall
             # Staging reads and writes the host's memory before the link touches it.
-            needs[host_name] = needs[host_name] * 3
+            needs[host_name] = needs[host_name] * system.link.pageable.memory_passes
             needs |= _a_core(system, needs[STAGING])
         else:
             trips = overhead
@@ -197,7 +195,11 @@ def _copy(command: Copy, system: System, processor: Processor) -> Cost:
 
 def _paging(copy: Copy, wire: float, processor: Processor) -> float:
     """The time that a strided copy would take to find its pages, if it takes `wire` to cross."""
-    return (wire + smaller(wire, copy.rows * processor.overhead.page)) * min(1, copy.pitch / PAGE)
+    if (page_size := processor.copies.page_size) is None:
+        return wire
+    return (wire + smaller(wire, copy.rows * processor.overhead.page)) * smaller(
+        1, copy.pitch / page_size
+    )
 
 
 def opposed(wire: float, trips: float, busy: float, left: float) -> float:

@@ -10,7 +10,7 @@ def crowded(launch: Launch, system: System) -> float:
 
     The host thread polls a GPU across a link, so the cores have one more thread to run.
     """
-    if not (launch.device == "cpu" and system.link):
+    if not (launch.device == "cpu" and system.link and system.processor("gpu").spin_waits):
         return 1.0
     cores = system.processor("cpu").units
     return larger(1, (smaller(launch.work.groups, cores) + 1) / cores)

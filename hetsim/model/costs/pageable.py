@@ -6,9 +6,6 @@ from hetsim.core.plan import Copy
 from hetsim.core.system import Pageable
 from hetsim.model.arithmetic import larger, smaller
 
-AHEAD = 2
-"""The pieces of a download that cross the link before the first is staged."""
-
 
 class Staging(Struct, frozen=True):
     """The host takes `issue` over a copy. After `lead` it holds the staging thread for `held`.
@@ -36,7 +33,7 @@ def staging(copy: Copy, pageable: Pageable, rate: float, pinned_issue: float) ->
         issue = staged * pageable.enqueue + (1 - staged) * (pinned_issue + moving)
         held, uneven = staged * held, size % piece <= pageable.inline_limit
     else:
-        lead = pageable.latency.d2h + pageable.ramp * smaller(size / piece, AHEAD)
+        lead = pageable.latency.d2h + pageable.ramp * smaller(size / piece, pageable.depth)
         lead = staged * lead + (1 - staged) * pageable.inline_latency
         issue, uneven = pageable.enqueue, True
     # A stall takes the place of the lead, which other copies could have hidden.

@@ -8,8 +8,6 @@ from hetsim.model.arithmetic import ceiling, larger, logarithm, norm, smaller
 from hetsim.model.kernel.occupancy import Times, misses, padded_share, past_cache
 
 MOST_REGISTERS = 255
-DIRTY = 0.5
-"""The share of what earlier commands leave in the cache that is dirty, as after a copy."""
 PROBED_GROUPS = 8
 """`overlap` is the exponent for so many work-groups on a unit. For a single one it is 1."""
 
@@ -95,7 +93,11 @@ def _written_back(code: KernelCounts, reads: float, writes: float, cache: Cache)
     """Bytes that reading new inputs evicts, less those that this launch leaves in its turn."""
     left = writes / larger(reads + writes, 1)
     held = cache.capacity if cache.left_over is None else cache.left_over
-    return (code.fresh > code.read / 2) * smaller(reads, held) * larger(0, DIRTY - left)
+    return (
+        (code.fresh > code.read / 2)
+        * smaller(reads, held)
+        * larger(0, (0.0 if cache.dirty is None else cache.dirty) - left)
+    )
 
 
 def issue_rate(work: Work, processor: Processor, costs: Warps) -> float:

@@ -6,10 +6,7 @@ from hetsim.core.features import SECTOR
 from hetsim.core.kernel_counts import KernelCounts
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor
-from hetsim.model.arithmetic import ceiling, larger, norm, smaller
-
-TINY = 1e-30
-"""Keeps a ratio finite where a time or an amount may be zero."""
+from hetsim.model.arithmetic import TINY, ceiling, larger, norm, smaller
 
 
 class Times(Struct, frozen=True):
@@ -63,13 +60,13 @@ def in_waves(
     work: Work, processor: Processor, compute: float, memory: float, traffic: float, overlap: float
 ) -> Times:
     """A launch's times, with its arithmetic and its traffic each stretched by whole waves."""
-    in_units = (compute + TINY) * stretch(work, processor)
-    on_memory = memory * stretch(work, processor, processor.memory_units)
+    in_units = (compute + TINY) * wave_quantisation(work, processor)
+    on_memory = memory * wave_quantisation(work, processor, processor.memory_units)
     both = norm(in_units, on_memory, overlap) / norm(compute + TINY, memory, overlap)
     return Times(compute, memory, traffic, both, overlap)
 
 
-def stretch(work: Work, processor: Processor, units: float | None = None) -> float:
+def wave_quantisation(work: Work, processor: Processor, units: float | None = None) -> float:
     """How much longer whole waves, the tail and too few work-items make a launch."""
     groups, units = processor.groups, processor.units if units is None else units
     waves = ceiling(work.groups / units)

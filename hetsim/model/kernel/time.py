@@ -13,10 +13,10 @@ from msgspec import Struct, structs
 
 from hetsim.core.plan import Timing, Work
 from hetsim.core.system import Link, Processor, Warps
-from hetsim.model.arithmetic import ceiling, larger, norm, remainder, smaller
+from hetsim.model.arithmetic import TINY, ceiling, larger, norm, remainder, smaller
 from hetsim.model.kernel.from_source import costs_of, from_source
 from hetsim.model.kernel.gpu import resident_groups
-from hetsim.model.kernel.occupancy import TINY, Times, in_waves, misses, padded_share, stretch
+from hetsim.model.kernel.occupancy import Times, in_waves, misses, padded_share, wave_quantisation
 from hetsim.model.kernel.zero_copy import crossing
 
 LEAST_BODY = 0.05
@@ -161,7 +161,7 @@ def _within_peak(work: Work, timing: Timing | None) -> float:
 def _times(work: Work, timing: Timing | None, processor: Processor, bandwidth: float) -> Times:
     if not work.counts:
         if timing:
-            body = body_of(timing) / stretch(timing.work, timing.processor)
+            body = body_of(timing) / wave_quantisation(timing.work, timing.processor)
             return _rescaled(work, timing, body, processor, bandwidth)
         return _roofline(work, processor, bandwidth)
     if timing:

@@ -10,7 +10,6 @@ from hetsim.core.errors import InputError
 from hetsim.core.progress import Progress
 from hetsim.core.timeline import Timeline
 from hetsim.model.costs.commands import HOST_THREAD
-from hetsim.model.uncertainty import LEAST_SPREAD
 from hetsim.studies.interfere.results import CLOSE, GAINS, NO_GAIN, Alone, Matrix, Order, Outcome
 from hetsim.studies.interfere.together import GAIN, SLOWED, Joint, Roster
 
@@ -87,7 +86,8 @@ def predicted(roster: Roster, order: Order, separate: bool = False) -> Outcome:
         both, timeline = roster.run(order)
         times = [both.seconds, *(roster.run(order, lean)[0].seconds for lean in (-1, 1))]
         cause = roster.deciding(order, timeline) or ("" if both.overlaps else HOST_THREAD)
-    span = min(times) / (1 + LEAST_SPREAD), max(times) * (1 + LEAST_SPREAD)
+    repeat = roster.tenants[0].system.uncertainty.repeat
+    span = min(times) / (1 + repeat), max(times) * (1 + repeat)
     found = outcome_of(alone, both, in_turn, span)
     found = structs.replace(found, mode=IN_TURN if separate else TOGETHER, bottleneck=cause)
     if not all(tenant.source for tenant in tenants):
