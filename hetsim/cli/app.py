@@ -1,40 +1,44 @@
-"""The commands of `hetsim`. Modules import their studies and reports late, to start quickly."""
+"""The Typer application: its commands, and how their failures become exit statuses.
 
-import inspect
+Each command is the function of the same name in the module of the same name. To start quickly,
+only the command that was asked for is loaded, and it imports its study and reports when it runs.
+"""
+
 import os
-import pkgutil
 import sys
 from collections import Counter
-from collections.abc import Callable
-from functools import wraps
-from importlib import import_module, metadata
-from inspect import Parameter
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
 
-from hetsim import cli
 from hetsim.cli import interrupts
-from hetsim.cli.options import Explain
-from hetsim.cli.output import explaining, one_form, waiting, warn
+from hetsim.cli.options import with_groups_expanded
+from hetsim.cli.output import waiting, warn
 from hetsim.cli.terminal import spell_missing_characters
 from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.files import is_file
 from hetsim.core.outputs import PAGE, PLOT, TIMELINE, paths_among, protecting_inputs
-from hetsim.opencl.binding import missing_pyopencl
+
+COMMANDS = (
+    *("predict", "tune", "whatif", "map", "bench", "streams", "interfere", "subset"),
+    *("record", "features", "calibrate", "run", "validate", "devices", "workloads", "systems"),
+)
+"""In the order of `hetsim --help`. A module lists its command's subcommands in `SUBCOMMANDS`."""
 
 _OUTPUTS = {"plot": PLOT, "html": PAGE, "timeline": TIMELINE, "output": None, "export": None}
-"""Options that name a file to write. Where its kind depends on the command, the study checks it."""
+"""The options that name a file to write, with the kind of file. None leaves that to the study."""
 _SLOW_BYTES = 20 << 20
-"""No other thread runs while JSON is decoded, so a larger input cannot wait for the timer."""
+"""An input larger than this shows "working..." at once, because decoding JSON blocks the timer."""
 
 
 class _Command(TyperCommand):
-    """What every command does before its own work."""
+    """A command that checks its options and output files before it starts its work."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """The parser would keep only the last value of an option that is given twice."""
+        """Refuse an option that is given twice. The parser would silently keep the last value."""
         given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
         for option, count in Counter(given).items():
             if count > 1 and not (option.multiple or option.is_flag or ctx.resilient_parsing):
@@ -45,8 +49,7 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        """Clashing options are refused before any long work, and an interrupt is answered."""
-        one_form(ctx.params.get("as_json"), ctx.params.get("as_csv"))
+        """Refuse an output that would overwrite an input, and report an interrupt in one line."""
         outputs = [(ctx.params.get(name), kind) for name, kind in _OUTPUTS.items()]
         inputs = [value for name, value in ctx.params.items() if name not in _OUTPUTS]
         if any(path.stat().st_size > _SLOW_BYTES for path in paths_among(inputs) if is_file(path)):
@@ -62,51 +65,31 @@ class _Command(TyperCommand):
             raise
 
 
-def _with_explain(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `--explain` to a command that prints tables. The table printer acts on it."""
-    signature = inspect.signature(command)
-    if "as_json" not in signature.parameters:
-        return command
-
-    @wraps(command)
-    def explained(explain: bool = False, **options: Any) -> None:
-        token = explaining.set(explain)
-        try:
-            command(**options)
-        finally:
-            explaining.reset(token)
-
-    added = Parameter("explain", Parameter.KEYWORD_ONLY, default=False, annotation=Explain)
-    parameters = [*signature.parameters.values(), added]
-    vars(explained)["__signature__"] = signature.replace(parameters=parameters)
-    return explained
-
-
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-# Each module of this package names its own commands, and its groups of subcommands.
-for module in pkgutil.iter_modules(cli.__path__):
-    if module.name not in ("app", "completion", "main", "supervisor"):
-        loaded = import_module(f"{cli.__name__}.{module.name}")
-        for command in getattr(loaded, "COMMANDS", ()):
-            if isinstance(command, typer.Typer):
-                app.add_typer(command)
-                for subcommand in command.registered_commands:
-                    assert subcommand.callback
-                    subcommand.cls, subcommand.callback = (
-                        _Command,
-                        _with_explain(subcommand.callback),
-                    )
-            else:
-                app.command(cls=_Command)(_with_explain(command))
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    """The application with these commands."""
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(hetsim)
+    for name in names:
+        module = import_module(f"hetsim.cli.{name}")
+        command = with_groups_expanded(getattr(module, name))
+        if hasattr(module, "SUBCOMMANDS"):
+            group = typer.Typer(name=name, callback=command, invoke_without_command=True)
+            for subname, subcommand in module.SUBCOMMANDS.items():
+                group.command(subname, cls=_Command)(with_groups_expanded(subcommand))
+            app.add_typer(group)
+        else:
+            app.command(cls=_Command)(command)
+    return app
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib import metadata
+
         sys.stdout.write(f"hetsim {metadata.version('hetsim')}\n")
         raise typer.Exit
 
 
-@app.callback()
 def hetsim(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
@@ -121,8 +104,16 @@ def _fail(message: str, failure: BaseException, status: int) -> NoReturn:
 
 
 def dispatch() -> None:
-    """Exits with 2 for bad input, 1 for a failure of the machine, and 130 when interrupted."""
+    """Run the command in `sys.argv`.
+
+    The exit status is 2 for bad input, 1 for a failure of the machine, and 130 after an interrupt.
+    """
     spell_missing_characters()
+    app = build_app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)
+    if "_HETSIM_COMPLETE" in os.environ:
+        from hetsim.cli.completion import offer_values
+
+        offer_values(app)
     try:
         try:
             app()
@@ -135,11 +126,13 @@ def dispatch() -> None:
     except ModuleNotFoundError as error:
         if error.name != "pyopencl":
             raise
+        from hetsim.opencl.binding import missing_pyopencl
+
         _fail(missing_pyopencl(), error, 1)
     except MemoryError as error:
         _fail("out of host memory; choose a smaller size", error, 1)
     except OSError as error:
-        if not error.filename:  # or Python would try to flush it again, and fail aloud
+        if not error.filename:  # stdout failed; keep Python from flushing it again at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             sys.exit(1)

@@ -12,13 +12,12 @@ from hetsim.cli.output import emit, progress_bar, warn
 
 
 def calibrate(
-    quick: Annotated[bool, Option("--quick", help="Fewer probes and rounds.")] = False,
-    device: o.Devices = None,
-    halves: o.Halves = False,
+    *,
+    quick: Annotated[bool, o.option("--quick", None, "Use fewer probes and rounds.")] = False,
+    devices: o.Devices,
     output: o.Output = None,
     samples: Annotated[
-        Path | None,
-        Option("--from", metavar="SAMPLES", help="Fit stored samples; needs no device."),
+        Path | None, o.option("--from", "SAMPLES", "Fit stored samples; needs no device.")
     ] = None,
     arch: Annotated[
         str | None,
@@ -28,32 +27,23 @@ def calibrate(
             show_default="measured",
         ),
     ] = None,
-    as_json: o.Json = False,
+    formats: Annotated[o.Formats, o.Without("as_csv", "plot", "html", "timeline")],
 ) -> None:
     """Measure this machine, and write its system file and the raw samples."""
-    from hetsim.report.listings import calibration_table, system_data
+    from hetsim.report.listings import calibration_table
+    from hetsim.report.systems import system_data
 
     with progress_bar() as progress:
-        done = hetsim.calibrate(
-            quick=quick,
-            device=device or (),
-            halves=halves,
-            output=output,
-            samples=samples,
-            arch=arch,
-            progress=progress,
+        result = hetsim.calibrate(
+            quick=quick, output=output, samples=samples, arch=arch, progress=progress, **devices
         )
-    for problem in done.problems:
+    for problem in result.problems:
         warn(f"a probe failed: {problem}")
-    files = {"file": str(done.file), "samples": str(done.samples_file)}
-    table = calibration_table(done.system, files)
+    files = {"file": str(result.file), "samples": str(result.samples_file)}
+    table = calibration_table(result.system, files)
     emit(
-        as_json,
-        False,
-        lambda: structs.replace(table, below=[*done.findings, *table.below]),
-        lambda: system_data(done.system) | files | {"findings": list(done.findings)},
-        list,
+        result.system,
+        formats,
+        tables=lambda _: structs.replace(table, below=[*result.findings, *table.below]),
+        data=lambda system: system_data(system) | files | {"findings": list(result.findings)},
     )
-
-
-COMMANDS = (calibrate,)

@@ -1,4 +1,4 @@
-"""What a shell offers for an option's value. This is loaded only when a shell asks."""
+"""Shell completion of options' values. This module is loaded only when a shell asks for it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -45,7 +45,10 @@ def _completer(name: str, placeholder: str) -> Callable[[str], list[str]] | None
 
 
 def _offering(names: Callable[[], Iterable[str]], *suffixes: str) -> Callable[[str], list[str]]:
-    """Where nothing is offered, each shell completes paths by itself."""
+    """A completer that offers the matching `names`, and files with these `suffixes`.
+
+    If no name matches, it offers nothing, and the shell then completes paths by itself.
+    """
 
     def complete(incomplete: str) -> list[str]:
         found = [name for name in names() if name.startswith(incomplete)]

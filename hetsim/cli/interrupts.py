@@ -1,4 +1,4 @@
-"""What Ctrl-C, `kill` and a closed terminal do: end the command and its workers, in one line."""
+"""Ctrl-C, `kill` and a closed terminal end the command and its workers with a one-line message."""
 
 import os
 import signal
@@ -9,14 +9,16 @@ from types import FrameType
 
 STATUS = 130
 """The exit status after an interrupt."""
+GRACE_SECONDS = 5
+"""How long a command has to end by itself after an interrupt."""
 
 requested = False
-"""Whether the command was asked to stop. An error that follows is a result of that: NumPy, for
-one, turns an interrupt during its import into an `ImportError`."""
+"""Whether the command was asked to stop. Any later error is taken to be a result of that. For
+example, NumPy turns an interrupt during its import into an `ImportError`."""
 
 
 def handle(handler: Callable[[int, FrameType | None], object]) -> None:
-    """Give `handler` the requests to stop, but for those that `nohup` or a shell has turned off."""
+    """Install `handler` for the signals to stop, except those that `nohup` or a shell ignores."""
     for number in signal.Signals:
         stops = number.name in ("SIGINT", "SIGTERM", "SIGHUP")
         if stops and signal.getsignal(number) is not signal.SIG_IGN:
@@ -24,25 +26,25 @@ def handle(handler: Callable[[int, FrameType | None], object]) -> None:
 
 
 def exit_at_once() -> None:
-    """For start-up and shut-down, when there is no work to save."""
+    """Exit on the next signal. This suits start-up and shut-down, which have no work to save."""
     if not requested:
         handle(lambda *_: _exit())
 
 
 def raise_once(grace_seconds: float | None = None, sparing_children: bool = False) -> None:
-    """The first request ends the child processes and raises `KeyboardInterrupt`.
+    """Make the first signal end the child processes and raise `KeyboardInterrupt`.
 
-    Later requests are ignored, so that the command can save its work. If it is still running after
+    Later signals are ignored, so that the command can save its work. If it is still running after
     `grace_seconds`, it is ended. With `sparing_children`, Ctrl-C leaves the children to end by
-    themselves: the terminal has told them too.
+    themselves: the terminal sends them the signal too.
     """
     import threading
 
-    own, report = os.getpid(), sys.unraisablehook
+    main_pid, report_unraisable = os.getpid(), sys.unraisablehook
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         global requested
-        if os.getpid() != own:  # a forked worker; its parent reports the interrupt
+        if os.getpid() != main_pid:  # a forked worker; its parent reports the interrupt
             os._exit(STATUS)
         if requested:
             return
@@ -60,7 +62,7 @@ def raise_once(grace_seconds: float | None = None, sparing_children: bool = Fals
         if isinstance(failure.exc_value, KeyboardInterrupt):
             _exit()
         if not requested:
-            report(failure)
+            report_unraisable(failure)
 
     sys.unraisablehook = unraisable
     handle(interrupt)

@@ -7,33 +7,34 @@ import atexit
 import gc
 import os
 import sys
-from importlib import import_module
 
 from hetsim.cli import interrupts
 
 _MEASURING = {"bench", "calibrate", "interfere", "map", "run", "streams", "tune", "validate"}
+"""The commands that may run kernels on a device."""
 
 
 def main() -> None:
     """Run the command line, watched by a parent process if the command may open a device."""
     interrupts.exit_at_once()
-    # Loading modules makes many objects and no garbage, and at the end all are freed anyway.
+    # Collect garbage rarely, and not at exit: imports make many objects, and none is garbage.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     _reopen_closed_streams()
-    from hetsim.cli import output, supervisor
-    from hetsim.cli.app import app, dispatch
+    from hetsim.cli import output
+    from hetsim.cli.app import dispatch
 
     command = "".join(sys.argv[1:2])
-    if "_HETSIM_COMPLETE" in os.environ:
-        from hetsim.cli.completion import offer_values
-
-        offer_values(app)
-    elif command == "record":
+    if command == "record":
         interrupts.raise_once(sparing_children=True)
-    else:
-        if not (command in _MEASURING and supervisor.supervise()):
-            interrupts.raise_once(grace_seconds=supervisor.GRACE_SECONDS)
+    elif "_HETSIM_COMPLETE" not in os.environ:
+        supervised = False
+        if command in _MEASURING:
+            from hetsim.cli.supervisor import supervise
+
+            supervised = supervise()
+        if not supervised:
+            interrupts.raise_once(grace_seconds=interrupts.GRACE_SECONDS)
         output.waiting.start()
     try:
         dispatch()
@@ -58,4 +59,6 @@ def __getattr__(name: str) -> object:
     """`app` and `dispatch`, for callers that run a command in their own process."""
     if name not in ("app", "dispatch"):
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(import_module("hetsim.cli.app"), name)
+    from hetsim.cli.app import build_app, dispatch
+
+    return build_app() if name == "app" else dispatch

@@ -1,35 +1,37 @@
 """`hetsim map`."""
 
 import os
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Context
 
+import hetsim
 from hetsim.cli import options as o
-from hetsim.cli.html import Html, write_page
-from hetsim.cli.output import emit, progress_bar, warn
-from hetsim.cli.several import emit_tables
+from hetsim.cli.output import emit, progress_bar
+from hetsim.cli.predict import mode_timelines
 from hetsim.core.errors import InputError
 
 if TYPE_CHECKING:
-    from hetsim.studies.map.scoring import Evaluation
+    from matplotlib.figure import Figure
 
-_OUTPUTS = ("as_json", "as_csv", "plot", "html", "explain")
-_TAKES = {
+    from hetsim.studies.map.scoring import Evaluation
+    from hetsim.studies.map.study import Placement
+
+
+_OPTIONS_BY_JOB = {
     "--train": "table features cpu gpu time group ignore seed",
     "--from": "record evaluate system workloads",
     "--evaluate": "evaluate workloads cases rounds seed system device halves output",
-    "a workload": "workloads system arch gpu set_ param size host_memory gpu_mode no_split vary "
+    "a workload": "workloads system arch gpu set params size host_memory gpu_mode no_split vary "
     "timeline",
 }
+_FOR_EVERY_JOB = ("as_json", "as_csv", "plot", "html", "explain")
 
-
-def _option(name: str, metavar: str | None, text: str, panel: str) -> Any:
-    return Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
-
-
-_HOW, _EVALUATE, _TRAIN = "How to run", "Evaluation", "Your own table"
+_setting = partial(o.option, panel=o.SETTINGS)
+_evaluation = partial(o.option, panel="Evaluation")
+_training = partial(o.option, panel="Your own table")
 
 
 def map(
@@ -38,158 +40,137 @@ def map(
         list[str] | None,
         Argument(help="A name or a file; any number with --evaluate.", show_default=False),
     ] = None,
+    *,
     system: o.System = None,
-    arch: o.Arch = None,
-    gpu: o.Gpu = None,
-    set_: o.Set = None,
-    param: o.Param = None,
-    size: o.Size = None,
+    hardware: o.Hardware,
+    problem: o.Problem,
     host_memory: o.HostMemory = None,
     gpu_mode: Annotated[
-        str | None, _option("--gpu-mode", "MODE", "Only copy, streams or zero-copy.", _HOW)
+        str | None,
+        _setting("--gpu-mode", "MODE", "Try only copy, streams or zero-copy on the GPU."),
     ] = None,
-    no_split: Annotated[bool, _option("--no-split", None, "One device only.", _HOW)] = False,
+    no_split: Annotated[bool, _setting("--no-split", None, "Use one device only.")] = False,
     vary: Annotated[
-        str | None, _option("--vary", "NAME", "Seek the flips along this parameter.", _HOW)
+        str | None, _setting("--vary", "NAME", "Look for crossovers along this workload parameter.")
     ] = None,
     evaluate: Annotated[
-        bool, _option("--evaluate", None, "Score ways of choosing on real runs.", _EVALUATE)
+        bool, _evaluation("--evaluate", None, "Score the model and classifiers on real runs.")
     ] = False,
-    cases: Annotated[int | None, _option("--cases", "N", "160 by default.", _EVALUATE)] = None,
-    record: Annotated[
-        Path | None, _option("--from", "RECORD", "Score stored runs; needs no device.", _EVALUATE)
+    cases: Annotated[
+        int | None, _evaluation("--cases", "N", "The number of cases; 160 by default.")
     ] = None,
-    rounds: o.Rounds = None,
+    record: Annotated[
+        Path | None, _evaluation("--from", "RECORD", "Score stored runs; needs no device.")
+    ] = None,
+    measuring: o.Measuring,
     seed: o.Seed = None,
-    device: o.Devices = None,
-    halves: o.Halves = False,
     output: o.Output = None,
     table: Annotated[
-        Path | None, _option("--train", "TABLE", "Train on features and times.", _TRAIN)
+        Path | None, _training("--train", "TABLE", "Train classifiers on features and times.")
     ] = None,
     features: Annotated[
-        Path | None, _option("--features", "TABLE", "The features, if they are apart.", _TRAIN)
+        Path | None, _training("--features", "TABLE", "The features, if they are in another file.")
     ] = None,
     cpu: Annotated[
         str | None,
-        _option("--cpu", "NAME", "The CPU's column or device; --gpu names the GPU's.", _TRAIN),
+        _training("--cpu", "NAME", "The CPU's column or device; --gpu names the GPU's."),
     ] = None,
     time: Annotated[
-        str | None, _option("--time", "COLUMN", "The times, beside a device column.", _TRAIN)
+        str | None,
+        _training("--time", "COLUMN", "The column of times, if another names the device."),
     ] = None,
     group: Annotated[
-        str | None, _option("--group", "COLUMN", "Hold out whole values of this.", _TRAIN)
+        str | None,
+        _training("--group", "COLUMN", "Hold out together the rows that agree in this column."),
     ] = None,
     ignore: Annotated[
-        list[str] | None, _option("--ignore", "COLUMN", "Leave this column out.", _TRAIN)
+        list[str] | None, _training("--ignore", "COLUMN", "Leave this column out.")
     ] = None,
-    as_json: o.Json = False,
-    as_csv: o.Csv = False,
-    plot: o.Plot = None,
-    html: Html = None,
-    timeline: o.Timeline = None,
+    formats: o.Formats,
 ) -> None:
-    """Say where to run a workload: CPU, GPU or a split, and at what size that flips."""
+    """Say whether to run a workload on the CPU, the GPU or both, and at what size that changes."""
+    from hetsim.report import map as report
+
     job = "--train" if table else "--from" if record else "--evaluate" if evaluate else "a workload"
-    _refuse_others(context, job)
-    if job != "a workload":
-        # The matrices are small, and threads that wait for a busy core only slow them down.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        from hetsim.studies.map.evaluate import evaluate_map
-        from hetsim.studies.map.train import train_map
-
+    _refuse_options_of_other_jobs(context, job)
+    if job == "a workload":
+        if not workloads or len(workloads) > 1:
+            raise InputError("name one workload, or give --evaluate or --train")
         with progress_bar() as progress:
-            if table:
-                scored = train_map(
-                    table,
-                    features=features,
-                    cpu=cpu,
-                    gpu=gpu,
-                    time=time,
-                    group=group,
-                    ignore=ignore or (),
-                    seed=seed or 0,
-                    progress=progress,
-                )
-            else:
-                scored = evaluate_map(
-                    *workloads or (),
-                    cases=cases,
-                    rounds=rounds,
-                    seed=seed,
-                    system=system,
-                    device=device or (),
-                    halves=halves,
-                    output=output,
-                    record=record,
-                    progress=progress,
-                )
-        _show_evaluation(scored, as_json, as_csv, plot, html)
-        return
-    if not workloads or workloads[1:]:
-        raise InputError("name one workload, or give --evaluate or --train")
-    from hetsim.report.map import placement_records, placement_table
-    from hetsim.studies.map import study
-
-    with progress_bar() as progress:
-        done = study.map(
-            workloads[0],
-            system=system,
-            arch=arch,
-            gpu=gpu,
-            set=o.pairs("--set", set_),
-            params=o.pairs("--param", param),
-            size=size,
-            host_memory=host_memory,
-            gpu_mode=gpu_mode,
-            split=not no_split,
-            vary=vary,
-            progress=progress,
+            placement = hetsim.map(
+                workloads[0],
+                system=system,
+                host_memory=host_memory,
+                gpu_mode=gpu_mode,
+                split=not no_split,
+                vary=vary,
+                progress=progress,
+                **hardware,
+                **problem,
+            )
+        emit(
+            placement,
+            formats,
+            tables=report.placement_table,
+            records=report.placement_records,
+            timelines=lambda result: mode_timelines(result.answer),
+            figure=_placement_figure,
         )
+        return
+    # The matrices are small, so more BLAS threads only wait for each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with progress_bar() as progress:
+        if table:
+            scores = hetsim.train_map(
+                table,
+                features=features,
+                cpu=cpu,
+                gpu=hardware.get("gpu"),
+                time=time,
+                group=group,
+                ignore=ignore or (),
+                seed=seed or 0,
+                progress=progress,
+            )
+        else:
+            scores = hetsim.evaluate_map(
+                *workloads or (),
+                cases=cases,
+                seed=seed,
+                system=system,
+                output=output,
+                record=record,
+                progress=progress,
+                **measuring,
+            )
     emit(
-        as_json,
-        as_csv,
-        lambda: placement_table(done),
-        done.to_dict,
-        lambda: placement_records(done),
+        scores,
+        formats,
+        tables=report.evaluation_tables,
+        records=report.evaluation_records,
+        csv_notes=scores.notes,
+        figure=_evaluation_figure,
     )
-    if timeline:
-        from hetsim.report.perfetto import write_timelines
-
-        write_timelines(timeline, {r.label: r.timeline for r in done.answer.results})
-    if plot:
-        from hetsim.report.map_plots import placement_figure
-        from hetsim.report.plots import save
-
-        save(placement_figure(done), plot)
-    write_page(html, done)
 
 
-def _refuse_others(context: Context, job: str) -> None:
-    """An option of another job would otherwise be ignored in silence."""
+def _refuse_options_of_other_jobs(context: Context, job: str) -> None:
+    """Raise `InputError` for an option that this job would otherwise silently ignore."""
+    allowed = (*_OPTIONS_BY_JOB[job].split(), *_FOR_EVERY_JOB)
     for option in context.command.params:
         value = context.params[option.name or ""]
         given = value is not None and value is not False and value not in ((), [])
-        if given and option.name not in (*_TAKES[job].split(), *_OUTPUTS):
+        if given and option.name not in allowed:
             name = option.opts[0] if option.opts[0].startswith("-") else "a workload"
             raise InputError(f"{name} has no meaning with {job}")
 
 
-def _show_evaluation(
-    done: "Evaluation", as_json: bool, as_csv: bool, plot: Path | None, html: Path | None
-) -> None:
-    from hetsim.report.map import evaluation_records, evaluation_tables
+def _placement_figure(result: "Placement") -> "Figure":
+    from hetsim.report.map_plots import placement_figure
 
-    tables = evaluation_tables(done)
-    emit_tables(as_json, as_csv, tables, done.to_dict, lambda: evaluation_records(done))
-    for note in done.notes if as_csv else ():
-        warn(note)
-    if plot:
-        from hetsim.report.map_plots import evaluation_figure
-        from hetsim.report.plots import save
-
-        save(evaluation_figure(done), plot)
-    write_page(html, done)
+    return placement_figure(result)
 
 
-COMMANDS = (map,)
+def _evaluation_figure(result: "Evaluation") -> "Figure":
+    from hetsim.report.map_plots import evaluation_figure
+
+    return evaluation_figure(result)

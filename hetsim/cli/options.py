@@ -1,47 +1,75 @@
-"""Options that mean the same in every command."""
+"""The options that several commands share, and the groups in which they come.
 
+A group is a `TypedDict` whose keys are keywords of hetsim's Python functions. A command takes a
+whole group as one parameter, and passes it on with `**`:
+
+    def tune(*, workload: str, hardware: Hardware) -> None:
+        hetsim.tune(workload, **hardware)
+
+`with_groups_expanded` shows Typer one option for each key. An option that the user leaves out is
+absent from the dictionary, so the Python function's own default applies.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypedDict, get_args, get_origin, is_typeddict
 
 from typer import Option
 
 from hetsim.core.errors import InputError
 
-_HARDWARE, _HOW, _OUTPUT = "Hardware", "How to run", "Output"
+# The panels of `--help`.
+HARDWARE, SETTINGS, TRACES, OUTPUT = "Hardware", "How to run", "Traces", "Output"
 
 
-def _option(name: str, metavar: str | None, text: str, panel: str | None = None) -> object:
-    return Option(
-        *name.split(), metavar=metavar, help=text, rich_help_panel=panel, show_default=False
-    )
+def option(names: str, metavar: str | None, text: str, panel: str | None = None) -> Any:
+    """Declare an option. `names` are its spellings, separated by spaces; a flag has no metavar."""
+    return Option(*names.split(), metavar=metavar, help=text, rich_help_panel=panel)
 
 
-System = Annotated[str | None, _option("--system", "NAME|FILE", "See: hetsim systems.", _HARDWARE)]
-Arch = Annotated[
-    str | None, _option("--arch", "discrete|integrated", "Rewire the system.", _HARDWARE)
-]
-Gpu = Annotated[
+def repeatable(name: str, metavar: str, text: str, panel: str = HARDWARE) -> Any:
+    """Declare an option that is given once for each alternative to compare."""
+    return option(name, metavar, f"{text} Repeat it to compare.", panel)
+
+
+_SYSTEM_HELP = "The system; see: hetsim systems."
+_ARCH_HELP = "Rebuild the system with this kind of GPU."
+_GPU_HELP = "Put another system's GPU in this host."
+
+System = Annotated[str | None, option("--system", "NAME|FILE", _SYSTEM_HELP, HARDWARE)]
+Systems = Annotated[list[str] | None, repeatable("--system", "NAME|FILE", _SYSTEM_HELP)]
+_SET = option(
+    "--set",
+    "KEY=VALUE",
+    "Change a hardware parameter, as in link.bandwidth=128GB/s or gpu.units=2x.",
+    HARDWARE,
+)
+_DEVICE = option("--device", "NAME|INDEX", "The OpenCL device; see: hetsim devices.", HARDWARE)
+_HALVES = option("--halves", None, "Use half of the CPU's cores as a stand-in GPU.", HARDWARE)
+_SIZE = option("--size", "NAME", "A named problem size, such as small or large.")
+_HOST_MEMORY = option(
+    "--host-memory", "pinned|pageable", "The kind of host memory; pinned by default.", SETTINGS
+)
+_CHUNKS = option("--chunks", "N", "The number of chunks that the GPU's work is cut into.", SETTINGS)
+_ORDER = option("--order", "chunk|stage", "Enqueue chunk by chunk, or stage by stage.", SETTINGS)
+
+Set = Annotated[list[str] | None, _SET]
+Size = Annotated[str | None, _SIZE]
+HostMemory = Annotated[str | None, _HOST_MEMORY]
+Seed = Annotated[int | None, option("--seed", "N", "The seed of the random choices.")]
+Output = Annotated[Path | None, option("--output -o", "FILE", "Write the result here.", OUTPUT)]
+Mode = Annotated[
     str | None,
-    _option("--gpu", "NAME|FILE[@LINK]", "Put another system's GPU in this host.", _HARDWARE),
-]
-Set = Annotated[
-    list[str] | None,
-    _option(
-        "--set",
-        "KEY=VALUE",
-        "Change a figure, as in link.bandwidth=128GB/s or gpu.units=2x.",
-        _HARDWARE,
+    option(
+        "--mode",
+        "MODE",
+        "copy, streams, zero-copy, co-run or cpu; for a trace, also recorded or unprofiled.",
+        SETTINGS,
     ),
 ]
-Devices = Annotated[
-    list[str] | None, _option("--device", "NAME|INDEX", "See: hetsim devices.", _HARDWARE)
-]
-Halves = Annotated[bool, _option("--halves", None, "Let half of the CPU play the GPU.", _HARDWARE)]
-
-Param = Annotated[
-    list[str] | None, _option("--param", "NAME=VALUE", "Set a parameter, as in n=1e6.")
-]
-Size = Annotated[str | None, _option("--size", "NAME", "A named size, such as small or large.")]
 TimeLimit = Annotated[
     float | None,
     Option(
@@ -50,56 +78,172 @@ TimeLimit = Annotated[
         show_default="60",
     ),
 ]
-Rounds = Annotated[int | None, _option("--rounds", "N", "Time each case so many times.")]
-Seed = Annotated[int | None, _option("--seed", "N", "Draw from this seed.")]
-
-Mode = Annotated[
-    str | None,
-    _option(
-        "--mode",
-        "MODE",
-        "copy, streams, zero-copy, co-run, cpu; a trace's recorded, unprofiled.",
-        _HOW,
-    ),
-]
-HostMemory = Annotated[
-    str | None, _option("--host-memory", "pinned|pageable", "Pinned by default.", _HOW)
-]
-Streams = Annotated[
-    int | None, _option("--streams", "N", "Queues that the chunks are dealt to.", _HOW)
-]
-Chunks = Annotated[
-    int | None, _option("--chunks", "N", "Pieces that the GPU's work is cut into.", _HOW)
-]
-Order = Annotated[
-    str | None, _option("--order", "chunk|stage", "Issue chunk by chunk or stage by stage.", _HOW)
-]
-CpuShare = Annotated[
-    float | None, _option("--cpu-share", "0..1", "The CPU's share of a co-run.", _HOW)
-]
-GpuMode = Annotated[
-    str | None, _option("--gpu-mode", "MODE", "How a co-run's GPU share runs.", _HOW)
-]
-
-Json = Annotated[bool, _option("--json", None, "Print JSON.", _OUTPUT)]
-Csv = Annotated[bool, _option("--csv", None, "Print CSV.", _OUTPUT)]
-Explain = Annotated[bool, _option("--explain", None, "Show every note, not only three.", _OUTPUT)]
-Plot = Annotated[
-    Path | None, _option("--plot", "FILE", "Draw a picture: PNG, SVG or PDF.", _OUTPUT)
-]
-Timeline = Annotated[
-    Path | None, _option("--timeline", "FILE", "Write a trace for Perfetto.", _OUTPUT)
-]
-Output = Annotated[Path | None, _option("--output -o", "FILE", "Write the result here.", _OUTPUT)]
 
 
-def pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    """Repeated `KEY=VALUE` options as a mapping."""
-    split = [text.partition("=") for text in given or ()]
-    for key, _, value in split:
+class Hardware(TypedDict, total=False):
+    """Changes to the chosen system."""
+
+    arch: Annotated[
+        str,
+        option("--arch", "discrete|integrated", _ARCH_HELP, HARDWARE),
+    ]
+    gpu: Annotated[str, option("--gpu", "NAME|FILE[@LINK]", _GPU_HELP, HARDWARE)]
+    set: Annotated[dict[str, str], _SET]
+
+
+class HardwareAlternatives(TypedDict, total=False):
+    """Systems to compare, and changes to all of them."""
+
+    system: Annotated[list[str], repeatable("--system", "NAME|FILE", _SYSTEM_HELP)]
+    arch: Annotated[list[str], repeatable("--arch", "discrete|integrated", _ARCH_HELP)]
+    gpu: Annotated[list[str], repeatable("--gpu", "NAME|FILE", _GPU_HELP)]
+    set: Annotated[dict[str, str], _SET]
+
+
+class Problem(TypedDict, total=False):
+    """The workload's parameters and problem size."""
+
+    params: Annotated[
+        dict[str, str], option("--param", "NAME=VALUE", "Set a workload parameter, as in n=1e6.")
+    ]
+    size: Annotated[str, _SIZE]
+
+
+class Settings(TypedDict, total=False):
+    """How a mode is run. hetsim chooses the settings that the user leaves open."""
+
+    host_memory: Annotated[str, _HOST_MEMORY]
+    streams: Annotated[
+        int, option("--streams", "N", "The number of streams that share the chunks.", SETTINGS)
+    ]
+    chunks: Annotated[int, _CHUNKS]
+    order: Annotated[str, _ORDER]
+    cpu_share: Annotated[
+        float, option("--cpu-share", "0..1", "The CPU's share of the work in a co-run.", SETTINGS)
+    ]
+    gpu_mode: Annotated[
+        str, option("--gpu-mode", "MODE", "The mode of the GPU's share in a co-run.", SETTINGS)
+    ]
+
+
+class StreamSettings(TypedDict, total=False):
+    """The settings that stay fixed while the number of streams varies."""
+
+    chunks: Annotated[int, _CHUNKS]
+    host_memory: Annotated[str, _HOST_MEMORY]
+    order: Annotated[str, _ORDER]
+
+
+class TraceOptions(TypedDict, total=False):
+    """What a recorded trace does not say about itself, and changes to its times."""
+
+    recorded_on: Annotated[
+        str, option("--recorded-on", "NAME|FILE", "The system that the trace is from.", TRACES)
+    ]
+    footprint: Annotated[
+        str, option("--footprint", "SIZE", "The program's peak GPU memory, as in 12GiB.", TRACES)
+    ]
+    host_scale: Annotated[
+        float,
+        option("--host-scale", "FACTOR", "Multiply the host's time between GPU commands.", TRACES),
+    ]
+    kernel_scale: Annotated[
+        float, option("--kernel-scale", "FACTOR", "Multiply every kernel's time.", TRACES)
+    ]
+
+
+class Devices(TypedDict, total=False):
+    """The OpenCL devices to measure on."""
+
+    device: Annotated[list[str], _DEVICE]
+    halves: Annotated[bool, _HALVES]
+
+
+class Measuring(Devices, total=False):
+    """The devices to measure on, and how often."""
+
+    rounds: Annotated[int, option("--rounds", "N", "Time each case this many times.")]
+
+
+class Formats(TypedDict, total=False):
+    """The forms in which a result is wanted. `output.emit` acts on them."""
+
+    as_json: Annotated[bool, option("--json", None, "Print JSON.", OUTPUT)]
+    as_csv: Annotated[bool, option("--csv", None, "Print CSV.", OUTPUT)]
+    plot: Annotated[Path, option("--plot", "FILE", "Draw a plot: PNG, SVG or PDF.", OUTPUT)]
+    html: Annotated[Path, option("--html", "FILE", "Write one self-contained page.", OUTPUT)]
+    timeline: Annotated[Path, option("--timeline", "FILE", "Write a trace for Perfetto.", OUTPUT)]
+    explain: Annotated[bool, option("--explain", None, "Show every note, not only three.", OUTPUT)]
+
+
+class Without:
+    """In `Annotated[Group, Without("key")]`, the keys that a command does not offer."""
+
+    def __init__(self, *keys: str) -> None:
+        self.keys = keys
+
+
+FormatsWithoutTimeline = Annotated[Formats, Without("timeline")]
+TextFormats = Annotated[Formats, Without("plot", "html", "timeline")]
+
+
+def pairs(name: str, given: list[str] | None) -> dict[str, str]:
+    """The values of the repeated `KEY=VALUE` option `name`, as a mapping."""
+    found: dict[str, str] = {}
+    for text in given or ():
+        key, _, value = text.partition("=")
         if not (key.strip() and value.strip()):
-            raise InputError(f"{option} takes KEY=VALUE, not '{key}'")
-    keys = [key.strip() for key, _, _ in split]
-    if twice := [key for key in keys if keys.count(key) > 1]:
-        raise InputError(f"{option} gives {twice[0]} twice; give it once")
-    return {key.strip(): value.strip() for key, _, value in split}
+            raise InputError(f"{name} takes KEY=VALUE, not '{key}'")
+        if key.strip() in found:
+            raise InputError(f"{name} gives {key.strip()} twice; give it once")
+        found[key.strip()] = value.strip()
+    return found
+
+
+def with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """`command` as Typer must see it, with one parameter for each option of its groups."""
+    parameters: list[Parameter] = []
+    groups: dict[str, dict[str, Any]] = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if members := _members(parameter.annotation):
+            groups[name] = members
+            parameters += [_as_parameter(key, hint) for key, hint in members.items()]
+        else:
+            parameters.append(parameter.replace(kind=Parameter.KEYWORD_ONLY))
+
+    @wraps(command)
+    def expanded(**values: Any) -> None:
+        if values.get("as_json") and values.get("as_csv"):
+            raise InputError("choose one of --json and --csv")
+        gathered: dict[str, dict[str, Any]] = {name: {} for name in groups}
+        for name, members in groups.items():
+            for key, hint in members.items():
+                if (value := values.pop(key)) is not None:
+                    kind, declaration = get_args(hint)
+                    if get_origin(kind) is dict:
+                        # In `Annotated`, Typer keeps an option's first spelling as `default`.
+                        value = pairs(declaration.default, value)
+                    gathered[name][key] = value
+        command(**values, **gathered)
+
+    vars(expanded)["__signature__"] = inspect.Signature(parameters)
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded
+
+
+def _members(hint: Any) -> dict[str, Any]:
+    """The annotations of a group's options by key, or nothing if `hint` is no group."""
+    group, marker = get_args(hint) if get_origin(hint) is Annotated else (hint, Without())
+    if not is_typeddict(group):
+        return {}
+    return {key: each for key, each in group.__annotations__.items() if key not in marker.keys}
+
+
+def _as_parameter(key: str, hint: Any) -> Parameter:
+    """A flag is off by default and any other option None. A mapping is typed as a list of pairs."""
+    kind, declaration = get_args(hint)
+    if kind is bool:
+        return Parameter(key, Parameter.KEYWORD_ONLY, default=False, annotation=hint)
+    typed = list[str] if get_origin(kind) is dict else kind
+    annotation = Annotated[typed, declaration]  # type: ignore[valid-type]
+    return Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -1,39 +1,121 @@
-"""Printing. Data goes to stdout; progress and messages go to stderr."""
+"""Everything that a command prints or writes about its result.
+
+Results go to stdout, and to the files that `--plot`, `--html` and `--timeline` name. Progress and
+messages go to stderr.
+"""
 
 import json
 import re
+import shlex
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
-from typing import Any
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from hetsim.cli.table_text import table_text
-from hetsim.cli.terminal import as_shown, columns_of, wrapped
-from hetsim.core.errors import InputError
+from msgspec import Struct
+
+from hetsim.cli.options import Formats
+from hetsim.cli.terminal import as_shown, columns_of, table_text, wrapped
+from hetsim.core.files import write_file
 from hetsim.core.progress import Progress
 from hetsim.report.tables import WARNING, Table, csv_text, printable
 
-SILENT_SECONDS = 1.0
-"""A command that has said nothing for this long says that it is working."""
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from hetsim.core.timeline import Timeline
+
+T = TypeVar("T")
+
+SILENT_SECONDS = 2.0
+"""A command that has printed nothing for this long says that it is working."""
 REPEAT_SECONDS = 2.0
-"""Off a terminal, a stage is repeated with its percentage at most this often."""
+"""When stderr is not a terminal, a stage is repeated with its percentage at most this often."""
 QUIET_SECONDS = 4.0
 """Progress is shown again this often even if it has not moved, as during one long kernel."""
 
 stage_listeners: list[Callable[[str], None]] = []
-"""Each hears what is being done, whenever progress is shown."""
+"""Each is called with the name of the current stage whenever progress is shown."""
 
-explaining = ContextVar("explaining", default=False)
-"""Whether the command was given `--explain`."""
+_TO_DICT = methodcaller("to_dict")
+
+
+class Streamed(Struct, frozen=True):
+    """JSON or CSV that is printed piece by piece, because the whole would take too much memory."""
+
+    parts: Iterable[str]
+
+
+def emit(
+    result: T,
+    formats: Formats,
+    *,
+    tables: Callable[[T], Table | Iterable[Table]],
+    records: Callable[[T], Iterable[Mapping[str, Any]] | Streamed] = lambda _: (),
+    data: Callable[[T], Any] = _TO_DICT,
+    csv_notes: Iterable[str] = (),
+    timelines: "Callable[[T], Mapping[str, Timeline]] | None" = None,
+    figure: "Callable[[T], Figure] | None" = None,
+) -> None:
+    """Print `result`, and write the files that `formats` ask for.
+
+    Each function gives the result in one form, and is called only if that form is wanted: `tables`
+    for the terminal, `records` for the rows of `--csv`, `data` for `--json`, `timelines` for
+    `--timeline` and `figure` for `--plot`.
+
+    CSV has no place for remarks, so `csv_notes` and the warnings above the tables go to stderr.
+    No tables are built for a streamed CSV, whose warnings must be among the `csv_notes`.
+    """
+
+    def all_tables() -> Iterable[Table]:
+        made = tables(result)
+        return [made] if isinstance(made, Table) else made
+
+    if formats.get("as_json"):
+        value = data(result)
+        is_text = isinstance(value, Streamed)
+        print_json(value.parts if is_text else [json.dumps(value, indent=2) + "\n"])
+    elif formats.get("as_csv"):
+        rows = records(result)
+        if isinstance(rows, Streamed):
+            _to_stdout(rows.parts)
+        else:
+            _to_stdout([csv_text(rows)])
+            for line in (line for table in all_tables() for line in table.above):
+                if line.startswith(WARNING):
+                    warn(line)
+        for note in csv_notes:
+            warn(note)
+    else:
+        for index, table in enumerate(all_tables()):
+            if index:
+                _to_stdout(["\n"])
+            print_table(table, formats.get("explain", False))
+
+    if timelines and "timeline" in formats:
+        from hetsim.report.perfetto import write_timelines
+
+        write_timelines(formats["timeline"], timelines(result))
+    if figure and "plot" in formats:
+        from hetsim.report.plots import save
+
+        save(figure(result), formats["plot"])
+    if "html" in formats:
+        from hetsim.report.page import document
+        from hetsim.report.pages import page_of
+
+        text = document(page_of(result), shlex.join(["hetsim", *sys.argv[1:]]))
+        write_file(formats["html"], text.encode(errors="replace"))
 
 
 class _Waiting:
     """The line that a command shows if it is slow to report any progress, as in a long import.
 
-    Its thread acts once and ends, so it disturbs no timing. On a terminal the line is erased.
+    Its thread acts once and ends, so it disturbs no timing. On a terminal, the line is erased
+    before anything else is printed.
     """
 
     LINE = "hetsim: working..."
@@ -68,7 +150,7 @@ waiting = _Waiting()
 
 
 def _to_stderr(text: str) -> None:
-    """A message that nobody can receive must not end the work."""
+    """Write to stderr. If that is closed or full, the work goes on without the message."""
     with suppress(OSError):
         sys.stderr.write(text)
         sys.stderr.flush()
@@ -80,8 +162,8 @@ def _to_stdout(parts: Iterable[str]) -> None:
     sys.stdout.flush()  # the answer can be read while plots and pages are drawn
 
 
-def print_table(table: Table) -> None:
-    _to_stdout([table_text(table, explaining.get())])
+def print_table(table: Table, all_notes: bool = False) -> None:
+    _to_stdout([table_text(table, all_notes)])
 
 
 def print_json(parts: Iterable[str]) -> None:
@@ -93,82 +175,50 @@ def print_json(parts: Iterable[str]) -> None:
     _to_stdout(part if part.isascii() else escaped(part) for part in parts)
 
 
-def one_form(as_json: bool, as_csv: bool) -> None:
-    if as_json and as_csv:
-        raise InputError("choose one of --json and --csv")
-
-
-def print_csv(parts: Iterable[str]) -> None:
-    _to_stdout(parts)
-
-
-def warn_beside_csv(lines: Iterable[str]) -> None:
-    """CSV has no place for the warnings among a table's lines, so they go to stderr."""
-    for line in lines:
-        if line.startswith(WARNING):
-            warn(line)
-
-
-def emit(
-    as_json: bool,
-    as_csv: bool,
-    table: Callable[[], Table],
-    data: Callable[[], Any],
-    records: Callable[[], Iterable[Mapping[str, Any]]],
-) -> None:
-    """Print a result in the form that the options ask for."""
-    one_form(as_json, as_csv)
-    if as_json:
-        print_json([json.dumps(data(), indent=2) + "\n"])
-    elif as_csv:
-        print_csv([csv_text(records())])
-        warn_beside_csv(table().above)
-    else:
-        print_table(table())
-
-
 def warn(message: str) -> None:
-    """Print a message. A command at its end is never wrapped, so that it can be copied."""
+    """Print a message. If it ends with a command to type, that stays on one line for copying."""
     waiting.stop()
-    room = columns_of(sys.stderr) if sys.stderr.isatty() else sys.maxsize  # a log keeps one line
+    width = columns_of(sys.stderr) if sys.stderr.isatty() else sys.maxsize  # logs are not wrapped
     lines = []
     for line in f"hetsim: {message}".split("\n"):
         shown = as_shown(line, sys.stderr)
         prose, *command = re.split(r"(?<=\w:)(?<!^hetsim:) (?=hetsim |pip )", shown, maxsplit=1)
-        if len(shown) <= room:
+        if len(shown) <= width:
             lines.append(shown)
         else:
-            lines += [*wrapped(prose, room, "  ", whole_words=True), *(f"  {c}" for c in command)]
+            lines += [*wrapped(prose, width, "  ", whole_words=True), *(f"  {c}" for c in command)]
     _to_stderr("\n".join(lines) + "\n")
 
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal, and otherwise a line for each stage and for each tenth of a long one.
+    """Give a function that shows progress, for the duration of the `with` block.
 
-    It is drawn when told of progress, and once in `QUIET_SECONDS` besides. A thread that
-    drew it more often would disturb the timings.
+    A terminal gets a bar. A file or a pipe gets a line for each stage, and for each tenth of a long
+    stage. Progress is drawn when it is reported, and otherwise only every `QUIET_SECONDS`, because
+    a thread that drew it more often would disturb the timings.
     """
     with ExitStack() as stack:
         draw: Progress | None = None
         latest = "", 0.0
 
-        def show(doing: str, done: float) -> None:
+        def show(stage: str, fraction: float) -> None:
             nonlocal draw, latest
             for listener in stage_listeners:
-                listener(doing)
-            latest = doing, done
+                listener(stage)
+            latest = stage, fraction
             if draw is None:
                 waiting.stop()
                 started = draw = stack.enter_context(_bar()) if sys.stderr.isatty() else _lines()
                 stack.enter_context(_every(QUIET_SECONDS, lambda: started(*latest)))
-            draw(doing, done)
+            draw(stage, fraction)
 
         yield show
 
 
 @contextmanager
 def _every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    """Call `action` periodically from another thread, until the `with` block ends."""
     ended = threading.Event()
 
     def repeat() -> None:
@@ -185,24 +235,27 @@ def _every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
 
 
 def _lines() -> Progress:
-    tenths, printed = dict[str, int](), time.monotonic()
+    """Progress as lines of a log."""
+    tenths: dict[str, int] = {}  # by stage, the tenth that was last printed
+    printed = time.monotonic()
 
-    def draw(doing: str, done: float) -> None:
+    def draw(stage: str, fraction: float) -> None:
         nonlocal printed
-        moved = int(10 * done) != tenths.get(doing)
-        if doing not in tenths:
-            warn(f"{doing}...")
+        moved = int(10 * fraction) != tenths.get(stage)
+        if stage not in tenths:
+            warn(f"{stage}...")
         elif time.monotonic() - printed >= (REPEAT_SECONDS if moved else QUIET_SECONDS):
-            warn(f"{doing}... {min(done, 1):.0%}")
+            warn(f"{stage}... {min(fraction, 1):.0%}")
         else:
             return
-        tenths[doing], printed = int(10 * done), time.monotonic()
+        tenths[stage], printed = int(10 * fraction), time.monotonic()
 
     return draw
 
 
 @contextmanager
 def _bar() -> Iterator[Progress]:
+    """Progress as a bar that disappears at the end."""
     from rich import progress as rich
     from rich.console import Console
 
@@ -216,6 +269,6 @@ def _bar() -> Iterator[Progress]:
     console = Console(stderr=True)
     with rich.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=1.0)
-        yield lambda doing, done: bar.update(
-            task, description=printable(doing), completed=min(done, 0.999), refresh=True
+        yield lambda stage, fraction: bar.update(
+            task, description=printable(stage), completed=min(fraction, 0.999), refresh=True
         )

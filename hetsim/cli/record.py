@@ -9,12 +9,13 @@ from hetsim.cli.output import warn
 
 
 def record(
-    command: Annotated[list[str], Argument(help="After --, as in: -- python app.py")],
+    command: Annotated[list[str], Argument(help="The program, after --, as in: -- python app.py")],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="The trace; .gz compresses it.")
+        Path,
+        Option("--output", "-o", metavar="FILE", help="The trace to write; .gz compresses it."),
     ],
 ) -> None:
-    """Record an unmodified pyopencl program, for predict. Its output and status pass through."""
+    """Record an unmodified pyopencl program for predict, passing on its output and status."""
     from hetsim.studies import record as study
 
     outcome = study.record(command, output)
@@ -24,6 +25,3 @@ def record(
     else:
         warn(study.NOTHING_RECORDED)
     raise Exit(outcome.status)
-
-
-COMMANDS = (record,)

@@ -1,25 +1,24 @@
 """`hetsim subset`."""
 
 import os
-from typing import Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
+import hetsim
 from hetsim.cli import options as o
-from hetsim.cli.html import Html, write_page
-from hetsim.cli.output import progress_bar, warn
-from hetsim.cli.several import emit_tables
+from hetsim.cli.output import emit, progress_bar
 from hetsim.core.errors import located
 from hetsim.core.units import Dimension, parse_quantity
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def _choice(name: str, metavar: str, text: str) -> Any:
-    return Option(*name.split(), metavar=metavar, help=text, rich_help_panel="Choosing")
+    from hetsim.studies.subset.results import Subset
 
 
-def _share(option: str, text: str) -> float:
-    with located(option):
-        return parse_quantity(text, Dimension.RATIO)
+_choice = partial(o.option, panel="Choosing")
 
 
 def subset(
@@ -30,39 +29,44 @@ def subset(
             show_default="suite",
         ),
     ] = None,
+    *,
     metrics: Annotated[
-        list[str] | None, _choice("--metrics", "PATTERN,...", "As in 'stall_*,!stall_other'.")
+        list[str] | None,
+        _choice("--metrics", "PATTERN,...", "The metrics to use, as in 'stall_*,!stall_other'."),
     ] = None,
     suite: Annotated[
         list[str] | None, _choice("--suite", "NAME,...", "Take only these suites.")
     ] = None,
-    k: Annotated[int | None, _choice("--clusters -k", "N", "Take so many workloads.")] = None,
+    k: Annotated[int | None, _choice("--clusters -k", "N", "Choose this many workloads.")] = None,
     coverage: Annotated[
-        str | None, _choice("--coverage", "80%", "Take the fewest that cover this much variance.")
+        str | None, _choice("--coverage", "80%", "Choose the fewest that cover this much variance.")
     ] = None,
-    variance: Annotated[str, _choice("--variance", "SHARE", "What the components keep.")] = "95%",
+    variance: Annotated[
+        str, _choice("--variance", "SHARE", "The variance that the principal components keep.")
+    ] = "95%",
     linkage: Annotated[
-        str, _choice("--linkage", "NAME", "ward, average, complete or single.")
+        str, _choice("--linkage", "NAME", "The clustering: ward, average, complete or single.")
     ] = "ward",
     weighting: Annotated[
-        str, _choice("--weighting", "NAME", "Of kernels: time, instructions, launches or equal.")
+        str,
+        _choice(
+            "--weighting",
+            "NAME",
+            "Weight a program's kernels by time, instructions or launches, or equal.",
+        ),
     ] = "time",
     size: o.Size = None,
     seed: o.Seed = None,
     output: o.Output = None,
-    as_json: o.Json = False,
-    as_csv: o.Csv = False,
-    plot: o.Plot = None,
-    html: Html = None,
+    formats: o.FormatsWithoutTimeline,
 ) -> None:
-    """Find the few workloads that stand for many, and the gaps in a suite."""
-    # The matrices are small, and threads that wait for a busy core double the time.
+    """Find the few workloads that represent a suite, and the gaps in it."""
+    # The matrices are small, so more BLAS threads only wait for each other.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from hetsim.report.subset import subset_records, subset_tables
-    from hetsim.studies.subset import study
 
     with progress_bar() as progress:
-        done = study.subset(
+        result = hetsim.subset(
             *inputs or (),
             metrics=metrics or (),
             suites=suite or (),
@@ -76,15 +80,22 @@ def subset(
             output=output,
             progress=progress,
         )
-    emit_tables(as_json, as_csv, subset_tables(done), done.to_dict, lambda: subset_records(done))
-    for note in done.notes if as_csv else ():
-        warn(note)
-    if plot:
-        from hetsim.report.plots import save
-        from hetsim.report.subset_plots import subset_figure
+    emit(
+        result,
+        formats,
+        tables=subset_tables,
+        records=subset_records,
+        csv_notes=result.notes,
+        figure=_figure,
+    )
 
-        save(subset_figure(done), plot)
-    write_page(html, done)
+
+def _share(option: str, text: str) -> float:
+    with located(option):
+        return parse_quantity(text, Dimension.RATIO)
 
 
-COMMANDS = (subset,)
+def _figure(result: "Subset") -> "Figure":
+    from hetsim.report.subset_plots import subset_figure
+
+    return subset_figure(result)

@@ -1,6 +1,6 @@
-"""Running a command in a child process, so that someone is left to speak when a driver crashes.
+"""Running a command in a child process, so that the parent can report a crash of the driver.
 
-A driver can also hold the thread for as long as a kernel runs, and Python then never sees an
+A driver can also block the thread for as long as a kernel runs, and Python then never sees an
 interrupt. The parent only sleeps, so it disturbs no timing.
 """
 
@@ -14,13 +14,11 @@ from types import FrameType
 from hetsim.cli import interrupts, output
 from hetsim.core import progress
 
-GRACE_SECONDS = 5
-"""How long a command has to end by itself after an interrupt."""
 _PR_SET_PDEATHSIG = 1
 
 
-class _Note:
-    """A line that the child writes and the parent reads."""
+class _SharedLine:
+    """A line of text in shared memory, which the child writes and the parent reads."""
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, 1 << 13)
@@ -34,25 +32,31 @@ class _Note:
 
 
 def supervise() -> bool:
-    """Returns true in a child, and exits as that does. Where there is no `fork`, returns false."""
+    """Fork, and return true in the child. The parent waits, and exits with the child's status.
+
+    Where there is no `fork`, as on Windows, this returns false and the command runs unsupervised.
+    """
     if not hasattr(os, "fork"):
         return False
-    doing, saved, parent = _Note(), _Note(), os.getpid()
+    stage, saved, parent = _SharedLine(), _SharedLine(), os.getpid()
     if not (child := os.fork()):
-        output.stage_listeners.append(doing.write)
+        output.stage_listeners.append(stage.write)
         progress.listeners.append(saved.write)
-        _follow(parent)
+        _end_with_parent(parent)
         return True
     status, interrupted = _wait(child)
     if status < 0:
-        cause = "interrupted" if interrupted else _cause(signal.Signals(-status), doing.read())
+        cause = "interrupted" if interrupted else _cause(signal.Signals(-status), stage.read())
         output.warn("; ".join(filter(None, [cause, saved.read()])))
         status = interrupts.STATUS if interrupted else 1
     sys.exit(status)
 
 
-def _follow(parent: int) -> None:
-    """End if the parent is killed, and take one interrupt, though a terminal's comes twice."""
+def _end_with_parent(parent: int) -> None:
+    """Make the child end if its parent is killed.
+
+    The child gets Ctrl-C twice, from the terminal and from the parent, and acts only on the first.
+    """
     interrupts.raise_once()
     if sys.platform == "linux":
         import ctypes
@@ -63,7 +67,7 @@ def _follow(parent: int) -> None:
 
 
 def _wait(child: int) -> tuple[int, bool]:
-    """The child's exit status, or minus its signal, and whether it was asked to stop."""
+    """Wait for the child. Return its exit status (-N for signal N), and if it was interrupted."""
     interrupted = False
 
     def on_signal(number: int, frame: FrameType | None) -> None:
@@ -71,7 +75,7 @@ def _wait(child: int) -> tuple[int, bool]:
         with suppress(ProcessLookupError):
             os.kill(child, signal.SIGKILL if number == signal.SIGALRM else signal.SIGTERM)
         if not interrupted:
-            signal.alarm(GRACE_SECONDS)
+            signal.alarm(interrupts.GRACE_SECONDS)
         interrupted = True
 
     interrupts.handle(on_signal)
@@ -81,13 +85,14 @@ def _wait(child: int) -> tuple[int, bool]:
     return status, interrupted
 
 
-def _cause(number: signal.Signals, doing: str) -> str:
-    stage = f" while {doing}" if doing else ""
+def _cause(number: signal.Signals, stage: str) -> str:
+    """The message for a child that a signal ended in this `stage` of its work."""
+    during = f" while {stage}" if stage else ""
     if number == signal.SIGKILL:
-        return f"killed{stage}; if the machine ran out of memory, choose a smaller size"
+        return f"killed{during}; if the machine ran out of memory, choose a smaller size"
     if number.name not in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP"):
-        return f"ended by {number.name}{stage}"
+        return f"ended by {number.name}{during}"
     return (
-        f"the driver crashed{stage} ({number.name}). A kernel of your own may read or write out "
+        f"the driver crashed{during} ({number.name}). A kernel of your own may read or write out "
         "of bounds; otherwise update the driver, or choose another with --device"
     )

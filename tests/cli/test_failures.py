@@ -38,10 +38,10 @@ SAMPLES = shipped_folder() / "h100.samples.json.gz"
 EARLIER = 'format = 1\nextends = "h100"\n'
 HURRIED = """
 from hetsim.calibrate import probe, sampling
-from hetsim.cli import supervisor
+from hetsim.cli import interrupts
 sampling.families = lambda: {"compute": probe.families()["compute"]}
 sampling.QUICK, sampling.CHECKPOINT_SECONDS = sampling.Rule(10_000, 10_000), 0
-supervisor.GRACE_SECONDS = 1
+interrupts.GRACE_SECONDS = 1
 """
 
 

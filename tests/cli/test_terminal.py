@@ -12,8 +12,7 @@ from msgspec import structs
 
 import hetsim
 from hetsim.cli import output
-from hetsim.cli.table_text import table_text
-from hetsim.cli.terminal import spell_missing_characters, width_of
+from hetsim.cli.terminal import spell_missing_characters, table_text, width_of
 from hetsim.core.errors import InputError, unknown
 from hetsim.core.files import decode_text
 from hetsim.importers.tables.reader import read_table
