@@ -9,14 +9,17 @@ import heapq
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import pairwise
 
 from hetsim.model.arithmetic import larger, smaller
 from hetsim.prediction.search_space import Score
 
 STEP = 0.01
 """A step of a staircase that is lower than this share of the time is not looked for."""
-FURTHEST = 8
-"""The most shares that are skipped at once in looking for such a step."""
+RISE = 0.03
+"""A share that is this much slower than the best one is taken to lie past the lowest step."""
+MOST_STEPS = 6
+"""The most shares that one look for steps evaluates."""
 
 
 def promising_shares(
@@ -51,33 +54,60 @@ def promising_shares(
             heapq.heappush(queue, (-possible, share))
 
 
-def shares_beside_the_best(
-    shares: Sequence[float], known: Mapping[float, float]
+def shares_on_steps(
+    shares: Sequence[float],
+    known: Mapping[float, float],
+    alone: tuple[float, float],
+    to_beat: float,
 ) -> Iterator[float]:
-    """Yield shares that bisect the gaps on both sides of the best one in `known`.
+    """Yield the middles of the gaps between `known` shares in which a lower step could lie.
 
-    A kernel of few work-groups runs in whole waves, so its curve is a staircase, and the bounds
-    of a V can pass over its lowest step. The caller adds each share's score to `known`.
+    A kernel with few work-groups runs in whole waves (wave quantisation), so its curve is a
+    staircase, and `promising_shares` can pass over the lowest step. This assumes only that the
+    curve falls and then rises. The caller adds each share's score to `known`.
     """
-    for side in (1, -1):
-        start = min(known, key=known.__getitem__)
-        beyond = [share for share in shares[::side] if side * (share - start) > 0]
-        worse = next((at for at, share in enumerate(beyond) if share in known), len(beyond))
-        # One processor loses this much of its work across a gap, so no more than that is gained.
-        while worse > 0 and abs(beyond[worse - 1] - start) > STEP * max(start, 1 - start):
-            middle = min(worse // 2, FURTHEST)
-            yield (share := beyond[middle])
-            if known[share] <= known[start] * (1 + STEP / 4):
-                start, beyond, worse = share, beyond[middle + 1 :], worse - middle - 1
-            else:
-                worse = middle
+    for _ in range(MOST_STEPS):
+        lowest = min(known, key=known.__getitem__)
+        best = min(to_beat, known[lowest])
+        higher = [share for share, score in known.items() if score > (1 + RISE) * known[lowest]]
+        start = max((share for share in higher if share < lowest), default=0.0)
+        stop = min((share for share in higher if share > lowest), default=1.0)
+        gaps: list[dict[float, float]] = [{}]  # each has the possible saving, by share
+        for share in shares:
+            saving = 1 - _without_overhead(share, alone) / best
+            if share in known:
+                gaps.append({})
+            elif start < share < stop and saving > STEP:
+                gaps[-1][share] = saving
+        if not (gap := list(max(gaps, key=lambda savings: sum(savings.values())))):
+            return
+        yield gap[len(gap) // 2]
+
+
+def is_staircase(known: Mapping[float, float]) -> bool:
+    """Whether two different shares take the same time, or a share lies well above a chord."""
+    points = sorted(known.items())
+    for (left, first), (right, second) in pairwise(points):
+        if right - left > STEP and abs(second / first - 1) < (right - left) / 8:
+            return True
+    for (left, first), (middle, second), (right, third) in zip(
+        points, points[1:], points[2:], strict=False
+    ):
+        if second > (1 + STEP) * (first + (third - first) * (middle - left) / (right - left)):
+            return True
+    return False
+
+
+def _without_overhead(share: float, alone: tuple[Score, Score]) -> Score:
+    """The score if each processor's time were in proportion to its share."""
+    return larger(alone[0] * (1 - share), alone[1] * share)
 
 
 def _lower_bound(
     share: float, points: Sequence[tuple[float, Score]], alone: tuple[Score, Score]
 ) -> Score:
     if not points:
-        return larger(alone[0] * (1 - share), alone[1] * share)
+        return _without_overhead(share, alone)
     # A smaller share may fit in a cache, so its time can shrink faster than the work does.
     bound = larger(alone[0] * (1 - share) ** 2, alone[1] * share**2)
     at = bisect(points, share, key=lambda point: point[0])

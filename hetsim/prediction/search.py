@@ -8,7 +8,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
-from itertools import chain
 from typing import Any, Literal, get_args
 
 from msgspec import Struct, structs
@@ -18,7 +17,7 @@ from hetsim.core.strategy import MAX_STREAMS, Mode, Strategy
 from hetsim.core.system import System
 from hetsim.model.arithmetic import larger, smaller
 from hetsim.model.capacity import DoesNotFitError
-from hetsim.prediction.cpu_share import promising_shares, shares_beside_the_best
+from hetsim.prediction.cpu_share import is_staircase, promising_shares, shares_on_steps
 from hetsim.prediction.search_space import (
     CPU_SHARES,
     MARGIN,
@@ -37,6 +36,8 @@ Objective = Literal["time", "energy"]
 OUT_OF_CORE_CHUNKS = (8, 32, 128, 512)
 NEARLY = 1.05
 """A strategy within this factor of the best one is worth adjusting further."""
+STAIRCASES = 3
+"""The ways to use the GPU whose curves are searched for steps."""
 HOPELESS = 1.3
 """Partly filled waves can make a chunk count this much slower than one above it."""
 
@@ -288,9 +289,40 @@ class Search:
             self._find_co_run_chunks()
             self._vary_settings("co-run")
             for leader in self._effort.leaders(self._co_runs()):
-                self._find_share(without_cpu_share(leader), self._best_co_run(), thorough=True)
+                self._find_share(without_cpu_share(leader), self._best_co_run())
             if not self._effort.staircases:
                 return
+            self._find_steps()
+
+    def _find_steps(self) -> None:
+        """Where wave quantisation shows, look more closely at the best few ways to use the GPU."""
+        if self.settings.cpu_share is not None:
+            return
+        curves = {way: self._curve(way) for way in map(without_cpu_share, self._co_runs())}
+        if not any(map(is_staircase, curves.values())):
+            return
+        for way in curves.keys() & self.tried.keys():
+            curves[way][0.0] = self.tried[way]
+        for way in sorted(curves, key=lambda way: min(curves[way].values()))[:STAIRCASES]:
+            if self._is_near(min(curves[way].values()), to_beat := self._best_co_run()):
+                shares = shares_on_steps(CPU_SHARES, curves[way], self._alone(way), to_beat)
+                self._evaluate_shares(way, shares, curves[way])
+
+    def _curve(self, alone: Strategy) -> dict[float, Score]:
+        """The scores so far of the co-runs whose GPU runs as `alone`, by CPU share."""
+        return {s.cpu_share: t for s, t in self._co_runs().items() if without_cpu_share(s) == alone}
+
+    def _alone(self, alone: Strategy) -> tuple[Score, Score]:
+        """The scores of the GPU and of the CPU when each does everything; zero if unknown."""
+        return self.tried.get(alone, 0.0), self.tried[Strategy("cpu")]
+
+    def _evaluate_shares(
+        self, alone: Strategy, shares: Iterable[float], curve: dict[float, Score]
+    ) -> None:
+        for share in shares:
+            if (score := self._score(with_cpu_share(alone, share))) is None:
+                return
+            curve[share] = score
 
     def _co_runs(self) -> dict[Strategy, Score]:
         return {s: score for s, score in self.tried.items() if s.mode == "co-run"}
@@ -320,30 +352,19 @@ class Search:
                     ):
                         self._find_share(way, self._best_co_run())
 
-    def _find_share(self, alone: Strategy, to_beat: Score, thorough: bool = False) -> None:
+    def _find_share(self, alone: Strategy, to_beat: Score) -> None:
         if self.settings.cpu_share is not None:
             self._score(with_cpu_share(alone, self.settings.cpu_share))
             return
-        shares, on_gpu = CPU_SHARES, self.tried.get(alone)
+        shares = CPU_SHARES
         if isinstance(self._failures.get(alone), DoesNotFitError):
             fits = bisect_left(
                 shares, True, key=lambda s: not self._too_large(with_cpu_share(alone, s))
             )
             shares = shares[fits:]
-        known = {
-            s.cpu_share: score
-            for s, score in self.tried.items()
-            if s.mode == "co-run" and without_cpu_share(s) == alone
-        }
-        ends = 0.0 if on_gpu is None else on_gpu, self.tried[Strategy("cpu")]
-        saving, tolerance = self._effort.saving, self._effort.tolerance
-        candidates = promising_shares(shares, known, ends, to_beat, saving, tolerance)
-        if thorough and self._effort.staircases and self._is_near(min(known.values()), to_beat):
-            candidates = chain(candidates, shares_beside_the_best(shares, known))
-        for share in candidates:
-            if (score := self._score(with_cpu_share(alone, share))) is None:
-                return
-            known[share] = score
+        curve, saving, tolerance = self._curve(alone), self._effort.saving, self._effort.tolerance
+        promising = promising_shares(shares, curve, self._alone(alone), to_beat, saving, tolerance)
+        self._evaluate_shares(alone, promising, curve)
 
 
 def choose_strategies(

@@ -1,5 +1,7 @@
 """The one search behind predict, tune, bench, map and whatif."""
 
+import math
+
 import pytest
 
 import hetsim
@@ -88,3 +90,15 @@ def test_the_commands_agree_on_the_best_time(name, system):
     assert swept.seconds.ravel()[0] == best
     assert hetsim.map(name, system=system).answer.results[0].seconds == best
     assert hetsim.bench(name, system=system).systems[0][name].figures.seconds == best
+
+
+def test_the_lowest_step_of_a_staircase_is_found():
+    """The GPU takes 20 waves for all the work, and the CPU 4 that are 15 times as long."""
+
+    def seconds(strategy):
+        if strategy.on_gpu not in ("copy", "cpu"):
+            raise NotApplicableError("this machine only copies")
+        share = 1.0 if strategy.mode == "cpu" else strategy.cpu_share
+        return float(max(math.ceil(20 * (1 - share)), 15 * math.ceil(4 * share)))
+
+    assert seconds(Search(Settings(), seconds).best("co-run")) == 15
