@@ -283,13 +283,13 @@ class Repeat(Struct, frozen=True):
     body: "tuple[Command | Repeat, ...]"
 
 
-Program = tuple[Command | Repeat, ...]
+ThreadCommands = tuple[Command | Repeat, ...]
 
 
 class Plan(Struct, frozen=True):
     """One program a host thread, the memory that they use, and where the outputs end."""
 
-    threads: tuple[Program, ...]
+    threads: tuple[ThreadCommands, ...]
     allocations: Mapping[str, Allocation] = {}
     results: tuple[Piece, ...] = ()
 

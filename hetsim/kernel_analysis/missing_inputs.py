@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from hetsim.core.features import Decision, Features, Inputs, MadeUp
-from hetsim.core.plan import Command, Launch, Program, Repeat, touched
+from hetsim.core.plan import Command, Launch, Repeat, ThreadCommands, touched
 from hetsim.kernel_analysis.inputs import Data, written
 from hetsim.kernel_analysis.llvm.influence import Influence
 
@@ -32,7 +32,7 @@ def origins(
             return ((a, b) for a, each in influences[command.step] for b in each.reaches)
         return ((a, b) for a in touched(command) for b in written(workload, plan, command))
 
-    def follow(program: Program) -> None:
+    def follow(program: ThreadCommands) -> None:
         for item in program:
             if isinstance(item, Repeat):
                 for _ in range(min(item.count, 3)):

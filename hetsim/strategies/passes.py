@@ -11,9 +11,9 @@ from hetsim.core.plan import (
     Fill,
     Launch,
     Plan,
-    Program,
     Region,
     Repeat,
+    ThreadCommands,
     counted,
     touched,
 )
@@ -22,7 +22,7 @@ from hetsim.core.plan import (
 def rewritten(plan: Plan, change: Callable[[Command], Command | None]) -> Plan:
     """`plan` with each command replaced by `change(command)`, or dropped where that is None."""
 
-    def rewrite(program: Program) -> Program:
+    def rewrite(program: ThreadCommands) -> ThreadCommands:
         items = (
             Repeat(item.count, rewrite(item.body)) if isinstance(item, Repeat) else change(item)
             for item in program

@@ -109,6 +109,14 @@ def test_queues_that_never_meet_cost_about_the_same_at_any_count(simulated, name
     assert costs[1] < 1.5 * costs[0]
 
 
+def test_queues_that_keep_pace_in_a_long_pattern_need_one_run(round_system, simulated):
+    system = busy_system(round_system, random.Random(0))
+    body = [kernel(1, queue) for queue in range(3)]
+    looped = plan(*(copy("h2d", 1.7, queue) for queue in range(3)), Repeat(1000, tuple(body)))
+    assert_close(looped, system)
+    assert sum(simulated[1:]) < 150 * len(body)
+
+
 def test_a_slow_host_uses_up_a_backlog(round_system):
     system = round_system({"gpu.enqueue.launch": "1.1 ms"})
     looped = plan(copy("h2d", 100), Repeat(5000, (kernel(1),)))
@@ -126,9 +134,9 @@ def test_nested_loops_and_several_threads(round_system):
 
 
 def test_refining_stops_at_its_limit(round_system, simulated, monkeypatch):
-    monkeypatch.setattr(steady_state, "EXACTLY", -1)
-    monkeypatch.setattr(steady_state, "CLOSELY", -1)
-    monkeypatch.setattr(steady_state, "MOST_REFINED", 500)
+    monkeypatch.setattr(steady_state, "STEADY_TOLERANCE", -1)
+    monkeypatch.setattr(steady_state, "ESTIMATE_TOLERANCE", -1)
+    monkeypatch.setattr(steady_state, "MAX_REFINED", 500)
     drifting = plan(copy("h2d", 1e3, 2), Repeat(10**6, (kernel(1), copy("d2h", 0.5, 1))))
     assert simulate(drifting, round_system()).seconds / MS == pytest.approx(1e6, rel=1e-3)
     assert 250 < max(simulated) <= 500

@@ -10,7 +10,17 @@ from collections.abc import Hashable, Iterator
 from msgspec import Struct, structs
 
 from hetsim.core.errors import NotApplicableError
-from hetsim.core.plan import Command, Copy, Fill, Launch, Plan, Program, Repeat, Wait, counted
+from hetsim.core.plan import (
+    Command,
+    Copy,
+    Fill,
+    Launch,
+    Plan,
+    Repeat,
+    ThreadCommands,
+    Wait,
+    counted,
+)
 from hetsim.model.costs.commands import cost_key
 
 
@@ -48,7 +58,7 @@ def shape_of(plan: Plan, one_copy_lane: bool = False) -> Shape:
     costs: dict[Hashable, int] = {}
     distinct: list[Command] = []
 
-    def walk(program: Program, weight: int) -> Iterator[Step | int]:
+    def walk(program: ThreadCommands, weight: int) -> Iterator[Step | int]:
         for item in program:
             if not isinstance(item, Repeat):
                 again = structs.replace(item, first=False) if isinstance(item, Launch) else item
