@@ -10,7 +10,7 @@ CLOSE = 0.7
 """How alike two names must be, from 0 to 1, for one to be suggested in place of the other."""
 FEW_CHOICES, MANY_CHOICES = 12, 40
 """A few choices are always listed. Many are listed only if there is no better advice."""
-_LISTINGS = {
+_LISTINGS = {  # the command that lists the valid names of each kind
     "device": "hetsim devices",
     "figure": "hetsim systems show --all",
     "system": "hetsim systems",
@@ -19,7 +19,7 @@ _LISTINGS = {
 
 
 class HetsimError(Exception):
-    """Something that the user can mend."""
+    """The base of every error that is reported to the user as a message, without a traceback."""
 
 
 class InputError(HetsimError):
@@ -55,30 +55,31 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
     if what in _LISTINGS and len(by_lower) > FEW_CHOICES:
         advice.append(f"list them with: {_LISTINGS[what]}")
     elif len(by_lower) <= FEW_CHOICES or not advice:
-        more = f" and {len(by_lower) - MANY_CHOICES:,} more" * (len(by_lower) > MANY_CHOICES)
         listed = ", ".join(map(shortened, islice(by_lower.values(), MANY_CHOICES)))
-        advice.append(f"valid: {listed}{more}")
+        if len(by_lower) > MANY_CHOICES:
+            listed += f" and {len(by_lower) - MANY_CHOICES:,} more"
+        advice.append(f"valid: {listed}")
     return InputError("; ".join([f"unknown {what} '{name}'", *advice]))
 
 
 def _close(name: str, options: Iterable[str]) -> list[str]:
     """The one option, if any, that `name` is a misspelling or a part of."""
 
-    def likeness(option: str) -> float:
-        # Files in one folder, and keys in one table, are not alike for sharing that.
+    def similarity(option: str) -> float:
+        # A shared folder or table name does not make two names similar, so it is left out.
         shared = commonprefix([name, option])  # noqa: RUF071 (keys are not paths)
         start = max(map(shared.rfind, "/\\.")) + 1
         given, known = name[start:], option[start:]
         given, known = given.removesuffix(".toml"), known.removesuffix(".toml")
         ratio = SequenceMatcher(None, given, known).ratio()
-        part = len(given) >= 3 and given in known
-        one_slip = len(given) == len(known) and (
+        is_part = len(given) >= 3 and given in known
+        is_typo = len(given) == len(known) and (
             sum(map(str.__ne__, given, known)) == 1 or sorted(given) == sorted(known)
         )
-        return max(ratio, CLOSE + ratio / 100) if part or one_slip else ratio
+        return max(ratio, CLOSE + ratio / 100) if is_part or is_typo else ratio
 
-    best = max(islice(options, 1000), key=likeness)
-    return [best] if likeness(best) >= CLOSE else []
+    best = max(islice(options, 1000), key=similarity)
+    return [best] if similarity(best) >= CLOSE else []
 
 
 @contextmanager

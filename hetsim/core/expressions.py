@@ -36,28 +36,30 @@ _FUNCTIONS: dict[str, Callable[..., Number]] = {
     "pow": _power,
 }
 _OF_PARAMETER = ("total", "offset")
+"""In one part of a split, total(n) is the undivided n, and offset(n) is where the part starts."""
 _GLOBALS: dict[str, object] = {"__builtins__": {}}
+# The brackets keep a function's name apart from a parameter of the same name.
 _GLOBALS |= {f"{name}()": call for name, call in _FUNCTIONS.items()}
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod)
 
 
 def _call(function: str, *arguments: ast.expr) -> ast.expr:
-    return ast.Call(ast.Name(f"{function}()", ast.Load()), [_rebuilt(a) for a in arguments], [])
+    return ast.Call(ast.Name(f"{function}()", ast.Load()), [_sanitised(a) for a in arguments], [])
 
 
-def _rebuilt(node: ast.expr) -> ast.expr:
-    """A new tree made of allowed nodes only, so nothing of the user's is compiled unseen."""
+def _sanitised(node: ast.expr) -> ast.expr:
+    """A copy of the syntax tree that is built from allowed nodes only. Any other is an error."""
     match node:
         case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
             return ast.Constant(value)
         case ast.Name(id=name) if not name.startswith("__"):
             return ast.Name(name, ast.Load())
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
-            return ast.UnaryOp(op, _rebuilt(operand))
+            return ast.UnaryOp(op, _sanitised(operand))
         case ast.BinOp(left=left, op=ast.Pow(), right=right):
             return _call("pow", left, right)
         case ast.BinOp(left=left, op=op, right=right) if isinstance(op, _OPERATORS):
-            return ast.BinOp(_rebuilt(left), op, _rebuilt(right))
+            return ast.BinOp(_sanitised(left), op, _sanitised(right))
         case ast.Call(func=ast.Name(id=f), args=[ast.Name(id=name)], keywords=[]) if (
             f in _OF_PARAMETER
         ):
@@ -77,7 +79,7 @@ def _compiled(text: str) -> CodeType:
         raise InputError(f"an expression has {len(text)} characters; the limit is {MAX_LENGTH}")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.Expression(_rebuilt(ast.parse(text.strip(), mode="eval").body))
+            tree = ast.Expression(_sanitised(ast.parse(text.strip(), mode="eval").body))
         return compile(ast.fix_missing_locations(tree), "<expression>", "eval")
     except (RecursionError, MemoryError):
         raise InputError(f"'{text}' is nested too deeply") from None
@@ -101,8 +103,8 @@ def evaluate(expression: Expression, scope: Scope) -> Number:
             else expression
         )
     except NameError as error:
-        plain = [name for name in scope if "(" not in name]
-        raise unknown("parameter", str(error.name), plain) from None
+        parameters = [name for name in scope if "(" not in name]
+        raise unknown("parameter", str(error.name), parameters) from None
     except (ArithmeticError, TypeError, ValueError) as error:
         raise InputError(f"'{expression}' cannot be computed: {error}") from None
     if not abs(value) <= MAX_MAGNITUDE:

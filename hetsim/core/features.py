@@ -1,8 +1,8 @@
-"""What a kernel does, free of hardware: operations, traffic, divergence and shape.
+"""A kernel's features: its operations, memory traffic and divergence, on no particular hardware.
 
-Every amount is a total over one launch of the whole grid; where a step's launches differ, it is
-their mean. A warp is `WARP` neighbouring work-items of one work-group, and a request is one
-aligned access of up to 16 bytes each by the active work-items of a warp.
+Every count is a total over one launch of the whole grid. If a step's launches differ, it is their
+mean. A warp is `WARP` consecutive work-items of one work-group. A request is one load or store by
+a warp, in which each active work-item accesses up to 16 aligned bytes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,14 +12,18 @@ from msgspec import Struct, structs
 
 from hetsim.core.expressions import Number
 
-WARP, SECTOR, LINE, BANKS = 32, 32, 128, 32
+WARP = 32  # work-items
+SECTOR = 32  # bytes; the smallest piece of a cache line that is fetched
+LINE = 128  # bytes in a cache line
+BANKS = 32  # of local (shared) memory, each 4 bytes wide
 PATTERNS = ("coalesced", "strided", "broadcast", "random")
 CLASSES = (
     "fp32", "fp64", "int", "int_mul", "int_div", "special", "convert", "address",
     "branch", "barrier", "atomic", "global", "constant", "local", "private",
 )  # fmt: skip
+"""The classes of instruction. The last four are loads and stores, by address space."""
 ONCE = 1.5
-"""A buffer is streamed if what is asked for, or fetched, is its size to within this factor."""
+"""A buffer is streamed (read or written once) if its traffic is its size to within this factor."""
 
 Counts = Mapping[str, float]
 Inputs = Literal["unused", "real", "default", "assumed"]
@@ -34,103 +38,97 @@ S = TypeVar("S", bound=Struct)
 
 
 class Traffic(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Reads, writes or atomics on one global buffer.
+    """The reads, the writes or the atomics on one buffer in global memory."""
 
-    `bytes` is what work-items ask for. `sectors` and `lines` are distinct within each request,
-    `group_sectors` and `group_lines` within each work-group, and `footprint` bounds the distinct
-    bytes of the launch. A median work-group's addresses lie within `reach` bytes. The four patterns
-    add up to `requests`, of which `indirect` take their address from data. `conflicts` are passes
-    through a cache's banks, beyond those needed. For atomics, `turns` sums each request's largest
-    number of work-items on one address, `hottest` counts the requests that reach the busiest
-    address, and `hottest_line` the sectors that reach the busiest line.
-    """
-
-    bytes: float = 0.0
+    bytes: float = 0.0  # that work-items ask for
     requests: float = 0.0
-    sectors: float = 0.0
-    lines: float = 0.0
-    group_sectors: float = 0.0
-    group_lines: float = 0.0
-    footprint: float = 0.0
-    coalesced: float = 0.0
-    strided: float = 0.0
-    broadcast: float = 0.0
-    random: float = 0.0
-    indirect: float = 0.0
-    conflicts: float = 0.0
-    reach: float = 0.0
-    turns: float = 0.0
-    hottest: float = 0.0
-    hottest_line: float = 0.0
+    sectors: float = 0.0  # distinct within each request, summed over the requests
+    lines: float = 0.0  # cache lines, likewise
+    group_sectors: float = 0.0  # distinct within each work-group, summed over the work-groups
+    group_lines: float = 0.0  # cache lines, likewise
+    footprint: float = 0.0  # an upper bound on the distinct bytes that the launch touches
+    coalesced: float = 0.0  # requests for adjacent addresses
+    strided: float = 0.0  # requests for evenly spaced addresses
+    broadcast: float = 0.0  # requests for one address
+    random: float = 0.0  # all other requests
+    indirect: float = 0.0  # requests, of any pattern, whose addresses come from loaded data
+    conflicts: float = 0.0  # extra passes through the L1's banks, caused by bank conflicts
+    reach: float = 0.0  # bytes from a median work-group's lowest address to its highest
+    turns: float = 0.0  # atomics: the most work-items on one address, summed over the requests
+    hottest: float = 0.0  # atomics: the requests to the most contended address
+    hottest_line: float = 0.0  # atomics: the sector accesses to the most contended cache line
 
     @property
     def pattern(self) -> str:
+        """The access pattern of most requests."""
         return max(PATTERNS, key=lambda name: getattr(self, name))
 
     @property
     def reuse(self) -> float:
-        """Bytes asked for, for each distinct byte. It is under 1 where sectors are wasted."""
+        """Bytes requested per distinct byte. It is below 1 if sectors are only partly used."""
         return self.bytes / self.footprint if self.footprint else 0.0
 
 
 class BufferUse(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    size: float
+    """A kernel's traffic on one buffer."""
+
+    size: float  # of the buffer, bytes
     reads: Traffic = Traffic()
     writes: Traffic = Traffic()
     atomics: Traffic = Traffic()
 
     def kinds(self) -> dict[str, Traffic]:
+        """Those of the reads, writes and atomics that occur at all."""
         every = {"reads": self.reads, "writes": self.writes, "atomics": self.atomics}
         return {kind: traffic for kind, traffic in every.items() if traffic.requests}
 
 
 class LocalTraffic(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """`passes` through `BANKS` banks of four bytes, of which `conflicts` are more than needed."""
+    """The reads, the writes or the atomics on local (shared) memory."""
 
-    bytes: float = 0.0
+    bytes: float = 0.0  # that work-items ask for
     requests: float = 0.0
-    passes: float = 0.0
-    conflicts: float = 0.0
-    coalesced: float = 0.0
-    strided: float = 0.0
-    broadcast: float = 0.0
-    random: float = 0.0
+    passes: float = 0.0  # through the banks; in one pass, each bank serves one word
+    conflicts: float = 0.0  # those of the passes that bank conflicts cause
+    coalesced: float = 0.0  # requests for adjacent addresses
+    strided: float = 0.0  # requests for evenly spaced addresses
+    broadcast: float = 0.0  # requests for one address
+    random: float = 0.0  # all other requests
 
 
 class Static(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What the optimised code shows without being run. `registers` are live 32-bit words."""
+    """What the optimised code shows without being run."""
 
-    instructions: Mapping[str, int]
-    blocks: int
+    instructions: Mapping[str, int]  # in the code, by class
+    blocks: int  # basic blocks
     loops: int
-    loop_depth: int
-    registers: int
-    private_bytes: int
-    data_dependent: bool
+    loop_depth: int  # the deepest nesting of loops
+    registers: int  # the most 32-bit words that a work-item has live at once
+    private_bytes: int  # of a work-item's arrays that could not be kept in registers
+    data_dependent: bool  # a buffer's contents decide a branch or an address
 
 
 class Amounts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The work of a launch. docs/features.md defines each amount.
+    """The dynamic counts of one launch. Unless stated otherwise, they count once per warp.
 
-    By class: `operations` of work-items and `issued` by warps count each element of a vector, and
-    `instructions` of work-items count a vector once. The rest are counted by warp, but `flops`.
+    An operation is one element of an instruction, so a float4 addition is four operations.
     """
 
-    operations: Counts
-    issued: Counts
-    instructions: Counts
-    functions: Counts
-    flops: float
-    wide: float
-    uniform: float
-    in_loops: float
-    chain: float
-    carried: float
-    load_rounds: float
-    divergent_branches: float
-    local: Mapping[str, LocalTraffic]
-    joined: float = 0.0
-    logical: float = 0.0
+    operations: Counts  # by class, summed over work-items
+    issued: Counts  # operations by class, however few of the warp's work-items are active
+    instructions: Counts  # by class, summed over work-items
+    functions: Counts  # the "special" operations by name, such as "sqrt" or "sin.fp64"
+    flops: float  # summed over work-items; a fused multiply-add is two
+    wide: float  # integer operations on 64 bits
+    uniform: float  # operations whose operands are the same in all work-items of a work-group
+    in_loops: float  # operations inside loops that have no barrier
+    chain: float  # the longest chain of dependent instructions in each basic block, summed
+    carried: float  # the longest loop-carried chain of instructions in each iteration, summed
+    load_rounds: float  # global loads that must wait for one another: round trips to memory
+    divergent_branches: float  # branches at which a warp's work-items go different ways
+    local: Mapping[str, LocalTraffic]  # by "reads", "writes" and "atomics"
+    joined: float = 0.0  # integer operations that can fuse into a three-input instruction
+    logical: float = 0.0  # comparisons and bit operations, which a multiply-add unit cannot do
     without_fp64: "Amounts | None" = None  # the same, once double literals are cast to float
 
 
@@ -138,7 +136,7 @@ class MadeUp(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     """An input that a kernel's work depends on, and that the workload does not give."""
 
     decides: Decision  # the most serious of the things that it decides
-    limit: int = 0  # its values were drawn from 0 up to this, exclusive; 0 for the default values
+    limit: int = 0  # its values were drawn from [0, limit); 0 for the default random values
     in_bounds: bool = False  # no sampled access left its buffer with values up to `limit`
 
 
@@ -146,45 +144,38 @@ class SplitCheck(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     """Whether a step gives the same result when the workload is split as it declares."""
 
     obstacle: str = ""  # why a split would change the result
-    multiple: int = 1  # units; parts must start and end at multiples of this
+    multiple: int = 1  # parts must start and end at multiples of this, along `divide`
     unchecked: str = ""  # why the check could not be made, so that the declaration is trusted
 
 
 class Features(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """One kernel step. `global_size` is that of a middle launch, and `groups` the mean.
+    """The features of one kernel step."""
 
-    The imbalances are the slowest warp of a work-group over the mean one, and the slowest sampled
-    work-group over the mean one; `load_imbalance` is the first, in rounds of loads. `error` is the
-    sample's standard error in issued operations, as a fraction. `scaled` features were extracted
-    at other parameters. `made_up` lists by buffer the inputs that had to be invented. `split` is
-    None for a step that is never divided.
-    """
-
-    kernel: str
-    launches: int
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...]
-    groups: float
-    group_size: int
-    local_bytes: int
+    kernel: str  # the kernel function's name
+    launches: int  # how often the step runs
+    global_size: tuple[int, ...]  # work-items along each axis, in a middle launch
+    local_size: tuple[int, ...]  # work-items per work-group along each axis
+    groups: float  # work-groups in the mean launch
+    group_size: int  # work-items per work-group
+    local_bytes: int  # local (shared) memory per work-group
     static: Static
     amounts: Amounts
-    buffers: Mapping[str, BufferUse]
-    warp_imbalance: float
-    group_imbalance: float
-    sampled_groups: int
-    error: float
-    inputs: Inputs
-    notes: tuple[str, ...] = ()
-    load_imbalance: float = 1.0
-    scaled: bool = False
-    made_up: Mapping[str, MadeUp] = {}
-    split: SplitCheck | None = None
+    buffers: Mapping[str, BufferUse]  # by buffer name
+    warp_imbalance: float  # operations of a work-group's slowest warp, over its mean warp's
+    group_imbalance: float  # operations of the slowest sampled work-group, over the mean one's
+    sampled_groups: int  # work-groups that were interpreted
+    error: float  # the sample's standard error in issued operations, as a fraction
+    inputs: Inputs  # the data on which it was interpreted
+    notes: tuple[str, ...] = ()  # what the analysis had to assume
+    load_imbalance: float = 1.0  # like `warp_imbalance`, for `load_rounds`
+    scaled: bool = False  # the counts were extracted at other parameters, and rescaled
+    made_up: Mapping[str, MadeUp] = {}  # the inputs that had to be invented, by buffer name
+    split: SplitCheck | None = None  # None for a step that is never split
     needs_fp64: str = ""  # why it does not build on a device without fp64
 
     @property
     def efficiency(self) -> float:
-        """The share of a warp's places that do work, in the mean issued operation."""
+        """Warp execution efficiency: the mean fraction of a warp's lanes that are active."""
         issued = sum(self.amounts.issued.values())
         return sum(self.amounts.operations.values()) / (WARP * issued) if issued else 1.0
 
@@ -199,24 +190,24 @@ class Features(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return combine(parts, [1.0] * len(parts)) if parts else Traffic()
 
     def resized(self, groups: float, work: float, sizes: Counts) -> "Features":
-        """The same kernel with so many `groups`, `work` times the work, and buffers of `sizes`.
+        """The features for this many `groups`, `work` times the work, and buffers of these `sizes`.
 
-        Traffic on a streamed buffer follows its size, and everything else follows the work. This
-        serves for another problem size and for one part of a divided launch.
+        Traffic on a streamed buffer scales with the buffer's size, and every other count with the
+        work. This is used for another problem size, and for one part of a split launch.
         """
 
-        def moved(traffic: Traffic, was: float, now: float) -> Traffic:
-            amounts = traffic.bytes, traffic.group_sectors * SECTOR
-            streamed = any(was / ONCE <= amount <= ONCE * was for amount in amounts)
-            grown = combine([traffic], [now / was if streamed else work])
-            footprint = min(traffic.footprint * now / was, grown.group_sectors * SECTOR)
-            # A work-group's reach follows the buffer only if it spans most of that.
-            reach = traffic.reach * (now / was if traffic.reach > was / ONCE else 1)
-            return structs.replace(grown, footprint=footprint, reach=min(reach, now))
+        def scaled(traffic: Traffic, old_size: float, size: float) -> Traffic:
+            volumes = traffic.bytes, traffic.group_sectors * SECTOR
+            streamed = any(old_size / ONCE <= volume <= ONCE * old_size for volume in volumes)
+            grown = combine([traffic], [size / old_size if streamed else work])
+            footprint = min(traffic.footprint * size / old_size, grown.group_sectors * SECTOR)
+            # A work-group's address range grows with the buffer only if it spans most of it.
+            reach = traffic.reach * (size / old_size if traffic.reach > old_size / ONCE else 1)
+            return structs.replace(grown, footprint=footprint, reach=min(reach, size))
 
         buffers = {
             name: BufferUse(
-                sizes[name], **{k: moved(t, use.size, sizes[name]) for k, t in use.kinds().items()}
+                sizes[name], **{k: scaled(t, use.size, sizes[name]) for k, t in use.kinds().items()}
             )
             for name, use in self.buffers.items()
         }
@@ -225,16 +216,16 @@ class Features(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class WorkloadFeatures(Struct, frozen=True, forbid_unknown_fields=True):
-    """The features of each kernel step that has source, by step key, at these parameters."""
+    """The features of a workload's kernels, at one set of parameters."""
 
-    workload: str
-    fingerprint: str
+    workload: str  # its name
+    fingerprint: str  # a hash of the sources, the launches and any data that the counts depend on
     params: Mapping[str, Number]
-    steps: Mapping[str, Features]
+    steps: Mapping[str, Features]  # for each kernel step that has source, by step key
 
 
 def combine(parts: Sequence[S], weights: Sequence[float]) -> S:
-    """The weighted sum of structs that hold only amounts. A missing key counts as zero."""
+    """The weighted sum of structs whose fields are all counts. A missing key counts as zero."""
     result: S = _combined(list(zip(parts, weights, strict=True)))
     return result
 

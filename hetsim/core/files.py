@@ -32,7 +32,7 @@ FORMAT = 2
 MAX_TEXT_BYTES = 1 << 20
 MAX_RECORD_BYTES = 1 << 28
 MAX_NESTING = 32
-"""Of TOML's tables and arrays. The parser's time and memory grow as the square of a key's depth."""
+"""The deepest nesting in TOML. The parser's time and memory grow as the square of the depth."""
 
 _NAME = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_NAME}\.[ \t]*+){{{MAX_NESTING}}}", re.MULTILINE)
@@ -93,7 +93,7 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except ValueError as error:
-        raise InputError(f"{str(path)!r} is no file's name: {error}") from None
+        raise InputError(f"{str(path)!r} is not a valid file name: {error}") from None
     with located(path):
         if len(content) > MAX_TEXT_BYTES:
             raise InputError(f"larger than the limit of {MAX_TEXT_BYTES:,} bytes")
@@ -107,7 +107,7 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             content = file.read(limit + 1)
     except (OSError, EOFError, zlib.error, ValueError) as error:
-        raise InputError(f"cannot be read: {getattr(error, 'strerror', 0) or error}") from None
+        raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
     if len(content) > limit:
         raise InputError(f"larger than the limit of {limit >> 20} MiB")
     return content
@@ -119,7 +119,7 @@ def is_file(path: Path) -> bool:
 
 
 def names_beside(path: Path, *suffixes: str) -> list[str]:
-    """The files of these kinds in the folder of `path`, of which the user may have meant one."""
+    """The files with these suffixes in the folder of `path`, to suggest in place of a typo."""
     with suppress(OSError, ValueError):
         return sorted(str(file) for file in path.parent.iterdir() if file.suffix in suffixes)
     return []
@@ -140,7 +140,7 @@ Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 """Turns the contents of a file of format 1 into the current format."""
 
 
-def _current(data: Any, upgrade: Upgrade) -> dict[str, Any]:
+def _in_current_format(data: Any, upgrade: Upgrade) -> dict[str, Any]:
     """A file's contents in the current format, without the key `format`."""
     check_format(version := data.pop("format", None) if isinstance(data, dict) else None)
     return upgrade(data) if version == 1 else dict(data)
@@ -154,6 +154,7 @@ def read_toml(path: Path, upgrade: Upgrade = dict) -> dict[str, Any]:
 
 
 def parse_toml(text: str, upgrade: Upgrade = dict) -> dict[str, Any]:
+    """Like `read_toml`, for text that has been read already."""
     if not text.strip():
         raise InputError(f"is empty; it should start with the line: format = {FORMAT}")
     too_deep = InputError(f"tables and arrays nest deeper than the limit of {MAX_NESTING}")
@@ -173,7 +174,7 @@ def parse_toml(text: str, upgrade: Upgrade = dict) -> dict[str, Any]:
         inside = (each.values() if isinstance(each, dict) else each for each in level)
         level = [value for each in inside for value in each if isinstance(value, dict | list)]
         if not level:
-            return _current(data, upgrade)
+            return _in_current_format(data, upgrade)
     raise too_deep
 
 
@@ -216,7 +217,7 @@ def parse_record(content: bytes, schema: type[T]) -> T:
         data = msgspec.json.decode(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"cannot be read: {error}") from None
-    return convert(_current(data, upgrade_record), schema)
+    return convert(_in_current_format(data, upgrade_record), schema)
 
 
 def write_record(path: Path, record: msgspec.Struct) -> None:

@@ -1,4 +1,7 @@
-"""NumPy, loaded on first use. A prediction calls none of a workload's functions, so never waits."""
+"""NumPy for workload files, imported on first use.
+
+Predicting a built-in workload calls none of its functions, and so saves the time of the import.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,10 +13,10 @@ if TYPE_CHECKING:
     Array = NDArray[Any]
 else:
 
-    class _Late:
+    class _LazyNumPy:
         def __getattr__(self, name: str) -> object:
             return getattr(import_module("numpy"), name)
 
-    np, Array = _Late(), Any
+    np, Array = _LazyNumPy(), Any
 
 __all__ = ["Array", "np"]

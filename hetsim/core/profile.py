@@ -1,6 +1,5 @@
-"""Solo times of workloads' steps, kept beside the system that they were measured on."""
+"""A profile: the measured time of each of a workload's steps, run alone on one machine."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from hetsim.core.expressions import Number
+from hetsim.core.store import digest
 from hetsim.core.workload import DeviceKind, Workload
 
 Seconds = Annotated[float, Meta(ge=1e-12, le=1e9)]
@@ -15,10 +15,10 @@ Seconds = Annotated[float, Meta(ge=1e-12, le=1e9)]
 
 
 class Solo(Struct, frozen=True, array_like=True):
-    """The median time of one run of a step, and that median's uncertainty as a fraction."""
+    """The time of one step when nothing else is running."""
 
-    seconds: Seconds
-    uncertainty: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
+    seconds: Seconds  # the median of its runs
+    uncertainty: Annotated[float, Meta(ge=0, le=1e6)] = 0.0  # of that median, as a fraction
 
 
 class Conditions(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,18 +31,20 @@ class Conditions(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Profile(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A workload's kernels on each device, and its host steps, by step key, at these parameters."""
+    """The measured times of a workload's steps, at one set of parameters."""
 
-    workload: str
-    fingerprint: str
-    machine: str
+    workload: str  # its name
+    fingerprint: str  # see `fingerprint`
+    machine: str  # the id of the machine that it was measured on
     params: Mapping[str, Number]
-    kernels: Mapping[DeviceKind, Mapping[str, Solo]]
-    host: Mapping[str, Solo] = {}
+    kernels: Mapping[DeviceKind, Mapping[str, Solo]]  # by device, then by step key
+    host: Mapping[str, Solo] = {}  # host steps and merges, by step key
     conditions: Conditions | None = None  # absent from shipped profiles and older files
 
 
 class Profiles(Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of a shipped file of profiles."""
+
     profiles: tuple[Profile, ...] = ()
 
 
@@ -59,4 +61,12 @@ def fingerprint(workload: Workload) -> str:
             sources[path] = source.text.decode(errors="surrogateescape")
         shape = list(step.global_size), list(step.local_size or ()), dict(step.defines)
         steps.append((key, step.kernel, list(step.args), shape, sources[path]))
-    return hashlib.sha256(repr((workload.name, steps)).encode()).hexdigest()[:16]
+    return digest(workload.name, steps)
+
+
+def fingerprint_covers_build(workload: Workload) -> bool:
+    """Whether no kernel has compiler options or headers, which `fingerprint` does not cover."""
+    return not any(
+        step.options or ((source := workload.source_of(step)) and source.headers)
+        for step in workload.kernels().values()
+    )

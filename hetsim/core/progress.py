@@ -1,4 +1,4 @@
-"""How long work tells its caller where it is."""
+"""How a long-running task reports its progress, and where it has saved its results so far."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,16 +8,19 @@ Progress = Callable[[str, float], None]
 
 
 def silent(doing: str, done: float) -> None:
-    """Progress that goes nowhere."""
+    """The `Progress` callback that ignores every report."""
 
 
 listeners: list[Callable[[str], None]] = []
-"""Each hears what `salvage` would say, in case the process ends with no exception to carry it."""
+"""These get each message of `salvage` at once, in case the process crashes with no exception."""
 
 
 @contextmanager
 def salvage() -> Iterator[Callable[[str], None]]:
-    """Gives a function to say where the work so far is saved. A failure gets that as a note."""
+    """Yields a function that takes a message about where the results so far are saved.
+
+    If the block then fails, the latest message is added to the exception as a note.
+    """
     latest = ""
 
     def saved(where: str) -> None:

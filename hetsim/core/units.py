@@ -1,4 +1,4 @@
-"""Quantities as text. Inside hetsim everything is in seconds, bytes, joules and operations."""
+"""Parses and formats quantities such as "25 GB/s". Inside hetsim, all are in base units."""
 
 import math
 import re
@@ -31,6 +31,7 @@ class Dimension(Enum):
     RATIO = "ratio"
 
 
+# The units that hetsim prints, from smallest to largest, each with its size in base units.
 _WRITTEN: dict[Dimension, dict[str, float]] = {
     dimension: _prefixed(dimension.value, _DECIMAL) for dimension in Dimension
 } | {
@@ -41,6 +42,7 @@ _WRITTEN: dict[Dimension, dict[str, float]] = {
     Dimension.COUNT: {"": 1.0},
     Dimension.RATIO: {"": 1.0},
 }
+# Further units that it accepts in input.
 _ALSO_READ: dict[Dimension, dict[str, float]] = {
     Dimension.TIME: {"µs": 1e-6, "μs": 1e-6, "min": 60.0, "h": 3600.0},
     Dimension.SIZE: _prefixed("B", _DECIMAL) | {"KB": 1e3},

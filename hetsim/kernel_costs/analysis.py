@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from hetsim.core.errors import HetsimError
-from hetsim.core.expressions import Number, evaluate_count
+from hetsim.core.expressions import Number
 from hetsim.core.features import LINE, WorkloadFeatures
 from hetsim.core.kernel_counts import counts_of
 from hetsim.core.plan import AnalysedStep
@@ -27,10 +27,10 @@ from hetsim.kernel_costs.stored_features import TIME_LIMIT, extract, stored_feat
 from hetsim.strategies.solo import distance, solo_work
 
 RESIZED = 0.15
-"""The spread of counts that are scaled across a factor of e in a parameter."""
+"""The relative uncertainty of counts that are scaled, when a parameter changes by a factor of e."""
 MADE_UP = 1.0
-"""The spread of counts that depend on data which was made up."""
-WIDEST = 20_000
+"""The relative uncertainty of counts that depend on invented data."""
+MAX_RATIO = 20_000
 """The largest ratio between two values of a parameter that are interpolated between."""
 POWERS = (1, 2, 3, 0, 0.5, -1)
 """The powers of a parameter that work may be linear in, in the order tried. 0 is its logarithm."""
@@ -50,12 +50,12 @@ class Analysis:
     def __init__(
         self, workload: Workload, progress: Progress = silent, exact: bool = False
     ) -> None:
-        self.has_source = any(step.source for step in workload.kernels().values())
+        self.has_source = workload.has_source
         self.launch_key = launch_key(workload) if self.has_source else ""
         self.shipped = ShippedCounts.of(workload) if self.has_source and not exact else None
         self._params, self._progress = workload.params, progress
         self._swept: dict[str, list[Number]] = {}
-        self._known: dict[Hashable, Any] = {}
+        self._memo: dict[Hashable, Any] = {}
 
     def sweep(self, name: str, values: Iterable[Number]) -> None:
         """Allow interpolation along a parameter, of which a study will visit these `values`.
@@ -70,53 +70,55 @@ class Analysis:
         """None if no kernel has source. Raises `HetsimError` if the analysis fails."""
         if self.shipped:
             return self.shipped.at(workload)
-        return self._along(tuple(self._swept), workload) if self.has_source else None
+        return self._interpolating(tuple(self._swept), workload) if self.has_source else None
 
     def counted(self, workload: Workload) -> dict[str, AnalysedStep]:
-        """What plans need of the `features`, by step key."""
+        """Each kernel's features with the counts that the model prices, by step key."""
         if (record := self.features(workload)) is None:
             return {}
         return self.for_plans(record, workload)
 
     def for_plans(self, record: WorkloadFeatures, workload: Workload) -> dict[str, AnalysedStep]:
-        """What plans need of `record`, which has features at the workload's parameters."""
+        """Like `counted`, from a `record` of features at the workload's parameters."""
         params = self.shipped.default.params if self.shipped else workload.params
         resized = RESIZED * math.sqrt(distance(params, workload))
         sources = self.shipped.extracted_at(workload) if self.shipped else [params]
         straddling = frozenset[str]().union(*map(_straddling, map(workload.with_params, sources)))
-        counted, warm = {}, set[str]()
+        counted, in_cache = {}, set[str]()
         for key, work in solo_work(workload).items():
             if features := record.steps.get(key):
-                made_up = MADE_UP * (features.inputs == "assumed")
-                code = counts_of(features, warm, math.hypot(2 * features.error, resized, made_up))
+                made_up = MADE_UP if features.inputs == "assumed" else 0.0
+                counts = counts_of(
+                    features, in_cache, math.hypot(2 * features.error, resized, made_up)
+                )
                 counted[key] = (
-                    AnalysedStep(features, work, code, straddling)
+                    AnalysedStep(features, work, counts, straddling)
                     if counts_are_known(workload, features)
                     else AnalysedStep(structs.replace(features, buffers={}), work, None)
                 )
-                warm.update(features.buffers)
+                in_cache.update(features.buffers)
         return counted
 
     def data_key(self, workload: Workload) -> str:
-        return self._once("data", workload, lambda: data_key(workload))
+        return self._memoised("data", workload, lambda: data_key(workload))
 
-    def _once(self, what: Hashable, workload: Workload, work_out: Callable[[], T]) -> T:
-        """Failures are remembered too, because one may take the whole time limit."""
+    def _memoised(self, what: Hashable, workload: Workload, compute: Callable[[], T]) -> T:
+        """The result of `compute`. Failures are kept too: one may take the whole time limit."""
         key = what, *workload.params.values()
-        if key not in self._known:
+        if key not in self._memo:
             try:
-                self._known[key] = work_out()
+                self._memo[key] = compute()
             except HetsimError as error:
-                self._known[key] = error
-        found: T = self._known[key]
+                self._memo[key] = error
+        found: T = self._memo[key]
         if isinstance(found, HetsimError):
             raise found.with_traceback(None)
         return found
 
-    def _along(self, names: tuple[str, ...], workload: Workload) -> WorkloadFeatures:
+    def _interpolating(self, names: tuple[str, ...], workload: Workload) -> WorkloadFeatures:
         """The features, which may be interpolated along the parameters in `names`."""
 
-        def work_out() -> WorkloadFeatures:
+        def compute() -> WorkloadFeatures:
             if not names:
                 return stored_features(workload) or extract(workload, TIME_LIMIT, self._progress)
             name, value = names[0], workload.params[names[0]]
@@ -133,21 +135,21 @@ class Analysis:
                     low, high = (self._at(names, workload, checked[i]) for i in (above - 1, above))
                     return interpolated(low, high, workload, name, power)
                 values = values[: middle + 1] if value < values[middle] else values[middle:]
-            return self._along(names[1:], workload)
+            return self._interpolating(names[1:], workload)
 
-        return self._once(names, workload, work_out)
+        return self._memoised(names, workload, compute)
 
     def _at(self, names: tuple[str, ...], workload: Workload, value: Number) -> WorkloadFeatures:
         """The features at a value of the first parameter that is not interpolated."""
         moved = workload.with_params({names[0]: value})
-        return self._once(
-            ("at", names), moved, lambda: self._along(names[1:], load_workload(moved))
+        return self._memoised(
+            ("at", names), moved, lambda: self._interpolating(names[1:], load_workload(moved))
         )
 
     def _power(
         self, names: tuple[str, ...], workload: Workload, values: Sequence[Number]
     ) -> float | None:
-        """The power with which the first and last of `values` predict the others, if any does."""
+        """The one of `POWERS` with which the ends of `values` predict the rest, if any does."""
         name = names[0]
 
         def fit() -> float | None:
@@ -164,10 +166,10 @@ class Analysis:
                 ]
             return next(iter(powers), None)
 
-        if values[0] > 0 and values[-1] > WIDEST * values[0]:
+        if values[0] > 0 and values[-1] > MAX_RATIO * values[0]:
             return None
         try:
-            return self._once((names, *values), workload.with_params({name: values[0]}), fit)
+            return self._memoised((names, *values), workload.with_params({name: values[0]}), fit)
         except HetsimError:  # it is reported if the study asks for the value that fails
             return None
 
@@ -186,15 +188,13 @@ def _checkpoints(values: Sequence[Number]) -> tuple[int, list[Number]]:
 
 def _straddling(workload: Workload) -> frozenset[str]:
     """The buffers whose rows are not whole cache lines."""
-    scope = workload.scope()
     return frozenset(
         name
         for name, buffer in workload.buffers.items()
-        if buffer.shape[1:]
-        and evaluate_count(buffer.shape[-1], scope) * element_size(buffer.type) % LINE
+        if buffer.shape[1:] and workload.shape_of(name)[-1] * element_size(buffer.type) % LINE
     )
 
 
 def counted_steps(workload: Workload) -> dict[str, AnalysedStep]:
-    """What plans need of a workload's features. Raises `HetsimError` if the analysis fails."""
+    """`Analysis.counted`, for a single use. Raises `HetsimError` if the analysis fails."""
     return Analysis(workload).counted(workload)

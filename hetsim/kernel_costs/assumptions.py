@@ -21,7 +21,7 @@ def _unknown_counts(workload: Workload, step: Features) -> list[str]:
 
 
 def require_data(workload: Workload, steps: Mapping[str, Features]) -> None:
-    """Raises `InputError` if a step's time rests on nothing but invented loop counts.
+    """Raises `InputError` if a step's time depends on nothing but invented loop counts.
 
     No interval could cover those: a count may be 1 or a million.
     """
@@ -93,7 +93,7 @@ def split_notes(workload: Workload, steps: Mapping[str, Features]) -> list[str]:
             return [f'streams and co-run trust divide = "{workload.divide}" unchecked: {why}']
     if (multiple := math.lcm(*(check.multiple for check in checks.values()))) > 1:
         return [
-            f"chunks and co-run shares start at multiples of {multiple:,} units of "
+            f"chunks and co-run shares start at multiples of {multiple:,} along "
             f"{workload.divide}, since a cut elsewhere would change the result or overrun a buffer"
         ]
     return []

@@ -5,9 +5,11 @@ Stored counts and timings are filed under these, so they stop applying when an i
 
 import hashlib
 import inspect
+import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from importlib import resources
 from pathlib import Path
@@ -16,7 +18,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from hetsim.core.files import read_text
+from hetsim.core.files import is_file, read_text
 from hetsim.core.store import digest
 from hetsim.core.workload import HostStep, Kernel, Phase, Workload
 
@@ -46,19 +48,18 @@ def launch_key(workload: Workload) -> str:
 def _fields(record: Struct, *skipped: str) -> dict[str, object]:
     """The fields that are not at their defaults, so that adding a field changes no stored key."""
     names, defaults = record.__struct_fields__, record.__struct_defaults__
-    usual = dict(zip(reversed(names), reversed(defaults), strict=False))
+    default_of = dict(zip(reversed(names), reversed(defaults), strict=False))
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in structs.asdict(record).items()
-        if name not in skipped and value not in (usual.get(name), {}, [], ())
+        if name not in skipped and value not in (default_of.get(name), {}, [], ())
     }
 
 
 def host_functions(workload: Workload) -> list[Callable[..., Any]]:
     """The Python functions that run between the kernels: host steps and merges."""
-    steps = [workload.body, *(step for _, step in workload.walk())]
-    hosts = [step.function for step in steps if isinstance(step, HostStep)]
-    merges = [merge.how for step in steps if isinstance(step, Phase) for merge in step.merge]
+    hosts = [step.function for _, step in workload.walk() if isinstance(step, HostStep)]
+    merges = [merge.how for phase in workload.phases() for merge in phase.merge]
     return [function for function in (*hosts, *merges) if callable(function)]
 
 
@@ -94,12 +95,30 @@ def data_key(workload: Workload) -> str:
 
 
 def host_key(workload: Workload) -> str:
-    """Covers the code of the host functions, and the values and other functions that they use."""
-    return suite_key(workload) or digest(*_contents(host_functions(workload), (), {}))
+    """Covers the host functions' code, the values and functions they use, and files they name."""
+    if built_in := suite_key(workload):
+        return built_in
+    contents = list(_contents(host_functions(workload), (), {}))
+    return digest(*contents, *_named_files(contents, workload.folder))
+
+
+def _named_files(values: Sequence[object], folder: Path) -> Iterator[str]:
+    """A hash of each data file that one of the strings or paths among `values` names.
+
+    A name may be relative to the working directory, to `folder`, or to another of the values.
+    """
+    names = dict.fromkeys(Path(value) for value in values if isinstance(value, str | Path))
+    folders = [Path(), folder, *filter(os.path.isdir, names)]
+    for path in dict.fromkeys(
+        Path(os.path.normpath(f.absolute() / n)) for n in names for f in folders
+    ):
+        if path.suffix != ".py" and is_file(path):
+            with suppress(OSError), path.open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _contents(value: Any, names: tuple[str, ...], seen: dict[object, object]) -> Iterator[object]:
-    """What `value` consists of. Of a module, only the attributes in `names` count."""
+    """Flatten `value` into plain values to hash. Of a module, only attributes in `names` count."""
     if isinstance(value, int | float | complex | str | bytes | Path | range | None):
         yield value
     elif isinstance(value, set | frozenset):
@@ -115,9 +134,10 @@ def _contents(value: Any, names: tuple[str, ...], seen: dict[object, object]) ->
 
 
 def _parts(value: Any, names: tuple[str, ...]) -> list[Any]:
+    """The objects that `value` directly refers to. Installed code counts by its name only."""
     if inspect.ismodule(value):
-        own = {} if _is_installed(value.__name__) else vars(value)
-        return [value.__name__, {name: own[name] for name in names if name in own}]
+        members = {} if _is_installed(value.__name__) else vars(value)
+        return [value.__name__, {name: members[name] for name in names if name in members}]
     if inspect.isfunction(value) or inspect.isclass(value):
         if _is_installed(value.__module__):
             return [value.__module__, value.__qualname__]

@@ -19,7 +19,7 @@ NEGLIGIBLE = 32.0
 
 
 def states_its_growth(record: WorkloadFeatures, workload: Workload) -> bool:
-    """Whether every kernel with a loop states its flops or bytes, so `rescaled` can follow it."""
+    """Whether every kernel with a loop states its flops or bytes, which `rescaled` scales by."""
     kernels = workload.kernels()
     return all(
         kernels[key].flops is not None or kernels[key].bytes is not None
@@ -40,15 +40,15 @@ def rescaled(
     """
     if record.params == workload.params:
         return record
-    then, now = solo_work(workload.with_params(record.params)), solo_work(workload)
+    old_work, new_work = solo_work(workload.with_params(record.params)), solo_work(workload)
     sizes, kernels = buffer_sizes(workload), workload.kernels()
     steps = {}
     for key, features in record.steps.items():
-        if key not in now:  # a phase that is repeated no times at these parameters
+        if key not in new_work:  # a phase that is repeated no times at these parameters
             continue
-        was, work = then[key], now[key]
-        groups = features.groups * work.groups / was.groups
-        steps[key] = features.resized(groups, grown(kernels[key], was, work), sizes)
+        old, new = old_work[key], new_work[key]
+        groups = features.groups * new.groups / old.groups
+        steps[key] = features.resized(groups, grown(kernels[key], old, new), sizes)
     return structs.replace(record, params=workload.params, steps=steps)
 
 
@@ -68,12 +68,13 @@ def interpolated(
     return structs.replace(low, steps=steps)
 
 
-def by_groups(_: Kernel, was: Work, work: Work) -> float:
+def by_groups(_: Kernel, old: Work, new: Work) -> float:
     """For `rescaled`: every work-group does the same work as before."""
-    return work.groups / was.groups
+    return new.groups / old.groups
 
 
 def _mixed(low: Features, high: Features, share: float) -> Features:
+    """The weighted mean of two sets of features, in which `high` has the weight `share`."""
     weights = 1 - share, share
     means = {
         name: fmean([getattr(low, name), getattr(high, name)], weights)
@@ -107,17 +108,18 @@ def _shape(features: Features) -> tuple[object, ...]:
     )
 
 
-def agrees(guess: WorkloadFeatures, found: WorkloadFeatures) -> bool:
+def agrees(estimate: WorkloadFeatures, found: WorkloadFeatures) -> bool:
     """Whether interpolated features are close to the extracted ones in every main total."""
     for key, features in found.steps.items():
-        allowed = TOLERANCE + 2 * math.hypot(features.error, guess.steps[key].error)
-        pairs = zip(_totals(guess.steps[key]), _totals(features), strict=True)
+        allowed = TOLERANCE + 2 * math.hypot(features.error, estimate.steps[key].error)
+        pairs = zip(_totals(estimate.steps[key]), _totals(features), strict=True)
         if not all(math.isclose(a, b, rel_tol=allowed, abs_tol=NEGLIGIBLE) for a, b in pairs):
             return False
     return True
 
 
 def _totals(features: Features) -> list[float]:
+    """The counts that decide a kernel's time."""
     amounts, traffic = features.amounts, features.total()
     issued = sum(amounts.issued.values())
     return [

@@ -1,8 +1,9 @@
 """A built-in workload's features at any parameters, without analysing its source.
 
 The features shipped for its default parameters are rescaled by the flops or bytes that it states.
-Outside a parameter's `ranges` that can be wrong: a softmax over 32 columns leaves most of each
-work-group idle. For such parameters, features are shipped at a few more values too.
+That can be wrong: a softmax over 32 columns leaves most of each work-group idle, and a reduction at
+the end of a loop does not grow with the loop. For such parameters, features are shipped at a few
+more values too.
 """
 
 from bisect import bisect
@@ -36,7 +37,7 @@ class OtherValues(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ShippedCounts:
-    """`default` has the features at the default parameters, and `file` may have others."""
+    """A built-in workload's `default` features, and a `file` that may hold `OtherValues`."""
 
     def __init__(self, default: WorkloadFeatures, file: Path) -> None:
         self.default, self._file = default, file
@@ -51,23 +52,28 @@ class ShippedCounts:
 
     @cached_property
     def _others(self) -> Mapping[str, Sequence[WorkloadFeatures]]:
-        """Those that were extracted from the same workload as the default ones."""
+        """The features at other values, by parameter, unless they are out of date."""
         stored = read_record(self._file, OtherValues).params if is_file(self._file) else {}
         key = self.default.fingerprint
-        return {n: own for n, own in stored.items() if all(r.fingerprint == key for r in own)}
+        return {
+            name: records
+            for name, records in stored.items()
+            if all(record.fingerprint == key for record in records)
+        }
 
     def as_stated(self, workload: Workload) -> WorkloadFeatures:
         """The features if the work follows the stated flops or bytes."""
         return rescaled(self.default, workload)
 
     def unusual(self, workload: Workload) -> list[str]:
-        """The parameters that are outside their usual range, and have features shipped for that."""
-        outside = [
+        """The parameters at whose values the stated flops or bytes are known to mislead."""
+        return [
             name
             for name, value in workload.params.items()
-            if not (ends := self._usual(workload, name))[0] <= value <= ends[1]
+            if value != self.default.params[name]
+            and name in self._others
+            and not (ends := self._usual(workload, name))[0] <= value <= ends[1]
         ]
-        return [name for name in outside if name in self._others]
 
     def extracted_at(self, workload: Workload) -> list[Mapping[str, Number]]:
         """The parameters of the extractions that the workload's features may draw on."""
@@ -81,14 +87,25 @@ class ShippedCounts:
             alone = workload.with_params({**self.default.params, name: workload.params[name]})
             true, stated = self._along(alone, name).steps, self.as_stated(alone).steps
             steps = {
-                key: _corrected(own, true[key], stated[key]) for key, own in record.steps.items()
+                key: _corrected(step, true[key], stated[key]) for key, step in record.steps.items()
             }
             record = structs.replace(record, steps=steps)
         return record
 
     def _usual(self, workload: Workload, name: str) -> tuple[float, float]:
-        values = self.default.params[name], *workload.ranges.get(name, ())
-        return min(values), max(values)
+        """The values between which the stated flops or bytes are trusted.
+
+        They span the default and the parameter's `ranges`, but for a side of the default on which
+        features are shipped within that range.
+        """
+        default = self.default.params[name]
+        shipped = [record.params[name] for record in self._others[name]]
+        ends = [
+            end
+            for end in workload.ranges.get(name, ())
+            if not any(min(default, end) < value < max(default, end) for value in shipped)
+        ]
+        return min([default, *ends]), max([default, *ends])
 
     def _along(self, workload: Workload, name: str) -> WorkloadFeatures:
         """The features of a workload that differs from the default in one parameter only."""
@@ -115,8 +132,10 @@ def _corrected(features: Features, true: Features, stated: Features) -> Features
             return type(value)(**changed(*map(structs.asdict, (value, right, wrong))))
         if isinstance(value, Mapping):
             return {
-                key: changed(value[key], own, wrong[key]) if key in value and key in wrong else own
-                for key, own in right.items()
+                key: changed(value[key], count, wrong[key])
+                if key in value and key in wrong
+                else count
+                for key, count in right.items()
             }
         return value * right / wrong if wrong else value + right * scale
 

@@ -18,9 +18,9 @@ from hetsim.kernel_costs.keys import data_key, host_functions, launch_key, suite
 TIME_LIMIT = 10.0
 """The seconds that the analysis of one launch may take, by default."""
 VERSION = 4
-"""Raised when extraction changes what it counts, so that older features stop applying."""
+"""Increase this when extraction changes what it counts, so that older features stop applying."""
 BESIDE = "features.json"
-"""A file of this name beside a workload's own is read as well as the user's folder."""
+"""Features are also looked for in a file of this name, in the workload's folder."""
 
 _CACHE = Store("features", WorkloadFeatures)
 
@@ -67,11 +67,11 @@ def stored_features(workload: Workload) -> WorkloadFeatures | None:
     return None
 
 
-def store_features(workload: Workload, found: WorkloadFeatures) -> None:
+def _cache_features(workload: Workload, found: WorkloadFeatures) -> None:
     """Cache the features, unless they depend on something that no key covers.
 
     An earlier step's output may have been made up only because no driver is installed, and a host
-    function may write anything. A cache that cannot be written changes no answer.
+    function may write anything.
     """
     made_up = any(step.inputs == "assumed" and step.notes for step in found.steps.values())
     from_host = depends_on_data(found) and host_functions(workload) and not suite_key(workload)
@@ -108,5 +108,5 @@ def extract(workload: Workload, time_limit: float, progress: Progress) -> Worklo
     steps = Extraction(workload, time_limit, progress).run()
     found = WorkloadFeatures(workload.name, "", workload.params, steps)
     found = structs.replace(found, fingerprint=full_key(workload, depends_on_data(found)))
-    store_features(workload, found)
+    _cache_features(workload, found)
     return found

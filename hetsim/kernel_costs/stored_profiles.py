@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from hetsim.core.errors import HetsimError, InputError, located
 from hetsim.core.files import read_record
-from hetsim.core.profile import Conditions, Profile, Profiles, fingerprint
+from hetsim.core.profile import Conditions, Profile, Profiles, fingerprint, fingerprint_covers_build
 from hetsim.core.store import Store, digest, user_folder
 from hetsim.core.system import System
 from hetsim.core.system.files import (
@@ -19,7 +19,7 @@ from hetsim.core.system.files import (
     system_files,
     system_text,
 )
-from hetsim.core.workload import Phase, Workload
+from hetsim.core.workload import Workload
 from hetsim.kernel_costs.analysis import Analysis
 from hetsim.kernel_costs.keys import data_key, host_key, launch_key
 from hetsim.kernel_costs.stored_features import depends_on_data
@@ -35,13 +35,13 @@ class Measured(Struct, frozen=True):
 
     profile: Profile
     system: System
-    shipped: bool
+    shipped: bool  # it came with hetsim, and is not one of the user's
 
 
 def store_profile(profile: Profile, workload: Workload, system: System | None) -> None:
-    """Keep the times of `workload`, measured on the machine that `system` is a calibration of.
+    """Store the times of `workload`, measured on the machine that `system` is a calibration of.
 
-    Each profile has a file of its own, so two writers never clash.
+    It replaces only an earlier profile of the same machine, parameters, devices and conditions.
     """
     keys = launch_key(workload), data_key(workload), host_key(workload)
     conditions = Conditions(*keys, system_text(system) if system else "")
@@ -51,14 +51,14 @@ def store_profile(profile: Profile, workload: Workload, system: System | None) -
 
 def measurements(workload: Workload) -> Iterator[Measured]:
     """The shipped profiles of these kernels, then the user's from the oldest to the latest."""
-    mark = fingerprint(workload)
+    key = fingerprint(workload)
 
     def matches(profile: Profile) -> bool:
-        return (profile.fingerprint, profile.params.keys()) == (mark, workload.params.keys())
+        return (profile.fingerprint, profile.params.keys()) == (key, workload.params.keys())
 
     for name, profiles in _shipped().items():
         yield from (Measured(p, _shipped_system(name), True) for p in filter(matches, profiles))
-    for file, profile in _STORE.find(f"{mark}-*"):
+    for file, profile in _STORE.find(f"{key}-*"):
         if matches(profile):
             with located(file):
                 text = profile.conditions and profile.conditions.system
@@ -95,18 +95,18 @@ def calibration_of(machine: str) -> System | None:
 
 def change_since(profile: Profile, workload: Workload, analysis: Analysis) -> str | None:
     """What has changed since the profile was measured, if its kernel times no longer apply."""
-    then, conditions = workload.with_params(profile.params), profile.conditions
+    timed, conditions = workload.with_params(profile.params), profile.conditions
     if conditions is None:
-        if analysis.shipped or not _may_have_changed(then, analysis):
+        if analysis.shipped or not _may_have_changed(timed, analysis):
             return None
         return "it was stored without a record of its headers and input data"
     if conditions.launches != analysis.launch_key:
         return "a header, a build option, a buffer or a repeat count has changed"
-    if _uses_data(then, analysis):
-        if conditions.data != analysis.data_key(then):
+    if _uses_data(timed, analysis):
+        if conditions.data != analysis.data_key(timed):
             return "the input data has changed"
-        if conditions.host != host_key(then):
-            return "a host function has changed"
+        if conditions.host != host_key(timed):
+            return "a host function, or a file that it reads, has changed"
     return None
 
 
@@ -124,15 +124,14 @@ def host_times_apply(profile: Profile, workload: Workload, analysis: Analysis) -
 
 def _may_have_changed(workload: Workload, analysis: Analysis) -> bool:
     """Whether the kernels' times can depend on something that the fingerprint does not cover."""
-    for step in workload.kernels().values():
-        if step.options or ((source := workload.source_of(step)) and source.headers):
-            return True
-    counts = any(isinstance(step, Phase) and step.counter for _, step in workload.walk())
+    if not fingerprint_covers_build(workload) or any(phase.counter for phase in workload.phases()):
+        return True
     in_python = workload.origin is None or workload.origin.suffix.lower() == ".py"
-    return counts or (in_python and _uses_data(workload, analysis))
+    return in_python and _uses_data(workload, analysis)
 
 
 def _uses_data(workload: Workload, analysis: Analysis) -> bool:
+    """Whether the kernels' work may depend on their input data."""
     try:
         record = analysis.features(workload)
     except HetsimError:

@@ -1,4 +1,4 @@
-"""The one source of kernel costs: the user's own figures, stored profiles, and the source.
+"""Collects a workload's kernel costs: times that the user gives, stored profiles, and the source.
 
 `timings_for` and `from_profile` analyse the source when that is needed. What they return depends
 on the workload, the system and the stored profiles, and never on what happens to be cached.
@@ -19,24 +19,22 @@ from hetsim.core.system.files import FALLBACK, find_system, read_system
 from hetsim.core.system.target import Target
 from hetsim.core.units import Dimension, parse_quantity
 from hetsim.core.workload import DeviceKind, HostStep, Workload
-from hetsim.kernel_costs.across_sizes import blended
 from hetsim.kernel_costs.analysis import MADE_UP, Analysis
 from hetsim.kernel_costs.assumptions import counts_are_known, data_notes, require_data, split_notes
+from hetsim.kernel_costs.resized_times import blended, modelled, scaled_by_source
 from hetsim.kernel_costs.stored_profiles import (
     Measured,
     change_since,
     host_times_apply,
     measurements,
 )
-from hetsim.model.arithmetic import norm
-from hetsim.model.kernel.from_source import from_source
-from hetsim.model.kernel.occupancy import Times
+from hetsim.model.kernel.time import body_of
 from hetsim.strategies.solo import buffer_sizes, distance, solo_work
 
 GIVEN_SPREAD = 0.03
-"""How well a time that the user gives is taken to repeat."""
+"""The relative uncertainty of a time that the user gives."""
 RESIZED_SPREAD = {"gpu": 0.1, "cpu": 0.3}
-"""The spread of a time that is rescaled across a factor of e in a parameter."""
+"""The relative uncertainty that scaling a time adds, when a parameter changes by a factor of e."""
 DEVICES: tuple[DeviceKind, ...] = get_args(DeviceKind)
 
 
@@ -50,12 +48,13 @@ def timings_for(
     """The best known cost of each step of `workload`, which is `declared` with other parameters.
 
     Raises `InputError` for a kernel whose source cannot be analysed, and that has neither a time
-    nor stated flops. Unless the target is predicted for `alone`, a time that does not say where it
-    was measured is refused too. A study that asks many times passes the same `analysis` each time.
+    nor stated flops. `alone` is false when several systems are compared, and a `time` must then
+    say which system it was measured on. A study that calls this many times should pass the same
+    `analysis` each time.
     """
     costs = _Costs(workload, analysis or Analysis(workload))
     require_data(workload, costs.features)
-    stored = list(measurements(workload)) if costs.analysis.has_source else []
+    stored = list(measurements(workload)) if workload.has_source else []
     for device in DEVICES:
         if getattr(target.system, device):
             costs.add_stored(stored, device, target)
@@ -71,7 +70,8 @@ def timings_for(
             if processor := _processor(timed_on, target.system, device):
                 seconds, work = parse_quantity(text, Dimension.TIME), solo_work(declared)[key]
                 timing = Timing(seconds, work, processor, "given", GIVEN_SPREAD)
-                costs.add(key, device, timing, declared.params)
+                if scaled := costs.scaled(key, device, timing, declared.params):
+                    costs.kernels[key, device] = scaled
     return costs.timings(target.system)
 
 
@@ -82,7 +82,7 @@ def from_profile(
     costs = _Costs(workload, analysis or Analysis(workload))
     for device in profile.kernels:
         if processor := getattr(system, device):
-            costs.add_profile(profile, device, processor)
+            costs.add_profiles([(profile, processor)], device)
     costs.add_host_times(profile)
     return costs.timings(system)
 
@@ -95,7 +95,7 @@ class _Costs:
         self.kernels: dict[tuple[str, DeviceKind], Timing] = {}
         self.host: dict[str, float] = {}
         self.notes: list[str] = []
-        self.counted, self.failure = self._counted(workload)
+        self.counted, self.failure = self._counted(workload)  # `failure` says why it is empty
         self.features = {step: counted.features for step, counted in self.counted.items()}
 
     def _counted(self, workload: Workload) -> tuple[Mapping[str, AnalysedStep], str]:
@@ -105,49 +105,75 @@ class _Costs:
             return {}, str(error)
 
     def add_stored(self, stored: Sequence[Measured], device: DeviceKind, target: Target) -> None:
-        """Add the best stored profile that still applies, and say if a better one does not."""
-        for measured in _ranked(stored, device, self.workload, target):
-            profile = measured.profile
-            if change := change_since(profile, self.workload, self.analysis):
-                if not measured.shipped:
-                    note = f"the stored profile of {profile.workload} no longer applies: {change}"
-                    self.notes.append(f"{note}; hetsim run measures it again")
-                continue
-            if not measured.shipped:  # the workload has been measured since the change
-                self.notes.clear()
+        """Add the profiles of the machine that best stands for the target's processor."""
+        usable = self._still_valid(_ranked(stored, device, self.workload, target))
+        if (best := next(usable, None)) is None:
+            return
+        if best.shipped:  # the first of these is at the workload's default size
+            chosen = [m for m in stored if m.system is best.system and device in m.profile.kernels]
+            best = chosen[0]
+        if best.profile.params == self.workload.params:
+            chosen = [best]
+        elif not best.shipped:
+            chosen = _latest_at_each_size(stored, [best, *usable])
+        profiles = []
+        for measured in chosen:
             processor = _processor(measured.system, target.system, device)
             assert processor is not None
-            if measured.shipped:
-                own = [each.profile for each in stored if each.system is measured.system]
-                self._add_shipped([p for p in own if device in p.kernels], device, processor)
-                return
-            self.add_profile(self._allowing_for_invented_data(profile, device), device, processor)
-            if host_times_apply(profile, self.workload.with_params(profile.params), self.analysis):
-                self.add_host_times(profile)
+            profiles.append((self._allowing_for_invented_data(measured.profile, device), processor))
+        self.add_profiles(profiles, device, through_all=not best.shipped)
+        profile = best.profile
+        if not host_times_apply(profile, self.workload.with_params(profile.params), self.analysis):
             return
+        if best.shipped:  # the suite's host steps work on arrays of a fixed size
+            self.host |= {step: solo.seconds for step, solo in profile.host.items()}
+        else:
+            self.add_host_times(profile)
 
-    def _add_shipped(
-        self, profiles: Sequence[Profile], device: DeviceKind, processor: Processor
+    def _still_valid(self, ranked: Sequence[Measured]) -> Iterator[Measured]:
+        """Those that still apply. If none of the user's do, a note says what has changed."""
+        remeasured = False
+        for measured in ranked:
+            profile = measured.profile
+            if not (change := change_since(profile, self.workload, self.analysis)):
+                if not measured.shipped:
+                    remeasured = True
+                    self.notes.clear()
+                yield measured
+            elif not (measured.shipped or remeasured):
+                note = f"the stored profile of {profile.workload} no longer applies: {change}"
+                self.notes.append(f"{note}; hetsim run measures it again")
+
+    def add_profiles(
+        self,
+        profiles: Sequence[tuple[Profile, Processor]],
+        device: DeviceKind,
+        through_all: bool = False,
     ) -> None:
-        """Blend one machine's profiles. The first is at the workload's default size."""
-        first, found = profiles[0], dict[str, list[Timing]]()
-        for profile in profiles[:1] if first.params == self.workload.params else profiles:
-            self.add_profile(self._allowing_for_invented_data(profile, device), device, processor)
-            for step in profile.kernels[device]:
-                if timing := self.kernels.pop((step, device), None):
-                    found.setdefault(step, []).append(timing)
-        for step, timings in found.items():
-            now = self.counted.get(step)
-            timing = blended(timings, now) if timings[1:] and now and now.counts else timings[0]
-            self.kernels[step, device] = structs.replace(
-                timing, spread=min(t.spread for t in timings)
-            )
-        # The suite's timed host steps work on arrays whose size does not follow the problem's.
-        if host_times_apply(first, self.workload.with_params(first.params), self.analysis):
-            self.host |= {step: solo.seconds for step, solo in first.host.items()}
+        """Add one machine's kernel times. Those at several sizes are blended into one.
+
+        With `through_all`, the blend reproduces every measurement; see `blended`.
+        """
+        found: dict[str, list[tuple[Timing, float]]] = {}
+        for profile, processor in profiles:
+            work = solo_work(self.workload.with_params(profile.params))
+            for step, solo in profile.kernels[device].items():
+                if step in work:
+                    time = Timing(solo.seconds, work[step], processor, "profiled", solo.uncertainty)
+                    if scaled := self.scaled(step, device, time, profile.params):
+                        found.setdefault(step, []).append((scaled, body_of(time)))
+        for step, pairs in found.items():
+            timings, bodies = zip(*pairs, strict=True)
+            timing = timings[0]
+            if len(timings) > 1 and (wanted := solo_work(self.workload).get(step)):
+                if step in self.counted:
+                    wanted = structs.replace(wanted, counts=self.counted[step].counts)
+                timing = blended(timings, wanted, bodies if through_all else ())
+            spread = min(each.spread for each in timings)
+            self.kernels[step, device] = structs.replace(timing, spread=spread)
 
     def _allowing_for_invented_data(self, profile: Profile, device: DeviceKind) -> Profile:
-        """A time on invented indices is uncertain, and one on invented loop counts is no use."""
+        """A time on invented indices is uncertain; one on invented loop counts is dropped."""
         solos = dict(profile.kernels[device])
         for step in solos.keys() & self.features.keys():
             features = self.features[step]
@@ -160,64 +186,64 @@ class _Costs:
         return structs.replace(profile, kernels={device: solos})
 
     def add_host_times(self, profile: Profile) -> None:
-        """At another problem size, a host step's time follows the bytes that it touches.
+        """Add the host steps' times, scaled by the bytes that each touches.
 
-        Nothing tells how it depends on any other parameter, so there the times do not apply.
+        Nothing tells how they depend on any parameter but `divide`, so they are left out if
+        another parameter has changed.
         """
-        now, then = self.workload, self.workload.with_params(profile.params)
-        if any(then.params[name] != now.params[name] for name in now.params.keys() - {now.divide}):
+        workload, timed = self.workload, self.workload.with_params(profile.params)
+        if self._changed(profile.params) - {workload.divide}:
             return
         # A merge works on one result from each part, whatever the size.
         self.host |= {key: solo.seconds for key, solo in profile.host.items()}
-        for key, step in now.walk():
+        for key, step in workload.walk():
             if isinstance(step, HostStep) and key in profile.host:
                 new, old = (
                     sum(sizes[name] for name in (*step.reads, *step.writes))
-                    for sizes in map(buffer_sizes, (now, then))
+                    for sizes in map(buffer_sizes, (workload, timed))
                 )
                 self.host[key] = profile.host[key].seconds * (new / old if old else 1.0)
 
-    def add_profile(self, profile: Profile, device: DeviceKind, processor: Processor) -> None:
-        work = solo_work(self.workload.with_params(profile.params))
-        for step, solo in profile.kernels[device].items():
-            if step in work:
-                timing = Timing(solo.seconds, work[step], processor, "profiled", solo.uncertainty)
-                self.add(step, device, timing, profile.params)
+    def _changed(self, params: Mapping[str, Number]) -> set[str]:
+        return {name for name, value in params.items() if value != self.workload.params[name]}
 
-    def add(
+    def scaled(
         self, step: str, device: DeviceKind, timing: Timing, params: Mapping[str, Number]
-    ) -> None:
-        """Add a time that was measured at `params`, unless it says nothing about the work now."""
-        workload, kernel = self.workload, self.workload.kernels()[step]
-        if changed := {name for name, value in params.items() if value != workload.params[name]}:
-            resized = RESIZED_SPREAD[device] * math.sqrt(distance(params, workload))
-            spread = math.hypot(timing.spread, resized)
-            timing = structs.replace(timing, spread=spread, resized=True)
-        # The model rescales a time by the flops that the step states, or else by its grid.
-        if changed and self.analysis.shipped:
-            timing = self._beyond_stated_work(step, timing, workload.with_params(params))
-        elif changed and kernel.source:
-            then = self._counted(workload.with_params(params))[0].get(step)
-            if then and then.counts and step in self.counted:
-                try:
-                    timing = _moved(timing, then, self.counted[step])
-                except NotApplicableError:
-                    return
-            elif kernel.flops is None and changed != {workload.divide}:
-                return
-        self.kernels[step, device] = timing
+    ) -> Timing | None:
+        """A time that was measured at `params`, made ready for the workload's own parameters.
 
-    def _beyond_stated_work(self, step: str, timing: Timing, then: Workload) -> Timing:
-        """A built-in kernel's time, corrected where its stated flops do not tell its work."""
+        The model will scale it by the step's stated flops or its grid, so only what those do not
+        show is applied here. None if the time says nothing about the work at these parameters.
+        """
+        if not (changed := self._changed(params)):
+            return timing
+        workload, kernel = self.workload, self.workload.kernels()[step]
+        resized = RESIZED_SPREAD[device] * math.sqrt(distance(params, workload))
+        timing = structs.replace(timing, spread=math.hypot(timing.spread, resized), resized=True)
+        if self.analysis.shipped:
+            return self._beyond_stated_work(step, timing, workload.with_params(params))
+        if kernel.source:
+            timed = self._counted(workload.with_params(params))[0].get(step)
+            if timed and timed.counts and step in self.counted:
+                try:
+                    return scaled_by_source(timing, timed, self.counted[step])
+                except NotApplicableError:
+                    return None
+            if kernel.flops is None and changed != {workload.divide}:
+                return None
+        return timing
+
+    def _beyond_stated_work(self, step: str, timing: Timing, timed: Workload) -> Timing:
+        """Correct a built-in kernel's time where its work does not follow its stated flops."""
         shipped, processor, factor = self.analysis.shipped, timing.processor, 1.0
-        for workload, power in ((self.workload, 1), (then, -1)):
+        for workload, power in ((self.workload, 1), (timed, -1)):
             if shipped and shipped.unusual(workload) and step in self.counted:
                 true, stated = (
-                    _modelled(self.analysis.for_plans(record, workload)[step], processor).seconds
+                    modelled(self.analysis.for_plans(record, workload)[step], processor).seconds
                     for record in (shipped.at(workload), shipped.as_stated(workload))
                 )
                 factor *= (true / stated) ** power
-        return structs.replace(timing, seconds=timing.seconds + _body(timing) * (factor - 1))
+        return structs.replace(timing, seconds=timing.seconds + body_of(timing) * (factor - 1))
 
     def timings(self, system: System) -> Timings:
         notes = data_notes(self.workload, self.features) + [
@@ -238,14 +264,14 @@ class _Costs:
         return Timings(self.kernels, self.host, self.counted, tuple(dict.fromkeys(notes)), unpriced)
 
     def _unpriced(self) -> Iterator[tuple[DeviceKind, str]]:
-        """The devices on which the size of a kernel's buffers is all that is known of its cost."""
+        """The devices on which some kernel has no counts, flops or time, each with a message."""
         for key in solo_work(self.workload):
             step = self.workload.kernels()[key]
             for device in DEVICES:
                 if step.source and step.flops is None and (key, device) not in self.kernels:
                     reason = (
                         f"{self.failure}\nWithout an analysis of its source, the cost of "
-                        f"'{step.kernel}' is unknown. Mend that, state the step's 'flops' or "
+                        f"'{step.kernel}' is unknown. Fix that, state the step's 'flops' or "
                         "'time', or measure it at these parameters with hetsim run"
                     )
                     yield device, reason
@@ -258,7 +284,7 @@ def _ranked(
 
     The machine's own come first, and those of the fallback system last. A system that names no
     machine, such as one that `extends` a calibration, uses those of the processor that it copies.
-    Among equals, the nearest parameters come first, and then the latest.
+    Among equals, the user's come before shipped ones, then the nearest parameters, then the latest.
     """
     base = target.donor if device == "gpu" and target.donor else target.base
     processor, ranks = target.system.processor(device), []
@@ -266,50 +292,34 @@ def _ranked(
         profile, timed = measured.profile, getattr(measured.system, device)
         if timed is None or device not in profile.kernels:
             continue
-        own = profile.machine == base.machine
+        same_machine = profile.machine == base.machine
         copied = 0.0 if base.machine else _share_copied(timed, processor)
-        if own or copied or (measured.shipped and measured.system.name == FALLBACK):
-            ranks.append((own, copied, -distance(profile.params, workload), position))
+        if same_machine or copied or (measured.shipped and measured.system.name == FALLBACK):
+            nearness = -distance(profile.params, workload)
+            ranks.append((same_machine, copied, not measured.shipped, nearness, position))
     return [stored[rank[-1]] for rank in sorted(ranks, reverse=True)]
 
 
+def _latest_at_each_size(stored: Sequence[Measured], usable: Sequence[Measured]) -> list[Measured]:
+    """The user's profiles from the same machine as the first of `usable`, the latest first."""
+    machine, by_size = usable[0].profile.machine, dict[object, Measured]()
+    for measured in reversed(stored):
+        if not measured.shipped and measured.profile.machine == machine and measured in usable:
+            by_size.setdefault(frozenset(measured.profile.params.items()), measured)
+    return list(by_size.values())
+
+
 def _share_copied(timed: Processor, processor: Processor) -> float:
-    """The share of fields in common, if the two have one name and over half are; else zero."""
+    """The fraction of parameters that two processors share, or 0 unless one is an edited copy."""
     pairs = list(zip(structs.astuple(timed), structs.astuple(processor), strict=True))
     share = sum(one == other for one, other in pairs) / len(pairs)
     return share if timed.name == processor.name and share > 0.5 else 0.0
 
 
 def _processor(timed_on: System, system: System, device: DeviceKind) -> Processor | None:
-    """The processor that gave a time. The model knows an unchanged one by its identity."""
-    then: Processor | None = getattr(timed_on, device)
-    return system.processor(device) if then and then == getattr(system, device) else then
+    """The processor that gave a time.
 
-
-def _modelled(counted: AnalysedStep, processor: Processor) -> Times:
-    work = structs.replace(counted.work, counts=counted.counts)
-    return from_source(work, processor, processor.bandwidth)
-
-
-def _body(timing: Timing) -> float:
-    return max(timing.seconds - timing.processor.kernels.floor, 0.05 * timing.seconds)
-
-
-def _moved(timing: Timing, then: AnalysedStep, now: AnalysedStep) -> Timing:
-    """The time that the same processor would take for the work `now`, by the model from source.
-
-    The ratio of the measured time to the modelled one is split between arithmetic and memory, in
-    proportion to their shares of the timed launch. So a kernel that was timed while it was limited
-    by memory keeps the modelled cost of any arithmetic that a parameter adds.
+    If it equals the target's, that very object is returned, because the model tests with `is`.
     """
-    was, new = (_modelled(each, timing.processor) for each in (then, now))
-    body = _body(timing)
-    if not was.seconds:
-        return timing
-    ratio, share = body / was.seconds, was.compute / (was.compute + was.memory)
-    before, after = (
-        norm(t.compute * ratio**share, t.memory * ratio ** (1 - share), t.norm_exponent) * t.stretch
-        for t in (was, new)
-    )
-    seconds = timing.seconds + body * (after / before - 1)
-    return structs.replace(timing, seconds=seconds, work=now.work)
+    timed: Processor | None = getattr(timed_on, device)
+    return system.processor(device) if timed and timed == getattr(system, device) else timed

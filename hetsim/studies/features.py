@@ -1,4 +1,4 @@
-"""What a workload's kernels do, from their source."""
+"""The `features` command: what a workload's kernels do, found from their source."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,7 +32,7 @@ def features(
 ) -> WorkloadFeatures:
     """The features of each kernel step that has source, at exactly these parameters.
 
-    They are extracted and kept, unless they are kept already and `refresh` is false. Raises
+    They are extracted and cached, unless they are cached already and `refresh` is false. Raises
     `InputError` for a kernel that does not compile, goes out of bounds, or whose sample has not
     ended after `time_limit` seconds.
     """
@@ -41,7 +41,7 @@ def features(
             f"the time limit is {time_limit:g} s, but must be from over 0 to {MAX_TIME_LIMIT:,}"
         )
     loaded = load_workload(workload, params, size)
-    if not any(step.source for step in loaded.kernels().values()):
+    if not loaded.has_source:
         raise InputError(f"{loaded.where}: no step has a 'source', which features come from")
     found = None if refresh else stored_features(loaded)
     found = found or extract(loaded, time_limit, progress)

@@ -1,4 +1,9 @@
-"""What a program does, free of hardware. TOML and Python workloads are both made of these."""
+"""A workload: a program's buffers and steps, described without reference to any hardware.
+
+TOML and Python workloads are both loaded into these classes. A workload that names a `divide`
+parameter can be split into parts, each of which handles a range of that parameter's values: the
+chunks of a multi-stream run, or the CPU's and the GPU's shares of a co-run.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -7,7 +12,7 @@ from typing import Any, Literal
 from msgspec import Struct, field, structs
 
 from hetsim.core.errors import InputError, located, unknown
-from hetsim.core.expressions import Expression, Number, evaluate
+from hetsim.core.expressions import Expression, Number, Scope, evaluate, evaluate_count
 from hetsim.core.workload.build_options import BuildOptions, parse_options
 from hetsim.core.workload.kernel_source import KernelSource, read_source
 
@@ -24,19 +29,17 @@ Arrays = dict[str, Any]
 
 
 def element_size(element_type: str) -> int:
+    """The bytes in one element of a type such as "float32"."""
     return int(element_type.lstrip("floatuin")) // 8
 
 
 class Buffer(Struct, frozen=True, forbid_unknown_fields=True):
-    """An array. It is sliced along the axis that is a multiple of the dividing parameter.
-
-    `halo` is how many units beyond its own a part reads of it.
-    """
+    """An array. In a split, it is sliced along the axis that is a multiple of `divide`."""
 
     type: ElementType
-    shape: Sequence[Expression]
+    shape: Sequence[Expression]  # elements along each axis, slowest axis first
     role: Literal["in", "out", "inout", "scratch"]
-    halo: Expression = 0
+    halo: Expression = 0  # rows (elements, if it has one axis) that a part reads beyond its own
 
     @property
     def is_input(self) -> bool:
@@ -48,106 +51,94 @@ class Buffer(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Kernel(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """One launch. `args` are buffer names and expressions, in the kernel's order.
+    """One kernel launch.
 
-    `writes` defaults to every buffer that is not `in`, and `reads` to every buffer that holds
-    data by then. A buffer that is written but not read must be overwritten whole.
-    `bytes` is the traffic to memory. `traffic` gives, for a buffer that is reread, the bytes that
-    work-groups fetch from it in all, which is what crosses a link under zero-copy. `runs` gives
-    the bytes of one row of a buffer that a work-group touches at a time, where the grid does not.
+    By default a kernel `writes` every buffer whose role is not "in", and `reads` every buffer that
+    holds data by then. A buffer that is written but not read must be overwritten in full.
 
-    `defines` are macros: arithmetic on the parameters is evaluated, and any other text is kept.
-    `options` are the compiler's, as one line or a list of words. `-I` folders are relative to the
-    workload's file.
+    In `defines`, arithmetic on the parameters is evaluated and any other text is kept as it is.
     """
 
-    kernel: str
-    args: Sequence[Expression]
-    global_size: Sequence[Expression] = field(name="global")
-    local_size: Sequence[Expression] | None = field(name="local", default=None)
-    source: str | None = None
-    defines: Mapping[str, Expression] = {}
-    options: str | Sequence[str] = ""
-    reads: Sequence[str] | None = None
-    writes: Sequence[str] | None = None
-    flops: Expression | None = None
-    precision: Precision = "fp32"
-    bytes: Expression | None = None
-    traffic: Mapping[str, Expression] = {}
-    runs: Mapping[str, Expression] = {}
-    time: Mapping[DeviceKind, str] = {}
-    timed_on: str | None = None
-    index: Literal["int32", "int64"] = "int32"
+    kernel: str  # the kernel function's name
+    args: Sequence[Expression]  # buffer names and expressions, in the kernel's order
+    global_size: Sequence[Expression] = field(name="global")  # work-items along each axis
+    local_size: Sequence[Expression] | None = field(name="local", default=None)  # per work-group
+    source: str | None = None  # the OpenCL C file, relative to the workload's file
+    defines: Mapping[str, Expression] = {}  # preprocessor macros
+    options: str | Sequence[str] = ""  # compiler options; -I is relative to the workload's file
+    reads: Sequence[str] | None = None  # buffer names
+    writes: Sequence[str] | None = None  # buffer names
+    flops: Expression | None = None  # arithmetic operations in one launch
+    precision: Precision = "fp32"  # of those operations
+    bytes: Expression | None = None  # memory traffic in one launch
+    traffic: Mapping[str, Expression] = {}  # bytes that all work-groups fetch from a reread buffer
+    runs: Mapping[str, Expression] = {}  # contiguous bytes that a work-group touches in a buffer
+    time: Mapping[DeviceKind, str] = {}  # one launch's measured time, such as "1.2 ms"
+    timed_on: str | None = None  # the system on which `time` was measured
+    index: Literal["int32", "int64"] = "int32"  # the type with which the kernel indexes buffers
 
 
 class HostStep(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """Work on the host thread: `function(arrays, params)` changes the `writes` arrays in place."""
 
     name: str = field(name="host")
-    function: Any = None
-    reads: Sequence[str] = ()
-    writes: Sequence[str] = ()
-    time: str | None = None
+    function: Any = None  # Python workloads only
+    reads: Sequence[str] = ()  # buffer names
+    writes: Sequence[str] = ()  # buffer names
+    time: str | None = None  # its measured time, such as "40 us"
 
 
 class Merge(Struct, frozen=True, forbid_unknown_fields=True):
-    """How the parts' copies of `buffer` become one result, which then goes to every part.
+    """How the parts' copies of a buffer are combined into one result, which every part then gets.
 
-    For `sum`, `min` and `max` each part's copy starts the phase filled with the neutral value,
-    unless `clear` is false because the kernels overwrite it. `concatenate` joins a sliced buffer
-    `into` an unsliced one. In Python, `how` may be a function from the parts' copies, stacked
-    along a new first axis, to the result.
+    In Python, `how` may also be a function. It takes the parts' copies, stacked along a new first
+    axis, and returns the result.
     """
 
     buffer: str
-    how: Any = "sum"
-    into: str | None = None
-    clear: bool = True
+    how: Any = "sum"  # "sum", "min", "max" or "concatenate"
+    into: str | None = None  # for "concatenate": the unsliced buffer that receives the slices
+    clear: bool = True  # fill each copy with the neutral value first; false if it is overwritten
 
 
 class Phase(Struct, frozen=True, forbid_unknown_fields=True):
-    """Steps that run `repeat` times, each time followed by the merges.
-
-    A `whole` phase is not divided. `counter` names the iteration, from 0, for the expressions
-    inside.
-    """
+    """A loop over some steps."""
 
     steps: "Sequence[Kernel | HostStep | Phase]"
-    repeat: Expression = 1
-    counter: str | None = None
-    whole: bool = False
-    merge: Sequence[Merge] = ()
+    repeat: Expression = 1  # iterations
+    counter: str | None = None  # a name for the iteration's number, from 0, for use in expressions
+    whole: bool = False  # the phase is never split
+    merge: Sequence[Merge] = ()  # made at the end of each iteration
 
 
 Step = Kernel | HostStep | Phase
 
 
 class Workload(Struct, frozen=True, kw_only=True):
-    """Parameters, buffers and steps.
+    """A program's parameters, buffers and steps.
 
-    `inputs(rng, params)` makes the input arrays that should not be uniform in [0, 1), and
-    `reference(inputs, params)` the expected outputs, which a run must match to within
-    `tolerance` of their largest magnitude. `sizes` names sets of parameters, and `ranges` bounds
-    those that validation draws. `origin` is the file that `source` paths are relative to.
+    `inputs(rng, params)` returns the input arrays, and any that it leaves out are random.
+    `reference(inputs, params)` returns the outputs that a run on a real device must reproduce.
     """
 
     name: str
     buffers: Mapping[str, Buffer]
     steps: Sequence[Step]
-    params: Mapping[str, Number] = {}
+    params: Mapping[str, Number] = {}  # the names that expressions may use, with their values
     description: str = ""
-    divide: str | None = None
-    repeat: Expression = 1
-    merge: Sequence[Merge] = ()
-    sizes: Mapping[str, Mapping[str, Number]] = {}
-    ranges: Mapping[str, tuple[Number, Number]] = {}
+    divide: str | None = None  # the parameter along which the work may be split
+    repeat: Expression = 1  # how often all the steps run
+    merge: Sequence[Merge] = ()  # made at the end of each repeat
+    sizes: Mapping[str, Mapping[str, Number]] = {}  # named sets of parameter values, for --size
+    ranges: Mapping[str, tuple[Number, Number]] = {}  # the bounds of values drawn by `validate`
     inputs: Callable[[Any, Params], Arrays] | None = None
     reference: Callable[[Arrays, Params], Arrays] | None = None
-    tolerance: float = 1e-4
-    origin: Path | None = None
+    tolerance: float = 1e-4  # the error allowed in an output, as a fraction of its largest value
+    origin: Path | None = None  # the workload's file, which `source` paths are relative to
 
     @property
     def body(self) -> Phase:
+        """All the steps, as one phase."""
         return Phase(self.steps, repeat=self.repeat, merge=self.merge)
 
     @property
@@ -156,13 +147,38 @@ class Workload(Struct, frozen=True, kw_only=True):
         return str(self.origin or self.name)
 
     def scope(self) -> dict[str, Number]:
-        """The names that expressions see when nothing is divided."""
+        """The names that expressions can use, with their values when the work is not split."""
         totals = {f"total({name})": value for name, value in self.params.items()}
         return {**self.params, **totals, **{f"offset({name})": 0 for name in self.params}}
 
     @property
     def folder(self) -> Path:
         return self.origin.parent if self.origin else Path()
+
+    @property
+    def has_source(self) -> bool:
+        return any(step.source for step in self.kernels().values())
+
+    def shape_of(self, buffer: str, scope: Scope | None = None) -> tuple[int, ...]:
+        """A buffer's shape, in elements: whole by default, or as the part with this `scope`."""
+        scope = scope or self.scope()
+        return tuple(evaluate_count(extent, scope) for extent in self.buffers[buffer].shape)
+
+    def buffers_of(self, step: Kernel) -> list[str]:
+        """The buffers among a kernel's arguments, each once."""
+        return [str(arg) for arg in dict.fromkeys(step.args) if arg in self.buffers]
+
+    def written_by(self, step: Step) -> Sequence[str]:
+        """The buffers that a step may change."""
+        if isinstance(step, Phase):
+            return [name for inner in step.steps for name in self.written_by(inner)]
+        if isinstance(step, Kernel) and step.writes is None:
+            return [name for name in self.buffers_of(step) if self.buffers[name].role != "in"]
+        return step.writes or ()
+
+    def phases(self) -> list[Phase]:
+        """The `body` and every phase inside it."""
+        return [self.body, *(step for _, step in self.walk() if isinstance(step, Phase))]
 
     def source_path(self, step: Kernel) -> Path | None:
         return None if step.source is None else self.folder / step.source
@@ -190,7 +206,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     def with_params(
         self, params: Mapping[str, Expression] | None = None, size: str | None = None
     ) -> "Workload":
-        """The same workload at a named `size`, with `params` on top. Whole numbers stay whole."""
+        """The same workload at a named `size`, overridden by `params`. Integers stay integers."""
         values = dict(self.params)
         with located(self.where):
             if size not in (None, "default", *self.sizes):

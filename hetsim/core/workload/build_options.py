@@ -27,7 +27,7 @@ _MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
 class BuildOptions(Struct, frozen=True):
     """A kernel step's `options`, sorted by what they do."""
 
-    macros: tuple[tuple[str, str | None], ...] = ()  # -D in order; None is the value of -U
+    macros: tuple[tuple[str, str | None], ...] = ()  # -D and -U in order; -U has the value None
     folders: tuple[Path, ...] = ()  # -I, in the order in which they are searched
     includes: tuple[str, ...] = ()  # -include: headers that are read before the source
     flags: tuple[str, ...] = ()  # the rest, such as -cl-fast-relaxed-math
@@ -60,7 +60,10 @@ def parse_options(options: str | Sequence[str], folder: Path) -> BuildOptions:
         else:
             name, given, text = value.partition("=")
             check_macro(name, text)
-            macros.append((name, None if option == "-U" else text if given else "1"))
+            if option == "-U":
+                macros.append((name, None))
+            else:
+                macros.append((name, text if given else "1"))
     return BuildOptions(tuple(macros), tuple(folders), tuple(includes), tuple(flags))
 
 

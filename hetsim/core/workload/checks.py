@@ -1,4 +1,4 @@
-"""What makes a workload well formed, whichever way it was written."""
+"""Checks that a workload is valid, whether it was written in TOML or in Python."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ from hetsim.core.workload.build_options import check_flags, check_macro, macro_v
 
 INT_MAX = 2**31 - 1
 MAX_REPEAT = 10**9
-MAX_DEPTH = 4
+MAX_DEPTH = 4  # of nested phases
 MAX_AXES = 16
 MAX_BUFFER_BYTES = 1 << 60
 MERGES = ("sum", "min", "max", "concatenate")
@@ -41,7 +41,7 @@ def check_workload(workload: Workload) -> None:
                 if name in workload.buffers:
                     raise InputError("a buffer has this name too")
         for name in [*workload.ranges, *(n for size in workload.sizes.values() for n in size)]:
-            _known("parameter", name, workload.params)
+            _require_known("parameter", name, workload.params)
         for name, bounds in workload.ranges.items():
             with located(f"ranges.{name}"):
                 if evaluate(bounds[0], {}) > evaluate(bounds[1], {}):
@@ -50,7 +50,7 @@ def check_workload(workload: Workload) -> None:
             raise InputError("tolerance: must be zero or more")
         if workload.divide is not None:
             with located("divide"):
-                _known("parameter", workload.divide, workload.params)
+                _require_known("parameter", workload.divide, workload.params)
             with located(f"params.{workload.divide}"):
                 evaluate_count(workload.divide, scope)
         for name, buffer in workload.buffers.items():
@@ -59,14 +59,14 @@ def check_workload(workload: Workload) -> None:
         _check_phase(workload, workload.body, "", scope, 0)
 
 
-def _known(what: str, name: str, valid: Iterable[str]) -> None:
+def _require_known(what: str, name: str, valid: Iterable[str]) -> None:
     if name not in valid:
         raise unknown(what, name, valid)
 
 
 def _check_buffer(buffer: Buffer, scope: Scope) -> None:
-    _known("type", buffer.type, get_args(ElementType))
-    _known("role", buffer.role, ("in", "out", "inout", "scratch"))
+    _require_known("type", buffer.type, get_args(ElementType))
+    _require_known("role", buffer.role, ("in", "out", "inout", "scratch"))
     with located("shape"):
         if not 1 <= len(buffer.shape) <= MAX_AXES:
             raise InputError(f"needs at least one axis, and at most the limit of {MAX_AXES}")
@@ -103,9 +103,9 @@ def _check_phase(workload: Workload, phase: Phase, key: str, scope: Scope, depth
 
 def _check_merge(workload: Workload, merge: Merge) -> None:
     for name in (merge.buffer, merge.into or merge.buffer):
-        _known("buffer", name, workload.buffers)
+        _require_known("buffer", name, workload.buffers)
     if not callable(merge.how):
-        _known("merge", str(merge.how), MERGES)
+        _require_known("merge", str(merge.how), MERGES)
     if (merge.how == "concatenate") != (merge.into is not None):
         raise InputError("'concatenate' needs 'into', and no other merge takes it")
     if merge.into is None and workload.buffers[merge.buffer].is_input:
@@ -130,26 +130,25 @@ def _check_use(
     workload: Workload, reads: Sequence[str], writes: Sequence[str], valid: Iterable[str]
 ) -> None:
     for name in (*reads, *writes):
-        _known("buffer", name, valid)
+        _require_known("buffer", name, valid)
     for name in writes:
         if workload.buffers[name].role == "in":
             raise InputError(f"writes '{name}', whose role is 'in'; make it 'inout'")
 
 
 def _check_kernel(workload: Workload, step: Kernel, scope: Scope) -> None:
-    buffers = [arg for arg in step.args if isinstance(arg, str) and arg in workload.buffers]
+    buffers = workload.buffers_of(step)
     _check_use(
         workload, [*(step.reads or ()), *step.traffic, *step.runs], step.writes or (), buffers
     )
-    sizes: dict[str, Number] = {}
+    sizes: dict[str, Number] = {}  # all that must fit in the kernel's index type
     with located("args"):
         for arg in step.args:
             if arg in buffers:
-                shape = workload.buffers[str(arg)].shape
-                sizes[f"the length of '{arg}'"] = math.prod(evaluate(e, scope) for e in shape)
+                sizes[f"the length of '{arg}'"] = math.prod(workload.shape_of(str(arg), scope))
                 continue
             if isinstance(arg, str) and arg.isidentifier():
-                _known("buffer or parameter", arg, [*workload.buffers, *scope])
+                _require_known("buffer or parameter", arg, [*workload.buffers, *scope])
             if isinstance(value := evaluate(arg, scope), int):
                 sizes[f"'{arg}'"] = abs(value)
     for key, extents in (("global", step.global_size), ("local", step.local_size)):

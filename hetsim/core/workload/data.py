@@ -1,4 +1,4 @@
-"""A workload's inputs, and the check of its outputs."""
+"""Makes a workload's input arrays, and checks its outputs against the reference."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetsim.core.errors import DeviceError, InputError, located, unknown
-from hetsim.core.expressions import evaluate_count
 from hetsim.core.workload import Arrays, Workload
 
 
@@ -15,11 +14,11 @@ def given_inputs(workload: Workload, rng: np.random.Generator) -> dict[str, NDAr
     """The arrays that the workload's own `inputs` function returns, in their buffers' types."""
     given = workload.inputs(rng, workload.params) if workload.inputs else {}
     names = [name for name, buffer in workload.buffers.items() if buffer.is_input]
-    if strays := [name for name in given if name not in names]:
+    if unexpected := [name for name in given if name not in names]:
         with located(f"{workload.where}: inputs"):
-            raise unknown("input", strays[0], names)
+            raise unknown("input", unexpected[0], names)
     for name, values in given.items():
-        if np.shape(values) != (shape := _shape(workload, name)):
+        if np.shape(values) != (shape := workload.shape_of(name)):
             raise InputError(
                 f"{workload.where}: inputs gave '{name}' the shape {np.shape(values)}, not {shape}"
             )
@@ -29,12 +28,12 @@ def given_inputs(workload: Workload, rng: np.random.Generator) -> dict[str, NDAr
 def random_input(
     workload: Workload, name: str, rng: np.random.Generator, limit: int = 0
 ) -> NDArray[Any]:
-    """Whole numbers from 0 up to `limit`, exclusive, if there is one.
+    """Random contents for a buffer: integers in [0, `limit`), if there is a limit.
 
     Otherwise floats are uniform in [0, 1), and integers are 0 or 1, which is safe where they are
     indices or counts.
     """
-    shape, element = _shape(workload, name), workload.buffers[name].type
+    shape, element = workload.shape_of(name), workload.buffers[name].type
     values: NDArray[Any]
     if limit:
         values = rng.integers(0, limit, shape, np.min_scalar_type(limit))
@@ -61,11 +60,6 @@ def make_inputs(
         for name, buffer in workload.buffers.items()
         if buffer.is_input
     }
-
-
-def _shape(workload: Workload, name: str) -> tuple[int, ...]:
-    scope = workload.scope()
-    return tuple(evaluate_count(extent, scope) for extent in workload.buffers[name].shape)
 
 
 def check_outputs(outputs: Arrays, expected: Arrays, tolerance: float) -> float:

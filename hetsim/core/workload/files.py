@@ -19,6 +19,8 @@ WorkloadLike = Workload | str | Path
 
 
 class _PhaseTable(Struct, forbid_unknown_fields=True):
+    """A `Phase` as TOML has it. Its steps are converted one by one, so an error names its step."""
+
     steps: list[dict[str, Any]]
     repeat: Expression = 1
     counter: str | None = None
@@ -27,6 +29,8 @@ class _PhaseTable(Struct, forbid_unknown_fields=True):
 
 
 class _WorkloadTable(Struct, forbid_unknown_fields=True):
+    """The keys of a `Workload` that a TOML file may have."""
+
     buffers: dict[str, dict[str, Any]]
     steps: list[dict[str, Any]]
     name: str = ""
@@ -125,13 +129,13 @@ def _read_toml(path: Path) -> Workload:
         # TOML reads 1e6 as a float, but as a parameter it means a count.
         params = {k: int(v) if v >= 1e3 and v % 1 == 0 else v for k, v in table.params.items()}
         steps = _steps(table.steps, "")
-        read: dict[str, Any] = {
+        converted: dict[str, Any] = {
             "name": table.name or path.stem,
             "params": params,
             "buffers": buffers,
             "steps": steps,
         }
-        return Workload(**structs.asdict(table) | read)
+        return Workload(**structs.asdict(table) | converted)
 
 
 def _steps(tables: list[dict[str, Any]], parent: str) -> tuple[Step, ...]:

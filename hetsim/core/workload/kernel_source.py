@@ -42,6 +42,8 @@ class Include(Struct, frozen=True):
 
 
 class SourceFile(Struct, frozen=True):
+    """A source file or a header."""
+
     text: bytes  # without a byte order mark, and with every line ending in \n
     includes: tuple[Include, ...]
     names_by_macro: bool  # it has `#include MACRO` or `__has_include`, which only a compiler reads
