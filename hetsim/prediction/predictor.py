@@ -10,7 +10,7 @@ from hetsim.model.capacity import require_fit
 from hetsim.model.simulator.streams import simulate
 from hetsim.model.uncertainty import interval
 from hetsim.prediction.results import TRANSFERS, Result
-from hetsim.prediction.search import Search, choose_strategies, one_copy_lane
+from hetsim.prediction.search import Search, choose_strategies
 from hetsim.prediction.search_space import Settings
 from hetsim.strategies.planner import build_plan
 
@@ -37,11 +37,11 @@ class Predictor:
         return self.simulated(strategy)[1].seconds
 
     def search(self, settings: Settings) -> Search:
-        return Search(settings, self.seconds, one_copy_lane(self.system))
+        return Search(settings, self.seconds, self.system.copies_in_one_queue)
 
     def strategies(self, settings: Settings) -> tuple[list[Strategy], dict[str, str]]:
         """The best strategy in each mode, and why any mode cannot be used."""
-        return choose_strategies(settings, self.seconds, one_copy_lane(self.system))
+        return choose_strategies(settings, self.seconds, self.system.copies_in_one_queue)
 
     def result(self, strategy: Strategy) -> Result:
         plan, timeline = self.simulated(strategy)

@@ -14,7 +14,6 @@ from msgspec import Struct, structs
 
 from hetsim.core.errors import NotApplicableError, unknown
 from hetsim.core.strategy import MAX_STREAMS, Mode, Strategy
-from hetsim.core.system import System
 from hetsim.model.arithmetic import larger, smaller
 from hetsim.model.capacity import DoesNotFitError
 from hetsim.prediction.cpu_share import is_staircase, promising_shares, shares_on_steps
@@ -80,12 +79,6 @@ GRID = Effort(0.003, on_average=True)
 """For a sweep with too many points to simulate."""
 MEASURED = Effort(0.05)
 """For real runs, which are slow and noisy."""
-
-
-def one_copy_lane(system: System) -> bool:
-    """Whether the GPU's one copy engine serves both directions strictly in issue order."""
-    copies = system.gpu and system.gpu.copies
-    return bool(copies and copies.in_issue_order and copies.engines == 1)
 
 
 def objective_of(name: str) -> Objective:

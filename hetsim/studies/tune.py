@@ -25,7 +25,7 @@ from hetsim.model.energy import energy
 from hetsim.prediction.configurations import stale_costs
 from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.results import Answer, Result, judged
-from hetsim.prediction.search import FULL, Objective, Search, objective_of, one_copy_lane
+from hetsim.prediction.search import FULL, Objective, Search, objective_of
 from hetsim.prediction.search_space import Settings, ranked, without_cpu_share
 from hetsim.prediction.trace_variants import OPTIONS, as_traced, refuse, tuned
 
@@ -139,7 +139,7 @@ class Tuner:
         search = Search(
             settings,
             self._score,
-            one_copy_lane(predictor.system),
+            predictor.system.copies_in_one_queue,
             FULL,
             exhausted=lambda: predictor.commands_simulated > BUDGET,
         )

@@ -14,7 +14,7 @@ from hetsim.core.system import Enqueue, Latency
 from hetsim.core.trace import MIGRATION, Paging
 from hetsim.model.arithmetic import norm
 from hetsim.model.costs.commands import D2H, H2D, OVERHEAD, UNITS, Cost, cost
-from hetsim.model.simulator.fluid import Demand
+from hetsim.model.simulator.demand import Demand
 from hetsim.traces.cross_gpu_scaling import Carrier, Move, spread, too_few_work_items
 from hetsim.traces.driver_latencies import Delays
 from hetsim.traces.kernel_work import TracedWork

@@ -16,7 +16,7 @@ from hetsim.model.block_scheduler.distribution import pile_up, spread
 from hetsim.model.block_scheduler.occupancy import EMPTY_SM, block_shares, blocks_that_fit
 from hetsim.model.block_scheduler.pipelines import FIRST_CACHE
 from hetsim.model.costs.commands import UNITS, Cost
-from hetsim.model.simulator.fluid import Demand
+from hetsim.model.simulator.demand import Demand
 from hetsim.model.simulator.streams import simulate
 from hetsim.opencl.runtime import registers_in
 

@@ -11,13 +11,13 @@ from hetsim.core.system import parameters
 from hetsim.core.system.target import choose_target
 from hetsim.core.workload.files import load_workload
 from hetsim.model.analytic.dependencies import shape_of
-from hetsim.model.analytic.recurrence import closed_seconds, one_copy_lane
+from hetsim.model.analytic.recurrence import closed_seconds
 from hetsim.model.simulator.streams import simulate
 from hetsim.strategies.planner import build_plan
 
 
 def closed(plan, system):
-    return closed_seconds(shape_of(plan, one_copy_lane(system)), system)
+    return closed_seconds(shape_of(plan, system.copies_in_one_queue), system)
 
 
 def with_times(system, seconds):

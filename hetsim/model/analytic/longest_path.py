@@ -12,7 +12,7 @@ from typing import cast
 from hetsim.core.plan import Command, Copy, Plan, Wait
 from hetsim.core.timeline import Span, Timeline
 from hetsim.model.costs.commands import D2H, H2D, HOST_THREAD, UNITS
-from hetsim.model.simulator.fluid import Demand
+from hetsim.model.simulator.demand import Demand
 
 Price = Callable[[Command], Demand]
 NEGLIGIBLE = 1e-3

@@ -24,12 +24,6 @@ REMEMBERED = 400
 """The costs that are kept, latest used first. Each has several arrays."""
 
 
-def one_copy_lane(system: System) -> bool:
-    """Whether the GPU's one copy engine serves both directions strictly in issue order."""
-    copies = system.gpu and system.gpu.copies
-    return bool(copies and copies.in_issue_order and copies.engines == 1)
-
-
 class Costs:
     """What commands cost on one grid of systems. Plans that differ a little share most of them.
 

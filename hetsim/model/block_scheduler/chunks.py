@@ -17,7 +17,7 @@ from hetsim.model.block_scheduler.pipelines import counted_needs
 from hetsim.model.block_scheduler.waves import feasible_needs, waves_of
 from hetsim.model.costs.commands import Cost
 from hetsim.model.kernel.from_source import costs_of
-from hetsim.model.simulator.fluid import Demand
+from hetsim.model.simulator.demand import Demand
 
 
 def is_placed(command: Command, system: System) -> bool:

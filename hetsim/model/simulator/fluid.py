@@ -1,76 +1,45 @@
-"""The commands that are running at one moment, and the pace of each."""
+"""The commands that are running at one moment, and the speed of each.
+
+This is a fluid model. A running command progresses at a constant speed, where 1 is its speed alone,
+until any command starts or ends. The speeds are then solved again by max-min fair sharing of the
+link, the memories and the compute units, and a timer is set for the next command to end.
+"""
 
 from collections import deque
 from collections.abc import Callable, Sequence
 
 import simpy
 
-from hetsim.core.plan import Command, Launch, kind_of
+from hetsim.core.plan import Command
 from hetsim.core.system import System
 from hetsim.model.block_scheduler.dispatch import BlockScheduler
-from hetsim.model.block_scheduler.waves import Waves, waves_of
-from hetsim.model.costs.commands import D2H, H2D, MEMORIES, UNITS, Cost, opposed
+from hetsim.model.costs.commands import D2H, H2D, MEMORIES, UNITS, opposed
+from hetsim.model.simulator.demand import Demand
 from hetsim.model.simulator.max_min import Uses, place, ration, share
 
 NEVER, NOT_YET = float("inf"), -1.0
-MAX_REMEMBERED = 50_000
-
-
-class Demand:
-    """A cost as the event loop wants it. Commands that cost the same share one.
-
-    A GPU kernel whose registers are known, or estimated as a chunk's are, has `waves`, and its
-    groups are placed on the units. Any other takes `slots` from the pool of all the units'
-    work-items. So much of its `lead` as is `setup` is shown as a part of the command.
-    """
-
-    __slots__ = (
-        "ask", "crowded", "engine", "first_queue", "first_use", "handoff", "issue", "kind",
-        "latency", "lead", "limit", "on_gpu", "seconds", "setup", "slots", "switch", "trips",
-        "uses", "wake", "waves",
-    )  # fmt: skip
-
-    def __init__(self, cost: Cost, command: Command, system: System) -> None:
-        self.kind, self.engine, self.slots = kind_of(command), cost.engine, min(cost.slots, 1.0)
-        self.issue, self.lead, self.seconds = cost.issue, cost.lead, cost.seconds
-        self.uses = {name: need / cost.seconds for name, need in cost.needs.items() if need > 0}
-        self.switch, self.trips = cost.switch, cost.round_trip and cost.round_trip / cost.seconds
-        self.crowded, self.on_gpu = (
-            cost.oversubscription,
-            bool(cost.engine) and command.device == "gpu",
-        )
-        self.limit = max(cost.limits, key=cost.limits.__getitem__)
-        self.latency = self.handoff = self.first_use = self.first_queue = self.ask = self.wake = 0.0
-        if command.queue:
-            processor = system.processor(command.device)
-            self.first_use = processor.enqueue.first_use
-            self.first_queue = processor.enqueue.first_queue
-            latency, self.ask = processor.latency, processor.enqueue.wait
-            self.latency, self.handoff, self.wake = latency.start, latency.handoff, latency.wake
-        self.setup = 0.0
-        self.waves: Waves | None = None
-        if isinstance(command, Launch) and command.work.registers and command.device == "gpu":
-            gpu, self.slots = system.processor("gpu"), 0.0
-            self.waves = waves_of(command.work, gpu, cost.seconds, cost.needs, cost.engine)
+MAX_CACHED_SOLUTIONS = 50_000
+STALLED, NOTABLY_SLOWED = 0.01, 0.8
+"""A resource is named as a command's bottleneck if it holds the speed between these two."""
 
 
 class Engine:
-    """Admits ready commands: `capacity` at a time or, for compute units, while slots are free."""
+    """A copy engine, or the compute units of a device, with the commands that wait for it."""
 
     __slots__ = ("capacity", "free", "issued", "last", "running", "waiting")
 
     def __init__(self, capacity: float, in_issue_order: bool) -> None:
-        self.capacity, self.running, self.free = capacity, 0, 1.0
-        self.waiting: deque[Run] = deque()
+        self.capacity = capacity  # the most commands that run at once
+        self.running = 0  # the commands that run now
+        self.free = 1.0  # the share of the device's resident threads that no kernel has taken
+        self.waiting: deque[Run] = deque()  # commands that are ready to start
+        # If the engine keeps to issue order: all the commands that have yet to start, in order.
         self.issued: deque[Run] | None = deque() if in_issue_order else None
-        self.last: Run | None = None
+        self.last: Run | None = None  # the command that ended last
 
 
 class Run:
-    """One issue of a command, standing for `weight` iterations. It has ended once `end` is set.
-
-    `cause` is the `index` of the run whose end let it start, or -1.
-    """
+    """One execution of a command. All times are in seconds."""
 
     __slots__ = (
         "cause", "command", "demand", "end", "engine", "event", "followers", "index", "issued",
@@ -87,21 +56,30 @@ class Run:
         weight: float,
         cause: int,
     ) -> None:
-        self.command, self.demand, self.limit = command, demand, demand.limit
-        self.index, self.lane, self.weight = index, lane, weight
-        self.issued = self.ready = self.start = issued
-        self.cause, self.end, self.pending = cause, NOT_YET, 0
-        self.left = self.speed = 0.0
+        self.command, self.demand = command, demand
+        self.limit = demand.limit  # the resource that set its speed
+        self.index = index  # its position in the timeline
+        self.lane = lane  # its queue, or its host thread
+        self.weight = weight  # the iterations of a shortened loop that it stands for
+        self.issued = issued  # when the host began to enqueue it
+        self.ready = issued  # when its dependencies and the driver's latency let it start
+        self.start, self.end = issued, NOT_YET
+        self.cause = cause  # the index of the run whose end let it start, or -1
+        self.pending = 0  # its dependencies that have not ended
+        self.left = 0.0  # its remaining work, as time at speed 1
+        self.speed = 0.0  # 1 is its speed alone
         self.engine: Engine | None = None
-        self.event: simpy.Event | None = None
-        self.followers: list[Run] = []
+        self.event: simpy.Event | None = None  # created only if a host thread waits for it
+        self.followers: list[Run] = []  # the runs that depend on it
 
     def done(self, env: simpy.Environment) -> simpy.Event:
+        """An event that is triggered when the run ends."""
         if self.event is None:
             self.event = env.event()
         return self.event
 
     def wait_for(self, other: "Run") -> None:
+        """Make this run depend on `other`."""
         if other.end == NOT_YET:
             other.followers.append(self)
             self.pending += 1
@@ -109,9 +87,9 @@ class Run:
             self.follow(other)
 
     def follow(self, other: "Run") -> None:
-        """Be ready no sooner than the end of `other`, and a handoff if it used another engine."""
-        mine, theirs, ready = self.demand.engine, other.demand.engine, other.end
-        if mine != theirs and mine and theirs:
+        """Start no sooner than `other` ends, plus the handoff if it used another engine."""
+        engine, other_engine, ready = self.demand.engine, other.demand.engine, other.end
+        if engine != other_engine and engine and other_engine:
             weight = self.weight if self.weight < other.weight else other.weight
             ready += self.demand.handoff * weight
         if ready > self.ready:
@@ -129,12 +107,12 @@ class Flows:
         self._solved: dict[tuple[Demand, ...], list[tuple[float, str]]] = {}
         self._since, self._changed = 0.0, False
         self._timer: simpy.Event | None = None
-        self._next: Run | None = None
-        self._placed: list[Run] = []
-        self._residents: BlockScheduler | None = None
+        self._next: Run | None = None  # the run that ends when the timer fires
+        self._placed: list[Run] = []  # running kernels whose blocks the scheduler places on SMs
+        self._scheduler: BlockScheduler | None = None
 
     def start(self, run: Run, now: float) -> None:
-        """Add a command. It moves from the next `solve`, which must come at this same moment."""
+        """Add a command. The caller must call `solve` before simulated time advances."""
         demand = run.demand
         run.start, run.left = now, (run.left + demand.seconds) * run.weight
         self._running[run] = demand
@@ -143,13 +121,13 @@ class Flows:
             self._placed.append(run)
 
     def solve(self, now: float) -> None:
-        """Bring every command up to now, share the resources anew, and set the next alarm."""
+        """Advance every command to `now`, solve the speeds again, and set the timer."""
         if not self._changed:
             return
         running = self._running
         elapsed, self._since, self._changed = now - self._since, now, False
         soonest, first = NEVER, None
-        if self._placed and (self._residents or len(self._placed) > 1):
+        if self._placed and (self._scheduler or len(self._placed) > 1):
             first = self._solve_placed(now, elapsed)
             soonest = first.left / first.speed
         elif len(running) < 2:  # most of the time, and nothing is shared
@@ -158,7 +136,7 @@ class Flows:
                 first.speed = 1.0
         else:
             key = tuple(running.values())
-            speeds = iter(self._solved.get(key) or self._remember(key))
+            speeds = iter(self._solved.get(key) or self._solve_and_cache(key))
             for run in running:
                 left = run.left = run.left - elapsed * run.speed
                 speed, limit = next(speeds)
@@ -170,105 +148,122 @@ class Flows:
         self._next, self._timer = first, None
         if first:
             self._timer = timer = self._env.timeout(soonest if soonest > 0 else 0.0)
-            timer.callbacks.append(self._on_alarm)
+            timer.callbacks.append(self._on_timer)
 
-    def _remember(self, demands: tuple[Demand, ...]) -> list[tuple[float, str]]:
-        """Each one's speed beside the others, and what limits it if that is worth naming."""
-        if len(self._solved) > MAX_REMEMBERED:
+    def _solve_and_cache(self, demands: tuple[Demand, ...]) -> list[tuple[float, str]]:
+        """Each command's speed beside the others, and the resource that slows it notably."""
+        if len(self._solved) > MAX_CACHED_SOLUTIONS:
             self._solved.clear()
-        speeds = [(x, limit * (0.01 < x < 0.8)) for x, limit in self._speeds(demands, [])]
+        speeds = [
+            (speed, limit if STALLED < speed < NOTABLY_SLOWED else "")
+            for speed, limit in self._speeds(demands, [])
+        ]
         self._solved[demands] = speeds
         return speeds
 
     def _solve_placed(self, now: float, elapsed: float) -> Run:
-        """The next to end, from when two placed kernels meet until the units are empty again."""
+        """Solve the speeds with the block scheduler, and return the run whose event is next.
+
+        The block scheduler is needed from when two kernels meet on the SMs until the SMs are idle
+        again.
+        """
         for run in self._running:
             run.left -= elapsed * run.speed
-        residents = self._residents
-        for run in self._placed[len(residents.kernels) if residents else 0 :]:
+        scheduler = self._scheduler
+        for run in self._placed[len(scheduler.kernels) if scheduler else 0 :]:
             assert run.demand.waves is not None
-            if residents:
-                residents.add(run, run.demand.waves, now)
+            if scheduler:
+                scheduler.add(run, run.demand.waves, now)
             else:
-                residents = self._residents = BlockScheduler(run, run.demand.waves, now)
-        assert residents is not None
+                scheduler = self._scheduler = BlockScheduler(run, run.demand.waves, now)
+        assert scheduler is not None
         others = [run for run in self._running if not run.demand.waves]
-        speeds = self._speeds([r.demand for r in others], residents.uses(now, elapsed))
-        residents.pace(speeds[len(others) :], now)
+        speeds = self._speeds([r.demand for r in others], scheduler.uses(now, elapsed))
+        scheduler.pace(speeds[len(others) :], now)
         for run, (speed, _) in zip(others, speeds, strict=False):
             run.speed = speed
         return min((r for r in self._running if r.speed), key=lambda r: r.left / r.speed)
 
-    def _leaves(self, run: Run, now: float) -> bool:
-        """Whether a placed kernel has ended, and not just come to its last cohort."""
-        if self._residents and not self._residents.stage_ended(run, now - self._since):
+    def _has_ended(self, run: Run, now: float) -> bool:
+        """Whether a placed kernel has ended, and not merely some of its blocks."""
+        if self._scheduler and not self._scheduler.stage_ended(run, now - self._since):
             return False
         self._placed.remove(run)
         if not self._placed:
-            self._residents = None
+            self._scheduler = None
         for waiting in self._placed:
             if not waiting.speed:
                 waiting.cause = run.index
         return True
 
-    def _on_alarm(self, event: simpy.Event) -> None:
+    def _on_timer(self, event: simpy.Event) -> None:
         if event is self._timer and (run := self._next):
             now, self._changed = self._env.now, True
-            if not run.demand.waves or self._leaves(run, now):
+            if not run.demand.waves or self._has_ended(run, now):
                 del self._running[run]
                 run.end = now
                 self._finished(run, now)
             self.solve(now)
 
     def _speeds(
-        self, demands: Sequence[Demand], cohorts: Sequence[Uses]
+        self, demands: Sequence[Demand], placed_kernels: Sequence[Uses]
     ) -> list[tuple[float, str]]:
-        weights = [1.0] * (len(demands) + len(cohorts))
+        """The speed and the bottleneck of each of `demands`, and then of each placed kernel."""
+        weights = [1.0] * (len(demands) + len(placed_kernels))
         for engine in {demand.engine for demand in demands if demand.slots}:
             kernels = [i for i, each in enumerate(demands) if each.slots and each.engine == engine]
-            for i, placed in zip(kernels, place([demands[i].slots for i in kernels]), strict=True):
-                weights[i] = placed
-        uses = [*(demand.uses for demand in demands), *cohorts]
-        engines = [*(demand.engine for demand in demands), *[UNITS["gpu"]] * len(cohorts)]
+            for i, granted in zip(kernels, place([demands[i].slots for i in kernels]), strict=True):
+                weights[i] = granted
+        uses = [*(demand.uses for demand in demands), *placed_kernels]
+        engines = [*(demand.engine for demand in demands), *[UNITS["gpu"]] * len(placed_kernels)]
         if len(set(engines)) == 1:
-            speeds = self._shared(demands, uses, weights)
+            speeds = self._speeds_with_duplex(demands, uses, weights)
         else:
-            others = [{k: v for k, v in use.items() if k not in MEMORIES} for use in uses]
-            speeds = _within_memories(self._shared(demands, [*others], weights), uses, engines)
-        if cohorts or any(demand.on_gpu for demand in demands):
+            without_memories = [{k: v for k, v in use.items() if k not in MEMORIES} for use in uses]
+            speeds = _within_memories(
+                self._speeds_with_duplex(demands, [*without_memories], weights), uses, engines
+            )
+        if placed_kernels or any(demand.on_gpu for demand in demands):
             for i, demand in enumerate(demands):
-                if speeds[i][0] * demand.crowded > 1:
-                    speeds[i] = 1 / demand.crowded, ""
+                if speeds[i][0] * demand.oversubscription > 1:
+                    speeds[i] = 1 / demand.oversubscription, ""
         return speeds
 
-    def _shared(
+    def _speeds_with_duplex(
         self, demands: Sequence[Demand], uses: list[Uses], weights: list[float]
     ) -> list[tuple[float, str]]:
+        """Max-min fair speeds, on a link that is slower while both directions are busy."""
         if not (self._link and any(H2D in use for use in uses) and any(D2H in u for u in uses)):
             return share(uses, weights, {})
         # A direction is slowed for the share of the time in which the other one is busy. A kernel
         # that uses both has paid for that in its own cost.
         busy = {
-            way: min(1.0, sum(use.get(other, 0.0) for use in uses if way not in use))
-            for way, other in ((H2D, D2H), (D2H, H2D))
+            direction: min(1.0, sum(use.get(opposite, 0.0) for use in uses if direction not in use))
+            for direction, opposite in ((H2D, D2H), (D2H, H2D))
         }
-        duplex, stretches = self._link.duplex, [1.0] * len(uses)
-        left = {H2D: 1 - busy[H2D] * (1 - duplex.h2d), D2H: 1 - busy[D2H] * (1 - duplex.d2h)}
+        duplex, slowdowns = self._link.duplex, [1.0] * len(uses)
+        capacity = {H2D: 1 - busy[H2D] * (1 - duplex.h2d), D2H: 1 - busy[D2H] * (1 - duplex.d2h)}
         for i, demand in enumerate(demands):
-            if demand.trips:
-                way = H2D if H2D in demand.uses else D2H
-                stretches[i] = opposed(demand.uses.get(way, 0), demand.trips, busy[way], left[way])
-                uses[i] = {name: use / stretches[i] for name, use in uses[i].items()}
-        shared = zip(share(uses, weights, left), stretches, strict=True)
-        return [(speed / stretch, limit) for (speed, limit), stretch in shared]
+            if demand.round_trip_share:
+                direction = H2D if H2D in demand.uses else D2H
+                slowdowns[i] = opposed(
+                    demand.uses.get(direction, 0),
+                    demand.round_trip_share,
+                    busy[direction],
+                    capacity[direction],
+                )
+                uses[i] = {name: use / slowdowns[i] for name, use in uses[i].items()}
+        shared = zip(share(uses, weights, capacity), slowdowns, strict=True)
+        return [(speed / slowdown, limit) for (speed, limit), slowdown in shared]
 
 
 def _within_memories(
     speeds: list[tuple[float, str]], uses: Sequence[Uses], engines: Sequence[str]
 ) -> list[tuple[float, str]]:
-    """`speeds`, lowered so that no memory is overdrawn. Engines share a memory byte for byte.
+    """`speeds`, lowered so that no memory's bandwidth is exceeded.
 
-    So a kernel that has been made faster takes no more from a copy that runs beside it.
+    Engines that compete for a memory get equal bandwidth. A kernel that is made faster therefore
+    takes no bandwidth from a copy that runs beside it.
     """
     for memory in MEMORIES:
         wanted: dict[str, float] = {}

@@ -1,7 +1,9 @@
-"""Runs a plan on a system, in simulated time.
+"""The fast simulator: runs a plan on a system in simulated time.
 
-Host threads are SimPy processes. A queued command is a chain of callbacks: it becomes ready, takes
-an engine, and progresses at a fluid rate that is solved again whenever a command starts or ends.
+It follows the same rules as the plain SimPy model in `reference.py`, which is the place to start
+reading. Host threads are SimPy processes here too, but for speed a queued command is a chain of
+callbacks: `submit`, `on_ready`, `admit` and `finish`. It adds several host threads, concurrent
+kernels, the sharing of bandwidth (`fluid.py`) and the shortening of long loops (`steady_state.py`).
 """
 
 from collections.abc import Callable, Generator, Iterable
@@ -15,9 +17,10 @@ from hetsim.core.runtime import uncollected
 from hetsim.core.system import System
 from hetsim.core.timeline import Span, Timeline
 from hetsim.model.block_scheduler.chunks import demand_of
-from hetsim.model.costs.commands import HOST_THREAD, UNITS, Cost, cost, cost_key
+from hetsim.model.costs.commands import HOST_THREAD, Cost, cost, cost_key
 from hetsim.model.costs.host_contention import further_queues
-from hetsim.model.simulator.fluid import NOT_YET, Demand, Engine, Flows, Run
+from hetsim.model.simulator.demand import Demand, engine_rules
+from hetsim.model.simulator.fluid import NOT_YET, Engine, Flows, Run
 from hetsim.model.simulator.steady_state import Threads, extrapolated
 
 KernelScale = Callable[[Launch], float]
@@ -30,9 +33,11 @@ def simulate(
     exact: bool = False,
     demand: Callable[[Command], Demand] | None = None,
 ) -> Timeline:
-    """The predicted timeline. Long repeats are shortened (see `repeats`) unless `exact`.
+    """The predicted timeline of `plan` on `system`.
 
-    `demand` prices the commands in place of the system's costs, as those of a trace need.
+    `kernel_scale` gives a factor for the time of each kernel. Long loops are extrapolated unless
+    `exact` is true. `demand`, if given, prices the commands in place of the system's cost model.
+
     Raises `NotApplicableError` if the system lacks something that the plan needs.
     """
     demands: dict[Any, Demand] = {}
@@ -53,28 +58,25 @@ def simulate(
         return extrapolated(plan, lambda threads: _Simulation(system, price).run(threads), exact)
 
 
-MAX_CONCURRENT_KERNELS = 32
-
-
 class _Simulation:
-    """What a command passes through is kept to few calls, which are most of its cost."""
+    """One run of the event loop. Its methods are long because calls are most of its cost."""
 
     def __init__(self, system: System, demand: Callable[[Command], Demand]) -> None:
         self.system, self.demand = system, demand
         self.env = simpy.Environment()
         self.flows = Flows(self.env, system, self.finish)
-        self.nothing = Demand(Cost(limits={HOST_THREAD: 0.0}), Wait(name="wait"), system)
+        self.no_demand = Demand(Cost(limits={HOST_THREAD: 0.0}), Wait(name="wait"), system)
         self.runs: list[Run] = []
-        self.tails: dict[str, Run] = {}
-        self.labels: dict[str, Run] = {}
-        self.promised: dict[str, Run] = {}
+        self.tails: dict[str, Run] = {}  # the latest run in each queue
+        self.labels: dict[str, Run] = {}  # the latest run with each label
+        self.placeholders: dict[str, Run] = {}  # for labels that no thread has issued yet
         self.engines: dict[str, Engine] = {}
 
     def run(self, threads: Threads) -> Timeline:
-        """Each thread's commands come with the number of iterations that they stand for."""
+        """Simulate the threads until every command has ended."""
         for index, commands in enumerate(threads):
             lane = f"host.{index}" if len(threads) > 1 else "host"
-            self.env.process(self.host(commands, lane, in_step=len(threads) > 1))
+            self.env.process(self.host(commands, lane, shares_clock=len(threads) > 1))
         self.env.run()
         ends = [run.end for run in self.runs]
         if NOT_YET in ends:
@@ -95,32 +97,39 @@ class _Simulation:
             )
             for run in self.runs
         ]
-        self.runs.clear()  # now, and not when the collector finds this object's cycles
+        self.runs.clear()  # Free them now; this object is part of a reference cycle.
         return Timeline(max(ends, default=0.0), tuple(spans))
 
     def host(
-        self, commands: Iterable[tuple[Command, float]], lane: str, in_step: bool
+        self, commands: Iterable[tuple[Command, float]], lane: str, shares_clock: bool
     ) -> Generator[simpy.Event, None, None]:
-        """A lone thread runs ahead on its own `clock` until it must wait; several keep in step."""
+        """The process of one host thread.
+
+        The thread keeps its own `clock`, which runs ahead of simulated time until the thread has to
+        wait. That saves one event for each command. With several threads (`shares_clock`), commands
+        must be submitted in the order of simulated time, so no thread runs ahead.
+        """
         env, runs, tails, price = self.env, self.runs, self.tails, self.demand
-        clock, now, woken = 0.0, 0.0, -1
+        clock, now, last_blocking = 0.0, 0.0, -1
         for command, weight in commands:
             queue = command.queue
             if command.gap:
                 clock += weight * command.gap
-            if (in_step or (queue is None and type(command) is not Wait)) and clock > now:
+            if (shares_clock or (queue is None and type(command) is not Wait)) and clock > now:
                 yield env.timeout(clock - now)
                 now = env.now
             if type(command) is Wait:
-                run = Run(command, self.nothing, len(runs), queue or lane, clock, weight, woken)
+                run = Run(
+                    command, self.no_demand, len(runs), queue or lane, clock, weight, last_blocking
+                )
                 awaited = [tails[name] for name in command.queues if name in tails]
                 awaited += map(self.labelled, command.after)
-                asked = command.issue
-                clock += weight * (asked or 0.0)
+                call_time = command.issue
+                clock += weight * (call_time or 0.0)
                 runs.append(run)
             else:
                 demand = price(command)
-                run = Run(command, demand, len(runs), queue or lane, clock, weight, woken)
+                run = Run(command, demand, len(runs), queue or lane, clock, weight, last_blocking)
                 runs.append(run)
                 issue = command.issue
                 if issue is None:
@@ -131,16 +140,16 @@ class _Simulation:
                 self.submit(run, clock, now)
                 if queue and not (type(command) is Copy and command.blocking):
                     continue
-                awaited, asked = [run], 0.0
-            woken = run.index
+                awaited, call_time = [run], 0.0
+            last_blocking = run.index
             for other in awaited:
                 if other.end == NOT_YET:
                     yield other.done(env)
                     now = env.now
-                if asked is None:
-                    clock += weight * other.demand.ask
-                if (awake := other.end + weight * other.demand.wake) > clock:
-                    clock = awake
+                if call_time is None:
+                    clock += weight * other.demand.wait_call
+                if (wakes_at := other.end + weight * other.demand.wake) > clock:
+                    clock = wakes_at
                     if other is not run:
                         run.cause = other.index
             if type(command) is Wait:
@@ -150,25 +159,26 @@ class _Simulation:
                 if command.label:
                     yield env.timeout(max(0.0, clock - now))
                     now = env.now
-                    self.label(run)
+                    self.record_label(run)
                     self.finish(run, now)
 
     def labelled(self, label: str) -> Run:
-        """The latest command with this label, or a promise of one from another thread."""
+        """The latest run with this label, or a placeholder until another thread issues one."""
         if label not in self.labels:
-            promise = Run(Command(name=label), self.nothing, -1, "", 0.0, 1.0, -1)
-            self.labels[label] = self.promised[label] = promise
+            placeholder = Run(Command(name=label), self.no_demand, -1, "", 0.0, 1.0, -1)
+            self.labels[label] = self.placeholders[label] = placeholder
         return self.labels[label]
 
-    def label(self, run: Run) -> None:
+    def record_label(self, run: Run) -> None:
         assert run.command.label is not None
-        if promise := self.promised.pop(run.command.label, None):
-            run.done(self.env).callbacks.append(lambda _: self.keep(promise, run))
+        if placeholder := self.placeholders.pop(run.command.label, None):
+            run.done(self.env).callbacks.append(lambda _: self.resolve(placeholder, run))
         self.labels[run.command.label] = run
 
-    def keep(self, promise: Run, run: Run) -> None:
-        promise.index, promise.end, promise.demand = run.index, run.end, run.demand
-        self.finish(promise, self.env.now)
+    def resolve(self, placeholder: Run, run: Run) -> None:
+        """End a placeholder, now that the run which it stood for has ended."""
+        placeholder.index, placeholder.end, placeholder.demand = run.index, run.end, run.demand
+        self.finish(placeholder, self.env.now)
 
     def submit(self, run: Run, clock: float, now: float) -> None:
         """Note what `run` must wait for; it becomes ready when the last of those ends."""
@@ -181,7 +191,7 @@ class _Simulation:
                 run.wait_for(self.tails[queue])
             self.tails[queue] = run
         if command.label:
-            self.label(run)
+            self.record_label(run)
         if demand.engine:
             engine = run.engine = self.engines.get(demand.engine) or self.new_engine(run)
             if engine.issued is not None:
@@ -191,15 +201,12 @@ class _Simulation:
             self.env.timeout(delay if delay > 0 else 0.0, run).callbacks.append(self.on_ready)
 
     def new_engine(self, run: Run) -> Engine:
-        name, copies = run.demand.engine, self.system.processor(run.command.device).copies
-        if name in UNITS.values():
-            self.engines[name] = Engine(MAX_CONCURRENT_KERNELS, False)
-        else:
-            capacity = 1 if copies.engines <= 2 else copies.engines
-            self.engines[name] = Engine(capacity, copies.in_issue_order)
+        name, processor = run.demand.engine, self.system.processor(run.command.device)
+        self.engines[name] = Engine(*engine_rules(name, processor))
         return self.engines[name]
 
     def on_ready(self, event: simpy.Event) -> None:
+        """Start a command whose dependencies have ended, or put it in its engine's line."""
         run: Any = event.value
         if engine := run.engine:
             engine.waiting.append(run)
@@ -213,8 +220,9 @@ class _Simulation:
         self.flows.solve(now)
 
     def admit(self, engine: Engine, now: float) -> None:
+        """Start as many of the waiting commands as the engine has room for."""
         waiting = engine.waiting
-        # One kernel more than fits is let in, to fill the tail of those before it.
+        # A second kernel starts even on a full device, and uses what the first one leaves idle.
         while (
             waiting and engine.running < engine.capacity and (engine.free > 0 or engine.running < 2)
         ):
@@ -235,7 +243,7 @@ class _Simulation:
             self.flows.start(run, now)
 
     def finish(self, run: Run, now: float) -> None:
-        """Free the engine of a command that has ended, and let go whatever waited for it."""
+        """Free the engine of a command that has ended, and release whatever waited for it."""
         if engine := run.engine:
             engine.running -= 1
             engine.free = engine.free + run.demand.slots if engine.running else 1.0

@@ -24,7 +24,7 @@ from hetsim.model.block_scheduler.sm_contention import WarpStalls
 from hetsim.model.block_scheduler.waves import feasible_needs
 from hetsim.model.costs.commands import Cost, cost
 from hetsim.model.kernel.from_source import from_source
-from hetsim.model.simulator.fluid import Demand
+from hetsim.model.simulator.demand import Demand
 from hetsim.model.simulator.streams import simulate
 from hetsim.model.uncertainty import interval
 from hetsim.strategies.planner import solo_plan

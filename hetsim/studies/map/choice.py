@@ -13,7 +13,7 @@ from hetsim.core.units import format_time
 from hetsim.model.costs.commands import D2H, H2D, HOST_THREAD, OVERHEAD, STAGING
 from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.results import Result
-from hetsim.prediction.search import Search, one_copy_lane
+from hetsim.prediction.search import Search
 from hetsim.prediction.search_space import Settings, ranked
 
 Place = Literal["cpu", "gpu", "split"]
@@ -55,7 +55,7 @@ class DeviceComparison:
             with suppress(NotApplicableError):
                 scores[strategy] = self._score(strategy)
         if not scores:
-            search = Search(settings, self._score, one_copy_lane(predictor.system))
+            search = Search(settings, self._score, predictor.system.copies_in_one_queue)
             scores, why = search.scores, search.skipped
         self.effort = predictor.commands_simulated
         self.best = {

@@ -19,7 +19,7 @@ from hetsim.importers.tables.profilers import Values
 from hetsim.kernel_costs.analysis import Analysis
 from hetsim.kernel_costs.timings import timings_for
 from hetsim.model.analytic.dependencies import shape_of
-from hetsim.model.analytic.recurrence import closed_seconds, one_copy_lane
+from hetsim.model.analytic.recurrence import closed_seconds
 from hetsim.model.capacity import require_fit
 from hetsim.model.simulator.streams import simulate
 from hetsim.prediction.parallel import side_by_side
@@ -110,7 +110,9 @@ def varied(workloads: Sequence[Member], systems: Sequence[System], progress: Pro
     variants = [_variants(system, random) for system in systems]
 
     def run(plan: Plan, system: System, index: int) -> Values:
-        seconds: Values = closed_seconds(shape_of(plan, one_copy_lane(system)), variants[index])
+        seconds: Values = closed_seconds(
+            shape_of(plan, system.copies_in_one_queue), variants[index]
+        )
         return seconds
 
     return _each(workloads, systems, run, VARIANTS, progress).swapaxes(2, 3)

@@ -18,7 +18,7 @@ from hetsim.model.capacity import require_fit
 from hetsim.model.energy import energy
 from hetsim.model.simulator.streams import simulate
 from hetsim.model.uncertainty import interval
-from hetsim.prediction.search import BLOCK, DEFAULT, GRID, Effort, Search, one_copy_lane
+from hetsim.prediction.search import BLOCK, DEFAULT, GRID, Effort, Search
 from hetsim.prediction.search_space import rank, ranked
 from hetsim.strategies.planner import build_plan
 from hetsim.studies.tune import no_power
@@ -64,7 +64,7 @@ def _position(items: list[Any], item: object) -> int:
 
 class _Solver:
     def __init__(self, block: Block) -> None:
-        self.block, self.solved, self.strict = block, Solved(), one_copy_lane(block.system)
+        self.block, self.solved, self.strict = block, Solved(), block.system.copies_in_one_queue
         self.case = digest(block.workload, block.timings, self.strict)
         self.columns: dict[str, Any] = {}
         self.random = np.random.default_rng(list(digest(block.ranges).encode()))
