@@ -16,6 +16,8 @@ from hetsim.prediction.search_space import Score
 
 STEP = 0.01
 """A step of a staircase that is lower than this share of the time is not looked for."""
+BENDING = 2.0
+"""Contention bends the arms of the V. At a distance d in share, by up to this times d²."""
 RISE = 0.03
 """A share that is this much slower than the best one is taken to lie past the lowest step."""
 MOST_STEPS = 6
@@ -29,23 +31,27 @@ def promising_shares(
     to_beat: Score,
     saving: Callable[[Score, Score], float],
     tolerance: float,
+    cache_effects: bool,
 ) -> Iterator[float]:
     """Yield `shares` until none is left that could save more than `tolerance`.
 
     The caller adds the score of each share that is yielded to `known`. `alone` has the scores of
-    the GPU and of the CPU when each does all the work.
+    the GPU and of the CPU when each does all the work. With `cache_effects`, a smaller share may
+    fit in a cache, so that a processor's time shrinks by up to the square of its share.
     """
     on_gpu, on_cpu = alone
     # Even with no overhead, a co-run only adds the two processors' rates.
     if saving(on_gpu * on_cpu / (on_gpu + on_cpu), to_beat) <= tolerance:
         return
+    if shares and not known:
+        yield max(shares, key=lambda share: saving(_without_overhead(share, alone), to_beat))
     # A share's possible saving only falls as more is known, so old values are upper bounds.
     queue = [(-1.0, share) for share in shares if share not in known]
     while queue:
         points, best = sorted(known.items()), reduce(smaller, known.values(), to_beat)
         while queue:
             share = heapq.heappop(queue)[1]
-            possible = saving(_lower_bound(share, points, alone), best)
+            possible = saving(_lower_bound(share, points, alone, 2 if cache_effects else 1), best)
             if possible <= tolerance:
                 continue
             if not queue or possible >= -queue[0][0]:
@@ -104,19 +110,18 @@ def _without_overhead(share: float, alone: tuple[Score, Score]) -> Score:
 
 
 def _lower_bound(
-    share: float, points: Sequence[tuple[float, Score]], alone: tuple[Score, Score]
+    share: float, points: Sequence[tuple[float, Score]], alone: tuple[Score, Score], power: int
 ) -> Score:
-    if not points:
-        return _without_overhead(share, alone)
-    # A smaller share may fit in a cache, so its time can shrink faster than the work does.
-    bound = larger(alone[0] * (1 - share) ** 2, alone[1] * share**2)
+    bound = larger(alone[0] * (1 - share) ** power, alone[1] * share**power)
     at = bisect(points, share, key=lambda point: point[0])
     for side in (points[:at][::-1], points[at:]):
         if side:
+            # Allowing for caches, a time shrinks by at most the square of its share of the work.
             near, score = side[0]
             bound = larger(bound, score * min(share / near, (1 - share) / (1 - near)) ** 2)
         if side[1:]:
             # A V lies above the continuation of any line through two of its points.
             far, further = side[1]
-            bound = larger(bound, score + (score - further) * (share - near) / (near - far))
+            line = score + (score - further) * (share - near) / (near - far)
+            bound = larger(bound, line - BENDING * score * (share - near) ** 2)
     return bound

@@ -33,6 +33,8 @@ from hetsim.prediction.search_space import (
 Objective = Literal["time", "energy"]
 
 OUT_OF_CORE_CHUNKS = (8, 32, 128, 512)
+CO_RUN_CHUNKS = 16
+"""The host enqueues the CPU's share last, so more chunks than this would keep the CPU waiting."""
 NEARLY = 1.05
 """A strategy within this factor of the best one is worth adjusting further."""
 STAIRCASES = 3
@@ -265,6 +267,7 @@ class Search:
         if self.settings.cpu_share is None and Strategy("cpu") not in self.tried:
             return
         alone = self._gpu_alone()
+        alone = {s: t for s, t in alone.items() if s.chunks <= CO_RUN_CHUNKS} or alone
         starts = self._effort.leaders(alone)
         for copies in (False, True):
             starts += self._effort.leaders({s: t for s, t in alone.items() if s.copies == copies})
@@ -275,7 +278,7 @@ class Search:
             if self._may_share(s) and self._too_large(s)
         ]
         for start in dict.fromkeys(starts):
-            self._find_share(start, self._best_co_run())
+            self._find_share(start, self._best_co_run(), cache_effects=not self._co_runs())
         leaders: list[Strategy] = []
         # The best share depends on the chunks, and the best chunks on the share.
         while leaders != (leaders := self._effort.leaders(self._co_runs())):
@@ -307,7 +310,9 @@ class Search:
 
     def _alone(self, alone: Strategy) -> tuple[Score, Score]:
         """The scores of the GPU and of the CPU when each does everything; zero if unknown."""
-        return self.tried.get(alone, 0.0), self.tried[Strategy("cpu")]
+        # A co-run shows that the CPU is at least as fast as its share of that time implies.
+        implied = (score / strategy.cpu_share for strategy, score in self._co_runs().items())
+        return self.tried.get(alone, 0.0), reduce(smaller, implied, self.tried[Strategy("cpu")])
 
     def _evaluate_shares(
         self, alone: Strategy, shares: Iterable[float], curve: dict[float, Score]
@@ -325,7 +330,8 @@ class Search:
 
     def _find_co_run_chunks(self) -> None:
         """The GPU's share is smaller than the whole, so another number of chunks may suit it."""
-        ways = [Strategy("copy", self._memory), *map(self._chunked, self._chunk_counts())]
+        counts = [count for count in self._chunk_counts() if count <= CO_RUN_CHUNKS]
+        ways = [Strategy("copy", self._memory), *map(self._chunked, counts)]
         ways, seen = [way for way in ways if self._may_share(way)], set[Strategy]()
         while True:
             own = {
@@ -345,7 +351,8 @@ class Search:
                     ):
                         self._find_share(way, self._best_co_run())
 
-    def _find_share(self, alone: Strategy, to_beat: Score) -> None:
+    def _find_share(self, alone: Strategy, to_beat: Score, cache_effects: bool = False) -> None:
+        """Evaluate the CPU shares that may do better than `to_beat` beside this GPU strategy."""
         if self.settings.cpu_share is not None:
             self._score(with_cpu_share(alone, self.settings.cpu_share))
             return
@@ -356,7 +363,9 @@ class Search:
             )
             shares = shares[fits:]
         curve, saving, tolerance = self._curve(alone), self._effort.saving, self._effort.tolerance
-        promising = promising_shares(shares, curve, self._alone(alone), to_beat, saving, tolerance)
+        promising = promising_shares(
+            shares, curve, self._alone(alone), to_beat, saving, tolerance, cache_effects
+        )
         self._evaluate_shares(alone, promising, curve)
 
 
