@@ -1,8 +1,12 @@
-"""How much lanes that run side by side slow one another, in closed form.
+"""How much concurrent lanes (see `dependencies.py`) slow each other, in closed form.
 
-Two lanes with B and B' seconds of work that may overlap, and speeds x and x' while they do,
-overlap for O = min(B / x, B' / x'). The first loses O (1 - x), which is spread over those commands.
-Three lanes on one resource then take at least as long as it needs for all of them.
+Take two lanes with B and B' seconds of work that may overlap, and let x and x' be their speeds
+while both run, where 1 is the speed alone. Then
+
+    overlap  = min(B / x, B' / x')
+    slowdown = 1 + overlap * (1 - x) / B    for the commands of the first lane
+
+Three lanes that share a resource also take at least as long as that resource needs for all three.
 """
 
 from collections import Counter
@@ -18,30 +22,33 @@ from hetsim.model.analytic.dependencies import Load
 from hetsim.model.costs.commands import D2H, H2D, MEMORIES, Cost, opposed
 
 Grid = Any
-"""A float, or an array that broadcasts against the system's figures."""
+"""A float, or an array that broadcasts against the system's parameters."""
 Counts = tuple[tuple[int, int], ...]
-Stretches = dict[tuple[str, tuple[str, ...]], Grid]
+"""Pairs of an index into the list of costs, and the number of commands with that cost."""
+Slowdowns = dict[tuple[str, tuple[str, ...]], Grid]
+"""For a lane and the lanes concurrent with it, how many times as long its commands take."""
 CPU_KERNELS = "cpu kernel"
 
 
-class _Side:
-    """Commands of one lane, as counts of costs: their seconds, and their use of each resource."""
+class _LaneWork:
+    """Some commands of one lane, taken together: their seconds and the resources they use."""
 
     def __init__(self, counts: Counts, costs: list[Cost]) -> None:
         self._needs: dict[str, list[tuple[Grid, int]]] = {}
         for index, count in counts:
-            own = costs[index]
-            for name, need in {own.engine: own.seconds, **own.needs}.items():
+            cost = costs[index]
+            for name, need in {cost.engine: cost.seconds, **cost.needs}.items():
                 self._needs.setdefault(name, []).append((need, count))
         self.resources = set(self._needs)
         self.seconds = _total([(costs[index].seconds, count) for index, count in counts]) + 1e-30
         pinned = [
             (costs[i].round_trip, count) for i, count in counts if costs[i].round_trip is not None
         ]
-        self.trips = _total(pinned) / self.seconds if pinned else None
+        self.round_trip_share = _total(pinned) / self.seconds if pinned else None
         self._uses: dict[str, Grid] = {}
 
     def use(self, name: str) -> Grid:
+        """The mean share of this resource that the commands use when they run alone."""
         if name not in self._uses:
             self._uses[name] = _total(self._needs[name]) / self.seconds
         return self._uses[name]
@@ -51,71 +58,82 @@ def _total(terms: list[tuple[Grid, int]]) -> Grid:
     return reduce(add, [value if count == 1 else value * count for value, count in terms])
 
 
-def stretches(load: Load, costs: list[Cost], system: System) -> Stretches:
-    """For a lane and its rivals, how many times as long its commands take beside them."""
-    side = cache(partial(_Side, costs=costs))
+def slowdowns(load: Load, costs: list[Cost], system: System) -> Slowdowns:
+    """The slowdown of the commands of one phase by those that run beside them."""
+    work_of = cache(partial(_LaneWork, costs=costs))
     lanes = sorted({lane for (lane, _, _), _ in load})
-    together: dict[tuple[str, ...], dict[str, Counter[int]]] = {}
-    for (lane, rivals, index), count in load:
-        for others in (*combinations(rivals, 1), *combinations(rivals, 2)):
-            group = together.setdefault(tuple(sorted((lane, *others))), {})
+    overlapping: dict[tuple[str, ...], dict[str, Counter[int]]] = {}
+    for (lane, concurrent, index), count in load:
+        for others in (*combinations(concurrent, 1), *combinations(concurrent, 2)):
+            group = overlapping.setdefault(tuple(sorted((lane, *others))), {})
             group.setdefault(lane, Counter())[index] += count
 
-    def sides(group: tuple[str, ...]) -> list[_Side]:
-        """Of each of these lanes, the work that may overlap with all of the others."""
-        own = together.get(group, {})
-        return [side(tuple(own[lane].items())) for lane in group] if len(own) == len(group) else []
+    def overlapping_work(group: tuple[str, ...]) -> list[_LaneWork]:
+        """For each of these lanes, the work that may overlap with all the others."""
+        counts = overlapping.get(group, {})
+        return (
+            [work_of(tuple(counts[lane].items())) for lane in group]
+            if len(counts) == len(group)
+            else []
+        )
 
     lost: dict[tuple[str, ...], Grid] = {}
     for pair in combinations(lanes, 2):
-        both = sides(pair)
+        both = overlapping_work(pair)
         if both and both[0].resources & both[1].resources:
             (one, other), (x, y) = both, _speeds(both[0], both[1], system)
             overlap = np.minimum(one.seconds / x, other.seconds / y)
             lost[pair] = overlap * (1 - x) / one.seconds
             lost[pair[::-1]] = overlap * (1 - y) / other.seconds
 
-    def paired(lane: str, rivals: tuple[str, ...]) -> Grid:
-        return sum((lost[lane, rival] for rival in rivals if (lane, rival) in lost), 1.0)
+    def pairwise_slowdown(lane: str, concurrent: tuple[str, ...]) -> Grid:
+        return sum(
+            (lost[lane, other_lane] for other_lane in concurrent if (lane, other_lane) in lost), 1.0
+        )
 
-    factors = {(lane, rivals): paired(lane, rivals) for (lane, rivals, _), _ in load}
+    factors = {
+        (lane, concurrent): pairwise_slowdown(lane, concurrent) for (lane, concurrent, _), _ in load
+    }
     if system.link and CPU_KERNELS in lanes:
-        polled = _polled(load, costs)
+        polling = _polling_loss(load, costs)
         factors |= {
-            key: factor + polled for key, factor in factors.items() if key[0] == CPU_KERNELS
+            key: factor + polling for key, factor in factors.items() if key[0] == CPU_KERNELS
         }
     for trio in combinations(lanes, 3):
-        three = sides(trio)
+        three = overlapping_work(trio)
         if three and (common := set.intersection(*(s.resources for s in three))):
-            lengths = [s.seconds * paired(lane, trio) for lane, s in zip(trio, three, strict=True)]
+            lengths = [
+                s.seconds * pairwise_slowdown(lane, trio)
+                for lane, s in zip(trio, three, strict=True)
+            ]
             needed = reduce(
                 np.maximum, [sum(s.use(name) * s.seconds for s in three) for name in common]
             )
-            short = np.maximum(1.0, needed / reduce(np.maximum, lengths))
-            for lane, rivals in factors:
-                if lane in trio and {lane, *rivals}.issuperset(trio):
-                    factors[lane, rivals] = factors[lane, rivals] * short
+            shortfall = np.maximum(1.0, needed / reduce(np.maximum, lengths))
+            for lane, concurrent in factors:
+                if lane in trio and {lane, *concurrent}.issuperset(trio):
+                    factors[lane, concurrent] = factors[lane, concurrent] * shortfall
     return factors
 
 
-def _polled(load: Load, costs: list[Cost]) -> Grid:
-    """The share of their time that the CPU's kernels lose to the host while the GPU is busy."""
-    alone, slowed, in_turn, side_by_side = 1e-30, 1e-30, 0.0, dict[str, Grid]()
-    for (lane, rivals, index), count in load:
+def _polling_loss(load: Load, costs: list[Cost]) -> Grid:
+    """The share by which CPU kernels are slowed by a host thread that polls the busy GPU."""
+    alone, slowed, serial, parallel = 1e-30, 1e-30, 0.0, dict[str, Grid]()
+    for (lane, concurrent, index), count in load:
         seconds = costs[index].seconds * count
         if lane == CPU_KERNELS:
             alone, slowed = alone + seconds, slowed + seconds * costs[index].oversubscription
-        elif lane.startswith("gpu") and CPU_KERNELS in rivals:
-            if any(rival.startswith("gpu") for rival in rivals):
-                side_by_side[lane] = side_by_side.get(lane, 0.0) + seconds
+        elif lane.startswith("gpu") and CPU_KERNELS in concurrent:
+            if any(other_lane.startswith("gpu") for other_lane in concurrent):
+                parallel[lane] = parallel.get(lane, 0.0) + seconds
             else:
-                in_turn = in_turn + seconds
-    busy = in_turn + reduce(np.maximum, side_by_side.values(), 0.0)
+                serial = serial + seconds
+    busy = serial + reduce(np.maximum, parallel.values(), 0.0)
     return np.minimum(1.0, busy / slowed) * (slowed / alone - 1)
 
 
 def least_seconds(load: Load, costs: list[Cost]) -> Grid:
-    """The time that the busiest resource needs for all of a load."""
+    """A lower bound on a phase's time: what its busiest resource needs for the whole load."""
     counts, needs = Counter[int](), dict[str, list[tuple[Grid, int]]]()
     for (_, _, index), count in load:
         counts[index] += count
@@ -125,26 +143,28 @@ def least_seconds(load: Load, costs: list[Cost]) -> Grid:
     return reduce(np.maximum, map(_total, needs.values()), 0.0)
 
 
-def _speeds(one: _Side, other: _Side, system: System) -> tuple[Grid, Grid]:
-    """The pace of each of two lanes while both run, where 1 is its pace alone."""
-    pull: Grid = 1.0
+def _speeds(one: _LaneWork, other: _LaneWork, system: System) -> tuple[Grid, Grid]:
+    """The speed of each of two lanes while both run, where 1 is its speed alone."""
+    load: Grid = 1.0
     common = one.resources & other.resources
     for name in common.difference(MEMORIES):
-        pull = np.maximum(pull, one.use(name) + other.use(name))
-    speeds = [1 / pull, 1 / pull]
+        load = np.maximum(load, one.use(name) + other.use(name))
+    speeds = [1 / load, 1 / load]
     if system.link:
-        ways = (H2D, D2H, system.link.duplex.h2d), (D2H, H2D, system.link.duplex.d2h)
-        for index, (mine, theirs) in enumerate(((one, other), (other, one))):
-            for way, back, duplex in ways:
-                if way in mine.resources - theirs.resources and back in theirs.resources:
-                    left = 1 - theirs.use(back) * (1 - duplex)
-                    use = np.maximum(mine.use(way), 1e-30)
-                    most = left / use
-                    if mine.trips is not None:
-                        most = 1 / opposed(use, mine.trips, theirs.use(back), left)
-                    speeds[index] = np.minimum(speeds[index], most)
+        directions = (H2D, D2H, system.link.duplex.h2d), (D2H, H2D, system.link.duplex.d2h)
+        for index, (lane, beside) in enumerate(((one, other), (other, one))):
+            for direction, opposite, duplex in directions:
+                if direction in lane.resources - beside.resources and opposite in beside.resources:
+                    capacity = 1 - beside.use(opposite) * (1 - duplex)
+                    use = np.maximum(lane.use(direction), 1e-30)
+                    top_speed = capacity / use
+                    if lane.round_trip_share is not None:
+                        top_speed = 1 / opposed(
+                            use, lane.round_trip_share, beside.use(opposite), capacity
+                        )
+                    speeds[index] = np.minimum(speeds[index], top_speed)
     for name in filter(common.__contains__, MEMORIES):
-        # Each gets half of a memory, and whatever the other leaves of its own half.
+        # Each lane gets half of a memory's bandwidth, plus what the other leaves unused.
         wants = speeds[0] * one.use(name), speeds[1] * other.use(name)
         for index in (0, 1):
             allowed = np.maximum(0.5, 1 - wants[1 - index])

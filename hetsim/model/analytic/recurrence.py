@@ -1,8 +1,12 @@
-"""A plan's time on a whole grid of systems at once: any figure may be a NumPy array.
+"""The closed form: a plan's time on a whole grid of systems at once.
 
-Commands cost what they cost in the simulator. In place of events there is a recurrence in sums
-and maxima: a command starts once it is issued, its queue has reached it and its lane is free.
-In place of fluid sharing, commands are stretched by their rivals (see `crowding`).
+Any parameter of the system may be a NumPy array. Commands cost what they cost in the simulator, but
+the event loop is replaced by a max-plus recurrence over the commands in issue order:
+
+    start = max(issued + latency, end of each dependency + handoff, time its lane is free)
+    end   = start + seconds alone * slowdown
+
+The slowdown (see `contention.py`) stands in for the simulator's sharing of bandwidth.
 """
 
 from collections.abc import Hashable
@@ -13,26 +17,27 @@ import numpy as np
 
 from hetsim.core.plan import Command, Copy, Launch, Wait
 from hetsim.core.system import System
-from hetsim.model.analytic.contention import Grid, Stretches, least_seconds, stretches
+from hetsim.model.analytic.contention import Grid, Slowdowns, least_seconds, slowdowns
 from hetsim.model.analytic.dependencies import Load, Shape, Step
 from hetsim.model.arithmetic import larger
 from hetsim.model.block_scheduler.chunks import is_placed
 from hetsim.model.costs.commands import UNITS, Cost, cost, cost_key
 from hetsim.model.costs.host_contention import further_queues
+from hetsim.model.simulator.demand import DriverDelays
 
-REMEMBERED = 400
-"""The costs that are kept, latest used first. Each has several arrays."""
+MAX_CACHED_COSTS = 400
+"""The most recently used costs that are kept. Each holds several arrays."""
 
 
 class Costs:
-    """What commands cost on one grid of systems. Plans that differ a little share most of them.
+    """A cache of what commands cost on one grid of systems. Similar plans share most costs.
 
-    `precision` is that of the system's arrays.
+    `precision` is the NumPy type of the system's arrays.
     """
 
     def __init__(self, system: System, precision: Any = np.float64) -> None:
         self._system, self._precision = system, precision
-        # A command is kept with its cost, because a key may hold its address.
+        # A command is kept with its cost, because a key may hold its id().
         self._known: dict[Hashable, tuple[Cost, Command]] = {}
 
     def __call__(self, command: Command) -> Cost:
@@ -41,133 +46,142 @@ class Costs:
         key = cost_key(command)
         known = self._known.pop(key, None)
         self._known[key] = known or (cost(command, self._system), command)
-        if len(self._known) > REMEMBERED:
+        if len(self._known) > MAX_CACHED_COSTS:
             del self._known[next(iter(self._known))]
         return self._known[key][0]
 
     def like(self, value: Grid) -> Grid:
-        """`value` as something that widens no array: a NumPy scalar would."""
+        """`value` in the grid's precision. A NumPy scalar would promote float32 to float64."""
         return value.astype(self._precision, copy=False) if np.ndim(value) else float(value)
 
 
 def closed_seconds(shape: Shape, system: System, costs: Costs | None = None) -> Grid:
-    """`costs` are this system's, to share among plans.
+    """The plan's seconds on each system of the grid. Pass `costs` to share them between plans.
 
     Raises `NotApplicableError` if the system lacks something that the plan needs.
     """
     recurrence = _Recurrence(shape, system, costs or Costs(system))
-    marks: list[dict[object, Grid]] = []
+    loop_starts: list[dict[object, Grid]] = []
     for step in shape.steps:
         if isinstance(step, Step):
             recurrence.issue(step)
         elif step:
-            recurrence.repeat(marks.pop(), step - 1)
+            recurrence.repeat(loop_starts.pop(), step - 1)
         else:
-            marks.append(dict(recurrence.times))
+            loop_starts.append(dict(recurrence.times))
     return reduce(larger, recurrence.times.values())
 
 
 class _Recurrence:
-    """`times` has the host's clock, its last wait, and the last end in each queue and lane."""
+    """The state of the recurrence after the commands that have been issued so far."""
 
     def __init__(self, shape: Shape, system: System, costs: Costs) -> None:
         self.shape, self.system, self.like = shape, system, costs.like
         self.costs = [costs(command) for command in shape.distinct]
+        self.delays = [DriverDelays(command, system) for command in shape.distinct]
+        # The host's clock, the end of its last wait, and the last end in each queue, lane or label.
         self.times: dict[object, Grid] = {"host": 0.0, "waited": 0.0}
-        self.last: dict[object, Step] = {}
-        self.crowding: dict[Load, tuple[Stretches, Grid]] = {}
+        self.last: dict[object, Step] = {}  # the last step in each queue, lane or label
+        self.contention: dict[Load, tuple[Slowdowns, Grid]] = {}
         self.lengths: dict[object, tuple[Grid, Grid, Grid]] = {}
-        self.phase, self.stretch, self.least = -1, Stretches(), 0.0
+        self.phase, self.slowdown, self.least = -1, Slowdowns(), 0.0
 
     def issue(self, step: Step) -> None:
-        command, times, own = step.command, self.times, self.costs[step.cost]
+        """Advance the times by one command."""
+        command, times, alone = step.command, self.times, self.costs[step.cost]
         if command.gap:
             times["host"] = times["host"] + command.gap
         after = [("label", label) for label in command.after]
         if isinstance(command, Wait):
-            self.wait([*(("queue", queue) for queue in command.queues), *after], asks=True)
+            self.wait([*(("queue", queue) for queue in command.queues), *after], is_call=True)
             if self.phase == step.phase:
                 times["host"] = larger(times["host"], times["waited"] + self.least)
             times["waited"] = times["host"]
             return
         if command.queue is None:
-            times["host"] = times["host"] + own.seconds
+            times["host"] = times["host"] + alone.seconds
             return
-        processor, queue = self.system.processor(command.device), ("queue", command.queue)
-        issue = own.issue + command.first_uses * processor.enqueue.first_use
+        delays, queue = self.delays[step.cost], ("queue", command.queue)
+        issue = alone.issue + command.first_uses * delays.first_use
         if isinstance(command, Launch) and command.first:
-            issue = issue + processor.enqueue.first_launch
-        issue = issue if queue in times else issue + processor.enqueue.first_queue
+            # Its cost is shared with later launches, and so leaves this out.
+            issue = issue + self.system.processor(command.device).enqueue.first_launch
+        issue = issue if queue in times else issue + delays.first_queue
         times["host"] = times["host"] + (issue if command.issue is None else command.issue)
-        start = times["host"] + processor.latency.start
+        start = times["host"] + delays.latency
         for key in (queue, *after):
             if key in times:
-                theirs = self.costs[self.last[key].cost].engine
-                handed = theirs and own.engine and theirs != own.engine
-                end = times[key] + processor.latency.handoff if handed else times[key]
+                other_engine = self.costs[self.last[key].cost].engine
+                crosses_engines = other_engine and alone.engine and other_engine != alone.engine
+                end = times[key] + delays.handoff if crosses_engines else times[key]
                 start = larger(start, end)
         if isinstance(command, Copy) and command.pageable:
-            start = start + own.lead
-        lane, before = ("lane", step.lane), self.last.get(queue)
+            start = start + alone.lead
+        lane, previous = ("lane", step.lane), self.last.get(queue)
         # An engine stays with a queue that has more work for it.
-        stays = before is not None and before.lane == step.lane
-        served = self.last.get(lane)
-        switched = served is not None and served.command.queue != command.queue and not stays
-        contested = served is not None and served is not before
-        seconds, held, late = self.length(step, switched)
-        if held is None:
+        stays = previous is not None and previous.lane == step.lane
+        last_in_lane = self.last.get(lane)
+        switched = (
+            last_in_lane is not None and last_in_lane.command.queue != command.queue and not stays
+        )
+        contested = last_in_lane is not None and last_in_lane is not previous
+        seconds, occupied, tail = self.length(step, switched)
+        if occupied is None:
             free = larger(start, times[lane]) if step.lane and contested else start
             times[queue] = times[lane] = free + seconds
         else:
-            # Kernels share the units, so other queues fill the gaps between one queue's kernels.
-            if not (before and (before.lane, before.phase) == (step.lane, step.phase)):
+            # Kernels share the SMs, so other queues fill the gaps between one queue's kernels.
+            if not (previous and (previous.lane, previous.phase) == (step.lane, step.phase)):
                 times[lane] = larger(start, times.get(lane, 0.0))
-            times[lane] = times[lane] + held
-            end = times[lane] if late is None else times[lane] + late
+            times[lane] = times[lane] + occupied
+            end = times[lane] if tail is None else times[lane] + tail
             times[queue] = larger(start + seconds, end)
         self.last[queue] = self.last[lane] = step
         if command.label:
             times["label", command.label] = times[queue]
             self.last["label", command.label] = step
         if isinstance(command, Copy) and command.blocking:
-            self.wait([queue], asks=False)
+            self.wait([queue], is_call=False)
 
-    def wait(self, keys: list[tuple[str, str]], asks: bool) -> None:
-        awaited = [
-            (self.times[key], self.last[key].command.device) for key in keys if key in self.times
-        ]
-        for end, device in awaited:
-            processor, asked = self.system.processor(device), self.times["host"]
-            asked = asked + asks * processor.enqueue.wait
-            self.times["host"] = larger(asked, end + processor.latency.wake)
-        if len({device for _, device in awaited}) > 1:
+    def wait(self, keys: list[tuple[str, str]], is_call: bool) -> None:
+        """Block the host on these queues and labels. A blocking copy makes no call of its own."""
+        awaited = [(self.times[key], self.last[key]) for key in keys if key in self.times]
+        for end, step in awaited:
+            delays, host = self.delays[step.cost], self.times["host"]
+            called = host + delays.wait_call if is_call else host
+            self.times["host"] = larger(called, end + delays.wake)
+        if len({step.command.device for _, step in awaited}) > 1:
             self.times["host"] = self.times["host"] + further_queues(self.system.host, len(awaited))
 
     def repeat(self, before: dict[object, Grid], more: int) -> None:
-        """Everything moves on as it did in the last iteration, `more` times over."""
-        for key, then in before.items():
-            if self.times[key] is not then:
-                self.times[key] = self.times[key] + more * (self.times[key] - then)
+        """Advance every time as the last iteration of a loop did, `more` times over."""
+        for key, earlier in before.items():
+            if self.times[key] is not earlier:
+                self.times[key] = self.times[key] + more * (self.times[key] - earlier)
 
     def length(self, step: Step, switched: bool) -> tuple[Grid, Grid, Grid]:
-        """A command's seconds beside its rivals, any hold on the units, and its end after that."""
+        """A command's duration, the seconds for which it fills the SMs, and its tail after that.
+
+        The second is None for a command that does not run on compute units. The third is None
+        unless the simulator would place the kernel's blocks on individual SMs.
+        """
         if step.phase != self.phase:
             load = self.shape.loads[step.phase]
-            if load not in self.crowding:
+            if load not in self.contention:
                 least = self.like(least_seconds(load, self.costs))
-                self.crowding[load] = stretches(load, self.costs, self.system), least
-            self.phase, (self.stretch, self.least) = step.phase, self.crowding[load]
-        key = step.cost, step.rivals, switched, id(self.stretch)
+                self.contention[load] = slowdowns(load, self.costs, self.system), least
+            self.phase, (self.slowdown, self.least) = step.phase, self.contention[load]
+        key = step.cost, step.concurrent, switched, id(self.slowdown)
         if key not in self.lengths:
-            own = self.costs[step.cost]
-            factor = self.like(self.stretch.get((step.lane, step.rivals), 1.0))
-            seconds = (own.seconds + own.switch if switched else own.seconds) * factor
-            held = late = None
-            if own.engine in UNITS.values():
-                held = reduce(larger, own.needs.values()) * factor
+            alone = self.costs[step.cost]
+            factor = self.like(self.slowdown.get((step.lane, step.concurrent), 1.0))
+            seconds = (alone.seconds + alone.switch if switched else alone.seconds) * factor
+            occupied = tail = None
+            if alone.engine in UNITS.values():
+                occupied = reduce(larger, alone.needs.values()) * factor
                 if is_placed(step.command, self.system):
-                    # Whole groups do not pack like a fluid. On average, a kernel ends halfway
+                    # Whole blocks do not pack like a fluid. On average, a kernel ends halfway
                     # between filling every gap that the others leave and starting only after them.
-                    late = (seconds - held) / 2
-            self.lengths[key] = seconds, held, late
+                    tail = (seconds - occupied) / 2
+            self.lengths[key] = seconds, occupied, tail
         return self.lengths[key]
