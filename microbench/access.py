@@ -24,6 +24,8 @@ from hetsim.core.features import WARP
 from hetsim.core.plan import Fill, Place, Work
 from hetsim.core.workload import DeviceKind
 
+from .loops import needing_instruction_costs
+
 SOURCE = Path(__file__).with_suffix(".cl")
 SCRAMBLE = 2654435761
 SHARES = ("single", "chained", "vector")
@@ -148,7 +150,8 @@ def _on_cpu(context: ProbeContext, device: DeviceKind) -> Iterator[Recipe]:
 
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
-    for device, facts in () if context.quick else context.devices.items():
+    for device in needing_instruction_costs(context):
+        facts = context.devices[device]
         is_gpu, groups = facts.kind == "gpu", 16 << _bits(facts.units)
         yield from (_on_gpu if is_gpu else _on_cpu)(context, device)
         atomics = [(True, GROUP, 1, 32), (False, groups * GROUP, 1, 32), (False, 4096, 1001, 4)]

@@ -21,6 +21,8 @@ from hetsim.core.features import WARP
 from hetsim.core.plan import Work
 from hetsim.core.workload import DeviceKind
 
+from .loops import needing_instruction_costs
+
 SOURCE = Path(__file__).with_suffix(".cl")
 INTEGERS = ("mixed", "logic", "int_mul", "int_div", "wide")
 OPERATIONS = (*INTEGERS, "convert", "chain", "fma", "fmax")
@@ -106,7 +108,8 @@ BUILDERS = (operate,)
 
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
-    for device, facts in () if context.quick else context.devices.items():
+    for device in needing_instruction_costs(context):
+        facts = context.devices[device]
         is_gpu = facts.kind == "gpu"
         counts = STEPS["gpu" if is_gpu else "cpu"]
         shapes = [

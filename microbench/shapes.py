@@ -23,6 +23,7 @@ from hetsim.core.plan import Fill, Work
 from hetsim.core.workload import DeviceKind
 
 from . import memory
+from .loops import needing_instruction_costs
 
 SOURCE = Path(__file__).with_suffix(".cl")
 WORDS = 4096
@@ -94,7 +95,8 @@ BUILDERS = (shaped, brief, blended, queued)
 
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
-    for device, facts in () if context.quick else context.devices.items():
+    for device in needing_instruction_costs(context):
+        facts = context.devices[device]
         is_gpu, units = facts.kind == "gpu", facts.units
         shapes = [
             (kernel, 0, (1024 if is_gpu else 128) * units, GROUP) for kernel in ("tree", "clamped")

@@ -201,7 +201,13 @@ def rehearse(machine: Machine, quick: bool) -> None:
     """Build and run each kernel of the probes once, to see whether the driver survives that."""
     prober = _Prober(machine, {})
     tried: set[object] = set()
-    context = ProbeContext(machine.devices, quick, False, lambda _: math.inf)  # the smallest sizes
+
+    def time_of(recipe: Recipe) -> float:
+        # An infinite time makes a family choose its smallest sizes. The loop probes do run, because
+        # their times decide which other kernels a quick calibration builds.
+        return prober.pilot(recipe) if recipe.probe == "loops.chain" else math.inf
+
+    context = ProbeContext(machine.devices, quick, False, time_of)
     for family in families().values():
         for made in family.recipes(context):
             calls = (c.call for c, _ in build(made).plan.commands() if isinstance(c, Launch))

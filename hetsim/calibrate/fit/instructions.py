@@ -4,6 +4,7 @@ Each probe isolates one cost, so each figure is its time less the few other inst
 loop, which are counted here from its source. A figure whose probe is missing stays a typical one.
 """
 
+import math
 from statistics import fmean, geometric_mean
 
 from msgspec import structs
@@ -13,7 +14,7 @@ from hetsim.calibrate.probe import KIB, MIB, Probe
 from hetsim.core.features import LINE, WARP
 from hetsim.core.kernel_counts import KernelCounts
 from hetsim.core.plan import Plan
-from hetsim.core.system import Functions, parameters
+from hetsim.core.system import Functions, Origin, parameters
 from hetsim.core.system.files import part
 from hetsim.core.workload import DeviceKind
 from hetsim.model.arithmetic import norm
@@ -24,6 +25,8 @@ FUNCTIONS = {name: PROBED.get(name, name) for name in Functions.__struct_fields_
 """The kind of probe that measures each function's figure."""
 LEAST = 0.1
 """However much else a probe's loop holds, its figure keeps this share of the time."""
+FEWEST_LANES = 4
+"""The floats in the narrowest SIMD register. A smaller speed-up is not vectorisation."""
 
 
 class _Costs:
@@ -97,6 +100,7 @@ def fit_code(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
         _streams(costs)
     else:
         costs = _Costs(solver, device, name, 1)
+        _simd_lanes(costs)
         _cores(costs)
         _blend(costs)
 
@@ -186,6 +190,35 @@ def _counted(seen: Observation) -> Observation:
     counted = structs.replace(work, counts=code, footprint=read + written)
     plan = Plan(((structs.replace(seen.launch, work=counted),),))
     return structs.replace(seen, probe=Probe(plan, solo=True))
+
+
+def _simd_lanes(costs: _Costs) -> None:
+    """How many work-items the driver runs in one vector inside loops, if it vectorises them."""
+    scalar = costs.find("loops.chain", items=1)
+    uniform = costs.find("loops.chain", divergent=False, items=lambda items: items > 1)
+    if not (scalar and uniform):
+        return
+
+    def per_item(seen: Observation) -> float:
+        return seen.quiet / (seen.work.groups * seen.work.group_size)
+
+    lanes = 2 ** round(math.log2(per_item(scalar) / per_item(uniform)))
+    if lanes >= FEWEST_LANES:
+        costs.put("lanes", lanes, 0.0)
+        if divergent := costs.find("loops.chain", divergent=True):
+            masking = min(max(per_item(divergent) / per_item(uniform), 1.0), lanes)
+            costs.put("masking", masking, divergent.uncertainty)
+
+
+def estimate_clock(solver: Solver, device: DeviceKind) -> None:
+    """Give a CPU whose driver reports no clock the one at which the typical costs fit it."""
+    for seen in solver.quiet_probes("loops.chain", device=device, items=1):
+        units = solver.system.processor(device).units
+        steps_per_core = seen.work.groups * int(seen.recipe.settings["steps"]) / units
+        clock = typical_cores().float_step * steps_per_core / seen.seconds
+        origin = Origin("assumed", 0.25, "from the time of a chain of multiply-adds")
+        origins = {**solver.system.origins, f"{device}.clock": origin}
+        solver.set({f"{device}.clock": float(f"{clock:.3g}"), "origins": origins})
 
 
 def _cores(costs: _Costs) -> None:

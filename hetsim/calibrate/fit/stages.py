@@ -4,7 +4,7 @@ from statistics import median
 
 from msgspec import structs
 
-from hetsim.calibrate.fit.instructions import fit_code
+from hetsim.calibrate.fit.instructions import estimate_clock, fit_code
 from hetsim.calibrate.fit.kernels import (
     fit_cache,
     fit_kernels,
@@ -39,6 +39,8 @@ def fit(samples: Samples, name: str) -> System:
         raise InputError(f"no probe has {LEAST_ROUNDS} samples yet; calibrate again")
     solver = Solver(samples, skeleton(samples, name))
     for device, facts in samples.devices.items():
+        if not facts.clock:
+            estimate_clock(solver, device)
         fit_peaks(solver, device)
         fit_cache(solver, device, facts)
         fit_kernels(solver, device, facts.kind == "gpu")
