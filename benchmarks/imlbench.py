@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, geometric_mean
 
 import hetsim
-from hetsim.studies.bench.results import Score, Scores, Way
+from hetsim.studies.bench.results import BenchScore, StrategyResult, SystemScores
 
 WORKLOADS = ("regression", "kmeans", "knn", "backprop", "conv2d", "conv3d", "winograd", "mlp")
 APU, CARD = "a10-7850k", "gtx980"
@@ -27,12 +27,14 @@ def row(what: str, paper: str, ratios: Sequence[float]) -> list[str]:
     return [what, paper, f"{geometric_mean(ratios):.2f}×", f"{fmean(ratios):.2f}×", spread]
 
 
-def gains(scores: Scores, role: str, over: str = "copy") -> list[float]:
+def gains(scores: SystemScores, role: str, over: str = "copy") -> list[float]:
     return [score.ways[over].seconds / score.ways[role].seconds for score in scores.scores]
 
 
-def headline(apu: Scores, card: Scores) -> None:
-    def against(role: str, cost: Callable[[Way], float | None], factor: float = 1) -> list[float]:
+def headline(apu: SystemScores, card: SystemScores) -> None:
+    def against(
+        role: str, cost: Callable[[StrategyResult], float | None], factor: float = 1
+    ) -> list[float]:
         """The card's cost, run in this way, over that of the APU's fastest way."""
         pairs = [(cost(card[w].ways[role]), cost(apu[w].ways["fastest"])) for w in WORKLOADS]
         return [factor * theirs / ours for theirs, ours in pairs if theirs and ours]
@@ -55,7 +57,7 @@ def headline(apu: Scores, card: Scores) -> None:
     table(["On the APU", "Paper", "Geometric mean", "Arithmetic mean", "By workload"], rows)
 
 
-def details(apu: Score, card: Score) -> list[str]:
+def details(apu: BenchScore, card: BenchScore) -> list[str]:
     best, figures = apu.ways["fastest"], apu.figures
     return [
         f"`{apu.workload}`",

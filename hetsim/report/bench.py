@@ -7,55 +7,68 @@ from msgspec import structs
 
 from hetsim.core.units import Dimension, format_quantity, format_time
 from hetsim.report.tables import Table, percent, times, warning_lines
-from hetsim.studies.bench.results import Bench, Curves, Figures, Score, Scores
+from hetsim.studies.bench.results import Bench, BenchMetrics, BenchScore, Curves, SystemScores
 
 MEAN = "geometric mean"
-_GAINS = {"streams": "streams", "zero_copy": "zero-copy", "co_run": "co-run", "both": "both"}
+_GAINS = {
+    "streams": "streams",
+    "zero_copy": "zero-copy",
+    "co_run": "co-run, copy",
+    "both": "co-run, zero-copy",
+}
 _SPLIT = ("co_run", "both")
-_COSTS = ("time", "gain", "runs/s per $1000", "energy", "GPU's", "copy's energy", "copy's GPU")
+_COSTS = (
+    "time",
+    "speed-up",
+    "runs/s per $1000",
+    "energy",
+    "GPU energy",
+    "energy of copy",
+    "GPU energy of copy",
+)
 
 
 def _joules(joules: float | None) -> str:
     return "" if joules is None else format_quantity(joules, Dimension.ENERGY)
 
 
-def _gain(figures: Figures, role: str, close: Sequence[str] = ()) -> str:
-    return "~" * (role in close) + times(getattr(figures, f"{role}_gain"))
+def _gain(metrics: BenchMetrics, role: str, close: Sequence[str] = ()) -> str:
+    return ("~" if role in close else "") + times(getattr(metrics, f"{role}_gain"))
 
 
-def _gains(figures: Figures, score: Score | None = None) -> list[str]:
+def _gains(metrics: BenchMetrics, score: BenchScore | None = None) -> list[str]:
     cells = [
-        format_time(figures.copy_seconds) if figures.copy_seconds else "",
-        percent(figures.transfer_share, 0),
+        format_time(metrics.copy_seconds) if metrics.copy_seconds else "",
+        percent(metrics.transfer_share, 0),
     ]
     for role in _GAINS:
-        cells.append(_gain(figures, role, score.close if score else ()))
+        cells.append(_gain(metrics, role, score.close if score else ()))
         if role in _SPLIT:
-            way = score and score.ways.get(role)
-            cells.append(f"{100 * way.cpu_share:.3g}%" if way else "")
+            result = score.ways.get(role) if score else None
+            cells.append(f"{100 * result.cpu_share:.3g}%" if result else "")
     return cells
 
 
-def _costs(figures: Figures, close: Sequence[str] = ()) -> list[str]:
-    worth = figures.runs_per_dollar
-    energies = figures.joules, figures.gpu_joules, figures.copy_joules
+def _costs(metrics: BenchMetrics, close: Sequence[str] = ()) -> list[str]:
+    per_dollar = metrics.runs_per_dollar
+    energies = metrics.joules, metrics.gpu_joules, metrics.copy_joules
     return [
-        format_time(figures.seconds) if figures.seconds else "",
-        _gain(figures, "fastest", close),
-        format_quantity(1000 * worth, Dimension.RATIO) if worth else "",
+        format_time(metrics.seconds) if metrics.seconds else "",
+        _gain(metrics, "fastest", close),
+        format_quantity(1000 * per_dollar, Dimension.RATIO) if per_dollar else "",
         *map(_joules, energies),
-        _joules(None if figures.copy_joules else figures.copy_gpu_joules),
+        _joules(None if metrics.copy_joules else metrics.copy_gpu_joules),
     ]
 
 
-def _fastest(score: Score) -> str:
+def _fastest(score: BenchScore) -> str:
     strategy = score.ways["fastest"].strategy
     if strategy.mode == "co-run":
         return f"co-run, {strategy.gpu_mode}"
-    return strategy.mode + ", pageable" * (strategy.host_memory == "pageable")
+    return f"{strategy.mode}, pageable" if strategy.host_memory == "pageable" else strategy.mode
 
 
-def _warnings(system: Scores) -> Iterator[str]:
+def _warnings(system: SystemScores) -> Iterator[str]:
     """Each warning once, after the workloads that it is about."""
     about: dict[str, list[str]] = {}
     for score in system.scores:
@@ -65,45 +78,73 @@ def _warnings(system: Scores) -> Iterator[str]:
 
 
 def bench_tables(bench: Bench) -> Iterator[Table]:
-    """For each system its gains and its costs; with several, their means side by side."""
+    """Two tables for each system, of speed-ups and of costs, and one that compares the systems."""
     mean = f"weighted {MEAN}" if bench.weights else MEAN
     how = "measured" if bench.measured else "predicted"
-    columns = ["pinned copy", "transfers", "streams", "zero-copy", "co-run", "CPU", "both", "CPU"]
-    for each in bench.systems:
-        means = len(each.scores) > 1
-        heading = [f"System: {each.title}", *warning_lines(_warnings(each))]
-        if any("copy" in score.ways for score in each.scores):
+    columns = ["pinned copy", "time in copies", "streams", "zero-copy"]
+    columns += [_GAINS["co_run"], "CPU share", _GAINS["both"], "CPU share"]
+    for system in bench.systems:
+        show_means = len(system.scores) > 1
+        heading = [f"System: {system.title}", *warning_lines(_warnings(system))]
+        if any("copy" in score.ways for score in system.scores):
             yield Table(
                 above=[
                     *heading,
-                    f"Gains over the pinned copy, {how}. "
-                    "'both' is a co-run with zero-copy, and 'CPU' its best share.",
+                    f"Speed-up over explicit copies from pinned memory, {how}.",
                 ],
                 columns=["workload", *columns],
-                rows=[[s.workload, *_gains(s.figures, s)] for s in each.scores]
-                + [[mean, *_gains(each.means)]] * means,
+                rows=[[s.workload, *_gains(s.figures, s)] for s in system.scores]
+                + ([[mean, *_gains(system.means)]] if show_means else []),
                 right=columns,
             ).without_empty_columns()
             heading = []
         yield Table(
-            above=[*heading, f"The fastest way of all and what it costs, {how}."],
+            above=[*heading, f"The fastest mode and what it costs, {how}."],
             columns=["workload", "fastest", *_COSTS],
-            rows=[[s.workload, _fastest(s), *_costs(s.figures, s.close)] for s in each.scores]
-            + [[mean, "", *_costs(each.means)]] * means,
+            rows=[[s.workload, _fastest(s), *_costs(s.figures, s.close)] for s in system.scores]
+            + ([[mean, "", *_costs(system.means)]] if show_means else []),
             right=_COSTS,
-            below=list(_remarks(each, len(bench.systems) > 1)),
+            below=list(_remarks(system, len(bench.systems) > 1)),
         ).without_empty_columns()
     if len(bench.systems) > 1:
         shown = [*_GAINS.values(), *_COSTS[:5]]
         yield Table(
-            above=[f"Systems side by side: {mean}s, each over the workloads that all can run."],
+            above=[
+                f"Systems side by side: {mean}s, each over the workloads that all can run.",
+                *warning_lines(dict.fromkeys(w for each in bench.systems for w in _warnings(each))),
+            ],
+            below=[*_left_out_of_comparison(bench)],
             columns=["system", *shown],
             rows=[
-                [each.title, *(_gain(each.means, role) for role in _GAINS), *_costs(each.means)[:5]]
-                for each in bench.systems
+                [
+                    system.title,
+                    *(_gain(system.means, role) for role in _GAINS),
+                    *_costs(system.means)[:5],
+                ]
+                for system in bench.systems
             ],
             right=shown,
         ).without_empty_columns()
+
+
+def _left_out_of_comparison(bench: Bench) -> Iterator[str]:
+    names = dict.fromkeys(
+        name for system in bench.systems for name in (*system.left_out, *system.unusable)
+    )
+    if names:
+        yield f"The means leave out {', '.join(names)}, which not every GPU here can run."
+
+
+def _partial_means(system: SystemScores) -> Iterator[str]:
+    """Name the workloads that a speed-up's mean leaves out because they cannot use that mode."""
+    counted = [score for score in system.scores if score.workload not in system.left_out]
+    columns: dict[str, list[str]] = {}
+    for role, column in _GAINS.items():
+        lacking = [score.workload for score in counted if role not in score.ways]
+        if 0 < len(lacking) < len(counted):
+            columns.setdefault(", ".join(lacking), []).append(f"'{column}'")
+    for names, titles in columns.items():
+        yield f"Left out of the mean of {' and '.join(titles)}: {names}."
 
 
 def bench_answer(bench: Bench) -> list[str]:
@@ -112,20 +153,22 @@ def bench_answer(bench: Bench) -> list[str]:
     for each in bench.systems:
         gains = [f"{name} {g}" for role, name in _GAINS.items() if (g := _gain(each.means, role))]
         best = format_time(each.means.seconds) if each.means.seconds else "no common time"
-        over = f"; over the pinned copy, {', '.join(gains)}" * bool(gains)
-        lines.append(f"{each.title}: {best} the fastest way{over}.")
+        over = f"; speed-up over the pinned copy: {'; '.join(gains)}" if gains else ""
+        lines.append(f"{each.title}: {best} in the fastest mode{over}.")
     count = len({score.workload for each in bench.systems for score in each.scores})
     how = "Measured" if bench.measured else "Predicted"
-    means = f"{'weighted ' * bool(bench.weights)}{MEAN}s over {count} workloads"
-    return [*lines, f"{how}, as {means}." if count > 1 else f"{how}."]
+    mean = f"weighted {MEAN}" if bench.weights else MEAN
+    lines.append(f"{how}, as {mean}s over {count} workloads." if count > 1 else f"{how}.")
+    return [*lines, *_left_out_of_comparison(bench)]
 
 
-def _remarks(system: Scores, among_others: bool) -> Iterator[str]:
+def _remarks(system: SystemScores, among_others: bool) -> Iterator[str]:
+    """The lines below a system's tables. Workloads with the same remark share one line."""
     if any(score.close for score in system.scores):
         yield "~ Too close to call: its 90% interval overlaps the pinned copy's."
-    for way, points in system.mean_curves.items():
+    for gpu_mode, points in system.mean_curves.items():
         listed = ", ".join(f"{times(time)} at {share:.0%}" for share, time in points)
-        yield f"Mean time by CPU share, GPU by {way}, over the pinned copy's: {listed}."
+        yield f"Mean co-run time relative to the pinned copy, by CPU share ({gpu_mode}): {listed}."
     if (system.means.pinning_gain or 1) != 1:
         yield f"From pageable memory the copy takes {times(system.means.pinning_gain)} as long."
     remarks: dict[tuple[str, str], list[str]] = {}
@@ -145,8 +188,9 @@ def _remarks(system: Scores, among_others: bool) -> Iterator[str]:
     yield from (f"Cannot run {name}: {why}." for name, why in system.unusable.items())
     if system.left_out:
         yield f"The means leave out {', '.join(system.left_out)}: not every GPU here can run it."
-    whose = f"{system.system}: " * among_others
-    yield from (f"Note: {whose}{note}." for note in system.notes)
+    yield from _partial_means(system)
+    prefix = f"{system.system}: " if among_others else ""
+    yield from (f"Note: {prefix}{note}." for note in system.notes)
 
 
 def bench_records(bench: Bench) -> Iterator[dict[str, Any]]:
@@ -155,12 +199,14 @@ def bench_records(bench: Bench) -> Iterator[dict[str, Any]]:
         system = {"system": each.system, "title": each.title, "measured": bench.measured}
         price = {"dollars": each.dollars, "price_date": each.price_date}
         for score in each.scores:
-            ways, best = score.ways, score.ways["fastest"]
+            results, best = score.ways, score.ways["fastest"]
             yield {
                 **system,
                 "workload": score.workload,
                 **structs.asdict(score.figures),
-                **{f"{r}_cpu_share": ways[r].cpu_share if r in ways else None for r in _SPLIT},
+                **{
+                    f"{r}_cpu_share": results[r].cpu_share if r in results else None for r in _SPLIT
+                },
                 "fastest": best.strategy.label,
                 "low": best.low,
                 "high": best.high,
@@ -173,4 +219,4 @@ def bench_records(bench: Bench) -> Iterator[dict[str, Any]]:
 
 
 def _written(curves: Curves) -> dict[str, list[str]]:
-    return {way: [f"{s:g}={t:.6g}" for s, t in points] for way, points in curves.items()}
+    return {gpu_mode: [f"{s:g}={t:.6g}" for s, t in points] for gpu_mode, points in curves.items()}

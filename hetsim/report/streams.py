@@ -1,11 +1,13 @@
-"""The streams study as tables and as a picture."""
+"""The tables and the plot of `streams`."""
 
 import statistics
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from hetsim.core.strategy import Strategy
 from hetsim.core.units import format_time
+from hetsim.prediction.search_space import MARGIN, ranked
 from hetsim.report.tables import Table, percent, warning_lines
 from hetsim.studies.streams.curves import Curve, Streams
 
@@ -14,28 +16,36 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _dial(value: float | None) -> str:
+def _param_value(value: float | None) -> str:
     return "" if value is None else f"{value:,}"
 
 
-def _dials(study: Streams) -> str:
-    return " or ".join(dict.fromkeys(name or "dial" for name in study.dials.values()))
+def _param_names(study: Streams) -> str:
+    return " or ".join(
+        dict.fromkeys(name or "parameter" for name in study.intensity_params.values())
+    )
 
 
 def streams_tables(study: Streams) -> list[Table]:
     """The speed-ups and, with several systems, their relative performance."""
     counts, rows = [str(point.streams) for point in study.curves[0].points[1:]], []
     for curve in study.curves:
-        head = [curve.workload, curve.system, _dial(curve.dial), f"{curve.intensity:.2f}"]
+        head = [
+            curve.workload,
+            curve.system,
+            _param_value(curve.param_value),
+            f"{curve.intensity:.2f}",
+        ]
         first, more = curve.points[0], curve.points[1:]
         rows.append([*head, format_time(first.seconds), *(f"{p.speedup:.2f}" for p in more)])
         if first.measured_seconds:
             speedups = (f"{point.measured_speedup:.2f}" for point in more)
             rows.append(["", "  measured", "", "", format_time(first.measured_seconds), *speedups])
-    numbers = [_dials(study), "kernel/transfer", "1 stream", *counts]
+    numbers = [_param_names(study), "kernel/transfer", "1 stream", *counts]
     above = [
-        f"System{'s' * (len(study.systems) > 1)}: {'; '.join(study.systems.values())}",
-        f"Speed-up over one stream by number of streams, for {study.arrays} arrays",
+        f"{'Systems' if len(study.systems) > 1 else 'System'}: {'; '.join(study.systems.values())}",
+        f"Speed-up over one stream, with the data in {study.arrays} chunks. "
+        "The numbered columns are the numbers of streams.",
         *warning_lines(study.warnings),
         "",
         *_peaks(study),
@@ -54,18 +64,24 @@ def streams_answer(study: Streams) -> list[str]:
 
 
 def _peaks(study: Streams) -> list[str]:
+    """For each system, its highest speed-up and the fewest streams that are worth using there."""
     lines = []
     for system in study.systems:
-        own = [(p, c) for c in study.curves if c.system == system for p in c.points]
-        peak, curve = max(own, key=lambda pair: pair[0].speedup)
-        enough = next(p.streams for p in curve.points if p.speedup >= 0.97 * peak.speedup)
-        ran = max(point.measured_speedup or 0 for point, _ in own)
-        lines.append(
-            f"{system}: up to {peak.speedup:.2f}× predicted, at an intensity of "
-            f"{curve.intensity:.2f}; {enough} stream{'s' * (enough > 1)} would be within 3% of it."
-            + f" The best measured is {ran:.2f}×."
-            * bool(ran)
+        points = [(p, c) for c in study.curves if c.system == system for p in c.points]
+        peak, curve = max(points, key=lambda pair: pair[0].speedup)
+        seconds = {
+            Strategy("streams", streams=point.streams, chunks=study.arrays): point.seconds
+            for point in curve.points
+        }
+        enough = ranked(seconds)[0].streams
+        line = (
+            f"{system}: up to {peak.speedup:.2f}× predicted, at a kernel-to-transfer time ratio of "
+            f"{curve.intensity:.2f}; {enough} {'streams come' if enough > 1 else 'stream comes'} "
+            f"within {MARGIN - 1:.0%} of that."
         )
+        if measured := max(point.measured_speedup or 0 for point, _ in points):
+            line += f" The best measured is {measured:.2f}×."
+        lines.append(line)
     return lines
 
 
@@ -86,10 +102,12 @@ def _errors(study: Streams) -> list[str]:
 def _relative_table(study: Streams) -> Table:
     cells: dict[tuple[str, str], list[str]] = {}
     for entry in study.relative:
-        row = cells.setdefault((entry.workload, _dial(entry.dial)), [format_time(entry.seconds)])
+        row = cells.setdefault(
+            (entry.workload, _param_value(entry.param_value)), [format_time(entry.seconds)]
+        )
         row.append(f"{entry.performance:.3g}")
     first, *others = study.systems
-    numbers = [_dials(study), f"time on {first}", *others]
+    numbers = [_param_names(study), f"time on {first}", *others]
     return Table(
         above=[f"Predicted performance relative to {first}, each with its best number of streams"],
         columns=["workload", *numbers],
@@ -108,24 +126,28 @@ def streams_records(study: Streams) -> list[dict[str, Any]]:
 
 
 def streams_figure(study: Streams) -> "Figure":
-    """A row a system and a column a workload; lines are predicted, and dots measured."""
+    """One row for each system and one column for each workload, then rows that compare them."""
     from matplotlib.figure import Figure
 
     from hetsim.report.plots import plain
 
-    down, across = len(study.systems) + 1 + bool(study.relative), len(study.dials)
-    figure = Figure(figsize=(max(7, 5.8 * across), 0.4 + 2.9 * down), layout="constrained")
-    grid = figure.subplots(down, across, squeeze=False)
-    for column, (workload, dial) in zip(grid.T, study.dials.items(), strict=True):
-        own = [curve for curve in study.curves if curve.workload == workload]
+    rows, columns = len(study.systems) + 1 + bool(study.relative), len(study.intensity_params)
+    figure = Figure(figsize=(max(7, 5.8 * columns), 0.4 + 2.9 * rows), layout="constrained")
+    grid = figure.subplots(rows, columns, squeeze=False)
+    for column, (workload, intensity_param) in zip(
+        grid.T, study.intensity_params.items(), strict=True
+    ):
+        curves = [curve for curve in study.curves if curve.workload == workload]
         for axes, system in zip(column, study.systems, strict=False):
-            _by_streams(axes, [curve for curve in own if curve.system == system])
+            _by_streams(axes, [curve for curve in curves if curve.system == system])
             axes.set_title(plain(f"{workload} on {system}"), fontsize=10)
-        _by_intensity(column[len(study.systems)], study, own)
+        _by_intensity(column[len(study.systems)], study, curves)
         if study.relative:
-            _relative(column[-1], study, workload, dial)
-    ran = any(curve.points[0].measured_seconds for curve in study.curves)
-    figure.suptitle("Lines are predicted" + ", dots measured" * ran, fontsize=11)
+            _relative(column[-1], study, workload, intensity_param)
+    measured = any(curve.points[0].measured_seconds for curve in study.curves)
+    figure.suptitle(
+        "Lines are predicted, dots measured" if measured else "Lines are predicted", fontsize=11
+    )
     return figure
 
 
@@ -165,25 +187,27 @@ def _by_intensity(axes: "Axes", study: Streams, curves: list[Curve]) -> None:
     from hetsim.report.whatif_plots import colour, log_scale
 
     for index, system in enumerate(study.systems):
-        own = [curve for curve in curves if curve.system == system]
-        predicted = [max(point.speedup for point in curve.points) for curve in own]
-        measured = [max(p.measured_speedup or 0 for p in curve.points) or None for curve in own]
-        _draw(axes, [c.intensity for c in own], predicted, measured, colour(index), system)
+        on_system = [curve for curve in curves if curve.system == system]
+        predicted = [max(point.speedup for point in curve.points) for curve in on_system]
+        measured = [
+            max(p.measured_speedup or 0 for p in curve.points) or None for curve in on_system
+        ]
+        _draw(axes, [c.intensity for c in on_system], predicted, measured, colour(index), system)
     log_scale(axes, "x", "{:g}".format)
     axes.set(xlabel="intensity: kernel time over transfer time", ylabel="best speed-up")
     _legend(axes)
 
 
-def _relative(axes: "Axes", study: Streams, workload: str, dial: str | None) -> None:
+def _relative(axes: "Axes", study: Streams, workload: str, intensity_param: str | None) -> None:
     from hetsim.report.plots import plain
     from hetsim.report.whatif_plots import colour, log_scale
 
     for index, system in enumerate(study.systems):
-        own = [r for r in study.relative if (r.workload, r.system) == (workload, system)]
+        entries = [r for r in study.relative if (r.workload, r.system) == (workload, system)]
         _draw(
             axes,
-            [r.dial or 1 for r in own],
-            [r.performance for r in own],
+            [r.param_value or 1 for r in entries],
+            [r.performance for r in entries],
             [None],
             colour(index),
             system,
@@ -191,6 +215,7 @@ def _relative(axes: "Axes", study: Streams, workload: str, dial: str | None) -> 
     for which in "xy":
         log_scale(axes, which, "{:,g}".format)
     axes.set(
-        xlabel=plain(dial or ""), ylabel=plain(f"performance over {next(iter(study.systems))}")
+        xlabel=plain(intensity_param or ""),
+        ylabel=plain(f"performance over {next(iter(study.systems))}"),
     )
     _legend(axes)

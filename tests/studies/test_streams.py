@@ -7,6 +7,7 @@ import pytest
 from msgspec import structs
 from typer.testing import CliRunner
 
+import hetsim
 from hetsim.cli.main import app
 from hetsim.core.errors import InputError
 from hetsim.core.system.files import load_system
@@ -40,15 +41,27 @@ def test_relative_performance_goes_from_the_link_to_the_arithmetic():
     assert len(streams_figure(study).axes) == 4
 
 
-def test_a_workload_without_a_dial_has_one_curve():
+def test_a_workload_without_an_intensity_parameter_has_one_curve():
     run = CliRunner().invoke(app, ["streams", "matmul", "--streams", "2,4", "--csv"])
     assert [row["streams"] for row in csv.DictReader(io.StringIO(run.stdout))] == ["1", "2", "4"]
 
 
-def test_a_workload_without_a_dial_or_a_divide_says_so():
-    assert any("--dial" in note for note in streams("conv2d", chunks=2).notes)
+def test_a_workload_without_an_intensity_parameter_or_a_divide_says_so():
+    assert any("--intensity-param" in note for note in streams("conv2d", chunks=2).notes)
     with pytest.raises(InputError, match="sort names no parameter"):
         streams("sort")
+
+
+def test_a_point_is_what_predict_gives_and_intervals_are_optional():
+    given = {"system": "v100", "counts": [4], "intensities": [1], "chunks": 8}
+    (curve,) = streams("weighted", **given).curves
+    fixed = {"mode": "streams", "streams": 4, "chunks": 8, "order": "chunk"}
+    params = {"passes": curve.param_value}
+    result = hetsim.predict("weighted", system="v100", params=params, **fixed)["streams"]
+    point = curve.points[1]
+    assert (point.seconds, point.low, point.high) == (result.seconds, result.low, result.high)
+    bare = streams("weighted", intervals=False, **given).curves[0].points[1]
+    assert bare == structs.replace(point, low=None, high=None)
 
 
 def test_a_record_gives_the_measured_curves_again(machine, monkeypatch, tmp_path):
@@ -68,7 +81,7 @@ def test_a_record_gives_the_measured_curves_again(machine, monkeypatch, tmp_path
     [
         ({"intensities": [0]}, "above zero"),
         ({"intensities": [1] * 1000}, "14,000 points; the limit is 5,000"),
-        ({"dial": "pases"}, "passes"),
+        ({"intensity_param": "pases"}, "passes"),
         ({"counts": [0]}, "streams is 0"),
         ({"counts": [64]}, "32 arrays"),
         ({"output": "x.json"}, "--measure"),

@@ -1,1 +1,1 @@
-"""`hetsim bench`. The function of that name is in `study`."""
+"""`hetsim bench`: a suite of workloads in every mode. The entry point is `study.bench`."""

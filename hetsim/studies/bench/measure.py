@@ -1,4 +1,4 @@
-"""`bench --measure`: the same figures from real runs, with joules where a meter can be read."""
+"""`bench --measure`: the same results from real runs, with energy where a meter can be read."""
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,16 +20,16 @@ from hetsim.measure.attempts import EVERY_WORKLOAD, Attempt, Attempts
 from hetsim.measure.harness import Harness, Trial, time_together
 from hetsim.measure.meters import open_meters
 from hetsim.measure.rounds import Rule, budget, exactly, uncertainty
-from hetsim.prediction.results import TRANSFERS
 from hetsim.prediction.search import MEASURED, Search
 from hetsim.prediction.search_space import Settings
 from hetsim.studies.bench.results import (
-    Score,
-    Scores,
-    Way,
-    dollars_of,
+    BenchScore,
+    StrategyResult,
+    SystemScores,
     roles,
     score_of,
+    system_price,
+    transfer_share_of,
     with_shares,
 )
 
@@ -45,8 +45,8 @@ def measured(
     rounds: int | None,
     progress: Progress,
     time_limit: float | None = None,
-) -> Scores:
-    """Solo times are kept, as `run` keeps them.
+) -> SystemScores:
+    """Run the workloads on this machine, and store their kernel times as `hetsim run` does.
 
     A workload that crashes or hangs the driver, or whose output is wrong, is named in `unusable`.
     Raises `DeviceError` if that leaves none.
@@ -55,19 +55,19 @@ def measured(
     named = {workload.name: workload for workload in workloads}
     attempts = Attempts(named, time_limit, progress)
     given = None if system is None else load_system(system)
-    scores, unusable = dict[str, Score](), dict[str, str]()
+    scores, unusable = dict[str, BenchScore](), dict[str, str]()
     task = partial(_measure, given, changes, tuple(devices), halves, rule)
-    for found, profile, calibration in attempts.run(task):
+    for partial_scores, profile, calibration in attempts.run(task):
         if profile:
             store_profile(profile, named[profile.workload], calibration)
-        scores |= {score.workload: score for score in found.scores}
-        unusable |= found.unusable
+        scores |= {score.workload: score for score in partial_scores.scores}
+        unusable |= partial_scores.unusable
         attempts.finished.update(scores, unusable)
     unusable |= {name: attempts.reason(name, cause) for name, cause in attempts.lost.items()}
     if not scores:
         raise attempts.nothing_measured("; ".join(f"{w}: {why}" for w, why in unusable.items()))
     ordered = [scores[name] for name in named if name in scores]
-    return structs.replace(found, scores=ordered, unusable=unusable)
+    return structs.replace(partial_scores, scores=ordered, unusable=unusable)
 
 
 def _measure(
@@ -78,15 +78,18 @@ def _measure(
     rule: Rule,
     attempt: Attempt,
     progress: Progress,
-) -> Iterator[tuple[Scores, Profile | None, System | None]]:
-    """In the measuring process: each workload's answer and solo times, and the calibration."""
+) -> Iterator[tuple[SystemScores, Profile | None, System | None]]:
+    """Yield each workload's score, its kernel times, and the machine's calibration.
+
+    This runs in a child process, so that a driver crash loses only one workload.
+    """
     harness = Harness(
         system, devices, halves, None, progress, attempt.without_cpu.get(EVERY_WORKLOAD, "")
     )
     price, gpu = _price(harness, changes), harness.machine.devices.get("gpu")
-    dollars, price_notes = dollars_of(price, has_card=bool(gpu and not gpu.unified))
-    meters, lacking = open_meters(harness.machine)
-    empty = Scores(
+    dollars, price_notes = system_price(price, has_card=bool(gpu and not gpu.unified))
+    meters, unmetered = open_meters(harness.machine)
+    empty = SystemScores(
         system=harness.system.name if harness.system else "this machine",
         title=f"this machine, {harness.name}",
         dollars=dollars,
@@ -97,7 +100,7 @@ def _measure(
             *(harness.system.notes if harness.system else ()),
             "medians of shuffled rounds; every strategy's output was checked",
             *price_notes,
-            *(f"the {kind.upper()}'s joules are unknown: {why}" for kind, why in lacking.items()),
+            *(f"the {kind.upper()}'s joules are unknown: {why}" for kind, why in unmetered.items()),
         ],
     )
     for done, (name, workload) in enumerate(attempt.workloads().items()):
@@ -115,12 +118,12 @@ def _measure(
             yield structs.replace(empty, scores=[score]), profile, harness.system
 
 
-def _numbered(progress: Progress, place: str, doing: str, done: float) -> None:
-    progress(f"workload {place}: {doing}", done)
+def _numbered(progress: Progress, position: str, activity: str, done: float) -> None:
+    progress(f"workload {position}: {activity}", done)
 
 
 def _price(harness: Harness, changes: Mapping[str, object]) -> Price:
-    """The calibration's prices, if any, with those that the user sets."""
+    """The calibration's prices, if it has any, overridden by those given with `--set`."""
     price = (harness.system and harness.system.price) or Price("undated")
     for key, text in changes.items():
         with located(f"--set: {key}"):
@@ -136,7 +139,10 @@ def _price(harness: Harness, changes: Mapping[str, object]) -> Price:
     return price
 
 
-def _score(trial: Trial, rule: Rule, gauge: EnergyMeter | None, dollars: float | None) -> Score:
+def _score(
+    trial: Trial, rule: Rule, meter: EnergyMeter | None, dollars: float | None
+) -> BenchScore:
+    """Choose strategies by short pilot runs, check their outputs, and time them together."""
     for device in trial.harness.machine.devices:
         with suppress(NotApplicableError):
             trial.add_solo(device)
@@ -146,27 +152,31 @@ def _score(trial: Trial, rule: Rule, gauge: EnergyMeter | None, dollars: float |
         trial.add(strategy)
     trial.checked()
     time_together([trial], rule, progress=trial.harness.progress)
-    times = {strategy: statistics.median(taken) for strategy, taken in trial.times.items()}
+    times = {strategy: statistics.median(samples) for strategy, samples in trial.times.items()}
     copy, share = Strategy("copy"), None
     if copy in times:
-        share = min(1.0, trial.trace(copy).busy(*TRANSFERS) / times[copy])
+        share = transfer_share_of(trial.trace(copy), times[copy])
     joules: dict[Strategy, dict[DeviceKind, float]] = {}
-    if gauge:
-        rest, chosen = gauge.rest(), roles(times)
+    if meter:
+        idle, chosen = meter.rest(), roles(times)
         for strategy in {chosen[role] for role in ("copy", "fastest") if role in chosen}:
             trial.uses(strategy.devices)
-            joules[strategy] = gauge.window(trial.job(strategy).run).joules_a_run(rest)
+            joules[strategy] = meter.window(trial.job(strategy).run).joules_a_run(idle)
 
-    def describe(strategy: Strategy) -> Way:
+    def describe(strategy: Strategy) -> StrategyResult:
         seconds, spread = times[strategy], 1 + uncertainty(trial.times[strategy])
-        way = Way(strategy=strategy, seconds=seconds, low=seconds / spread, high=seconds * spread)
-        # A run that is short beside the restoring of its inputs can vanish in the meter's noise.
-        spent = {kind: found for kind, found in joules.get(strategy, {}).items() if found > 0}
-        whole = (
-            sum(spent.values()) if spent.keys() >= {"cpu", *trial.harness.machine.devices} else None
+        result = StrategyResult(
+            strategy=strategy, seconds=seconds, low=seconds / spread, high=seconds * spread
+        )
+        # The energy of restoring the inputs is subtracted, which can leave a short run with none.
+        by_device = {kind: found for kind, found in joules.get(strategy, {}).items() if found > 0}
+        total = (
+            sum(by_device.values())
+            if by_device.keys() >= {"cpu", *trial.harness.machine.devices}
+            else None
         )
         return structs.replace(
-            way, gpu_joules=spent.get("gpu"), cpu_joules=spent.get("cpu"), joules=whole
+            result, gpu_joules=by_device.get("gpu"), cpu_joules=by_device.get("cpu"), joules=total
         )
 
     return score_of(trial.workload, times, describe, share, dollars, skipped)

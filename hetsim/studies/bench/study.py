@@ -1,4 +1,4 @@
-"""What zero-copy and co-running give a suite of workloads, in time, dollars and joules."""
+"""What streams, zero-copy and co-running gain a suite of workloads, in time, cost and energy."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,15 +24,15 @@ from hetsim.model.uncertainty import interval
 from hetsim.prediction.configurations import choose_configurations, stale_costs
 from hetsim.prediction.parallel import side_by_side
 from hetsim.prediction.predictor import Predictor
-from hetsim.prediction.results import TRANSFERS
 from hetsim.prediction.search_space import Settings
 from hetsim.studies.bench.results import (
     Bench,
-    Score,
-    Scores,
-    Way,
-    dollars_of,
+    BenchScore,
+    StrategyResult,
+    SystemScores,
     score_of,
+    system_price,
+    transfer_share_of,
     with_means,
     with_shares,
 )
@@ -58,9 +58,10 @@ def bench(
 ) -> Bench:
     """Predict the workloads on each system or, with `measure`, run them on this machine.
 
-    `weights` gives each workload, by name, its weight in the means. Without `workloads`, those
-    that it names are taken, or else the whole suite. A saved subset gives both. A measured
-    workload is given up if one build or one run takes over `time_limit` seconds.
+    `weights` gives each workload, by name, its weight in the means. If no workload is given, those
+    in `weights` are used, or else the whole suite. A saved subset supplies both workloads and
+    weights. With `measure`, a workload is abandoned if one build or one run takes more than
+    `time_limit` seconds.
     """
     systems = several(system)
     if saved := saved_among(workloads):
@@ -68,14 +69,14 @@ def bench(
         size = size or saved.size
     declared = [load_workload(each) for each in workloads or weights or suite()]
     sized = [load_workload(w, params, size) if params or size else w for w in declared]
-    _check([workload.name for workload in sized], weights)
+    _check_names_and_weights([workload.name for workload in sized], weights)
     if measure:
         if arch or gpu or len(systems) > 1:
             raise InputError("--measure runs on this machine: no --arch or --gpu, and one --system")
         # Imported here, so that predicting loads no OpenCL library.
         from hetsim.studies.bench.measure import measured
 
-        found = [
+        results = [
             measured(sized, systems[0], set or {}, device, halves, rounds, progress, time_limit)
         ]
     else:
@@ -88,33 +89,44 @@ def bench(
         )
         analyses = [Analysis(workload, progress) for workload in sized]
         for analysis, workload in zip(analyses, sized, strict=True):
-            with suppress(HetsimError):  # Workers inherit the result, and report a failure.
+            with suppress(HetsimError):  # Forked workers inherit the analysis, or report its error.
                 analysis.features(workload)
         cases = list(zip(sized, declared, analyses, strict=True))
-        targets = [(c.name, target) for c in chosen for target in _with_twin(c.target)]
-        alone = len(systems) < 2
-        calls = [partial(_predicted, t, *case, alone) for _, t in targets for case in cases]
+        targets = [
+            (c.name, target) for c in chosen for target in _with_slow_memory_variant(c.target)
+        ]
+        single_system = len(systems) < 2
+        calls = [
+            partial(_predict_workload, t, *case, single_system)
+            for _, t in targets
+            for case in cases
+        ]
         outcomes = iter(side_by_side(calls, partial(progress, "predicting")))
-        found = [_scores(*each, {w.name: next(outcomes) for w in sized}) for each in targets]
-    if not any(each.scores for each in found):
-        raise NotApplicableError("; ".join(f"{w}: {why}" for w, why in found[0].unusable.items()))
-    return Bench(with_means(found, weights), measure, weights)
+        results = [
+            _system_scores(*each, {w.name: next(outcomes) for w in sized}) for each in targets
+        ]
+    if not any(each.scores for each in results):
+        raise NotApplicableError("; ".join(f"{w}: {why}" for w, why in results[0].unusable.items()))
+    return Bench(with_means(results, weights), measure, weights)
 
 
-def _check(names: Sequence[str], weights: Mapping[str, float] | None) -> None:
+def _check_names_and_weights(names: Sequence[str], weights: Mapping[str, float] | None) -> None:
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two workloads are named '{twice[0]}'; give each once")
     if weights is None:
         return
     with located("weights"):
-        if strangers := [name for name in weights if name not in names]:
-            raise unknown("workload", strangers[0], names)
+        if unlisted := [name for name in weights if name not in names]:
+            raise unknown("workload", unlisted[0], names)
         if wrong := [name for name in names if not 0 < weights.get(name, 0) < math.inf]:
             raise InputError(f"'{wrong[0]}' needs a weight above zero")
 
 
-def _with_twin(target: Target) -> list[Target]:
-    """A system rewired to share its GPU's memory is followed by one that shares the host's."""
+def _with_slow_memory_variant(target: Target) -> list[Target]:
+    """The target and, if `--arch` gave its CPU the GPU's memory, a variant with slower memory.
+
+    In the variant the shared memory has only the bandwidth of the original host memory.
+    """
     if target.slow_memory is None:
         return [target]
     rate = target.slow_memory.memory_of("cpu")[1].bandwidth / 1e9
@@ -123,12 +135,15 @@ def _with_twin(target: Target) -> list[Target]:
     return [target, structs.replace(target, system=slow, title=f"{target.title}, slow memory")]
 
 
-def _predicted(
-    target: Target, workload: Workload, declared: Workload, analysis: Analysis, alone: bool
-) -> Score | str:
+def _predict_workload(
+    target: Target, workload: Workload, declared: Workload, analysis: Analysis, single_system: bool
+) -> BenchScore | str:
     """The workload's score, or why it cannot run."""
-    system, timings = target.system, timings_for(workload, declared, target, alone, analysis)
-    dollars = dollars_of(system.price, system.link is not None)[0]
+    system, timings = (
+        target.system,
+        timings_for(workload, declared, target, single_system, analysis),
+    )
+    dollars = system_price(system.price, system.link is not None)[0]
     try:
         with uncollected():
             return _score(Predictor(workload, system, timings), dollars)
@@ -136,53 +151,55 @@ def _predicted(
         return str(error)
 
 
-def _scores(name: str, target: Target, outcomes: Mapping[str, Score | str]) -> Scores:
+def _system_scores(
+    name: str, target: Target, outcomes: Mapping[str, BenchScore | str]
+) -> SystemScores:
     system = target.system
-    dollars, price_notes = dollars_of(system.price, system.link is not None)
+    dollars, price_notes = system_price(system.price, system.link is not None)
     notes = [*stale_costs(target), *price_notes, *_power_notes(system), *system.notes]
-    return Scores(
+    return SystemScores(
         system=name,
         title=target.title,
         dollars=dollars,
         price_date=system.price.date if system.price else None,
-        scores=[each for each in outcomes.values() if isinstance(each, Score)],
+        scores=[each for each in outcomes.values() if isinstance(each, BenchScore)],
         unusable={workload: why for workload, why in outcomes.items() if isinstance(why, str)},
         notes=notes,
     )
 
 
-def _score(predictor: Predictor, dollars: float | None) -> Score:
+def _score(predictor: Predictor, dollars: float | None) -> BenchScore:
     system = predictor.system
     search = predictor.search(Settings())
     strategies, skipped = with_shares(search), search.skipped
 
-    def describe(strategy: Strategy) -> Way:
+    def describe(strategy: Strategy) -> StrategyResult:
         plan, timeline = predictor.simulated(strategy)
         low, high = interval(plan, system, timeline.seconds)
-        spent = energy(plan, timeline, system)
-        return Way(
+        used_energy = energy(plan, timeline, system)
+        return StrategyResult(
             strategy=strategy,
             seconds=timeline.seconds,
             low=low,
             high=high,
-            gpu_joules=spent.card if system.gpu else None,
-            cpu_joules=spent.cpu,
-            joules=spent.total,
+            gpu_joules=used_energy.card if system.gpu else None,
+            cpu_joules=used_energy.cpu,
+            joules=used_energy.total,
         )
 
     times, share = {strategy: predictor.seconds(strategy) for strategy in strategies}, None
     if Strategy("copy") in times:
         timeline = predictor.simulated(Strategy("copy"))[1]
-        share = min(1.0, timeline.busy(*TRANSFERS) / timeline.seconds)
+        share = transfer_share_of(timeline, timeline.seconds)
     score = score_of(predictor.workload, times, describe, share, dollars, skipped)
-    used = [way.strategy for way in score.ways.values()]
+    used = [result.strategy for result in score.ways.values()]
     return structs.replace(
         score, kernel_times=predictor.kernel_times(used), warnings=predictor.timings.notes
     )
 
 
 def _power_notes(system: System) -> list[str]:
-    """Where each part's power comes from, and which parts have none."""
+    """Notes on where each part's power parameters come from, and on the parts that have none."""
     parts = [part for part in ("gpu", "link", "cpu") if part == "cpu" or getattr(system, part)]
     sources = {
         part: sorted(
@@ -201,6 +218,7 @@ def _power_notes(system: System) -> list[str]:
         for part in parts
         if part not in sources
     )
-    return [f"power figures: {known}"] * bool(known) + [
-        f"total joules are unknown without {missing}; give them in W with --set"
-    ] * bool(missing)
+    notes = [f"sources of the power parameters: {known}"] if known else []
+    if missing:
+        notes.append(f"total joules are unknown without {missing}; give them in W with --set")
+    return notes

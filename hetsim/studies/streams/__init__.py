@@ -1,1 +1,1 @@
-"""`hetsim streams`. The function of that name is in `study`."""
+"""`hetsim streams`: speed-up from overlap. The entry point is `study.streams`."""

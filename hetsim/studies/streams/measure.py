@@ -1,4 +1,4 @@
-"""Running the study on this machine."""
+"""Running the streams study on this machine."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -30,7 +30,10 @@ def measured(
     output: str | Path | None,
     progress: Progress,
 ) -> Record:
-    """A short solo run says where to turn each dial. `output` is saved after each workload."""
+    """Time every point of the design. The record is written to `output` after each workload.
+
+    A short pilot run of the kernel gives the parameter value that reaches each intensity.
+    """
     harness, system = calibrated_harness(None, device, halves, progress)
     system.processor("gpu")
     instances: list[Instance] = []
@@ -38,24 +41,30 @@ def measured(
         pilot = Trial(harness, workload)
         pilot.add_solo("gpu")
         time_together([pilot], Rule(3, 3, seconds=1.0, per_case=True))
-        model = partial(_model, pilot.profile(), system, design.analysis(workload))
-        trials = [_prepared(turned, pilot, design) for turned in design.turned(workload, model)]
-        time_together(trials, rule, progress=partial(_timing, progress, workload.name))
+        predictor_for = partial(_predictor, pilot.profile(), system, design.analysis(workload))
+        trials = [
+            _prepared(each, pilot, design)
+            for each in design.at_intensities(workload, predictor_for)
+        ]
+        time_together(trials, rule, progress=partial(_report_progress, progress, workload.name))
         instances += [instance_of(name, trial) for trial in trials]
         if output:
             write_record(Path(output), record_of(system, instances))
     return record_of(system, instances)
 
 
-def _timing(progress: Progress, name: str, doing: str, done: float) -> None:
-    progress(f"{doing} {name}", done)
+def _report_progress(progress: Progress, name: str, activity: str, done: float) -> None:
+    progress(f"{activity} {name}", done)
 
 
 def _prepared(workload: Workload, pilot: Trial, design: Design) -> Trial:
-    """The plans differ only in their queues, so the output is checked on the one with the most."""
+    """A benchmark case that is ready for timing. It shares the pilot's buffers if it can.
+
+    The plans differ only in their number of streams, so only the last one's output is checked.
+    """
     trial = Trial(pilot.harness, workload)
-    own, shared = trial.arena.inputs, pilot.arena.inputs
-    if all(np.array_equal(own[name], shared[name]) for name in own):
+    inputs, pilot_inputs = trial.arena.inputs, pilot.arena.inputs
+    if all(np.array_equal(inputs[name], pilot_inputs[name]) for name in inputs):
         trial.arena = pilot.arena
     trial.add_solo("gpu")
     for strategy in design.strategies[:-1]:
@@ -65,5 +74,7 @@ def _prepared(workload: Workload, pilot: Trial, design: Design) -> Trial:
     return trial
 
 
-def _model(profile: Profile, system: System, analysis: Analysis, workload: Workload) -> Predictor:
+def _predictor(
+    profile: Profile, system: System, analysis: Analysis, workload: Workload
+) -> Predictor:
     return Predictor(workload, system, from_profile(workload, profile, system, analysis))

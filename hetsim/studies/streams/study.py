@@ -1,6 +1,7 @@
-"""What more streams gain, against compute intensity, and how GPUs compare.
+"""The speed-up from more streams at each compute intensity, and how GPUs compare.
 
-This is the study of Czarnul (FedCSIS 2018): a set of input arrays, dealt in turn to the streams.
+This repeats the study of Czarnul (FedCSIS 2018). The data is cut into chunks, which are assigned to
+the streams round-robin. Each chunk is copied to the device, processed and copied back.
 """
 
 import math
@@ -21,7 +22,7 @@ from hetsim.core.workload.files import WorkloadLike, listed_workload, load_workl
 from hetsim.measure.rounds import Rule, exactly
 from hetsim.prediction.configurations import choose_configurations
 from hetsim.prediction.search_space import Settings
-from hetsim.studies.streams.curves import Curves, Streams
+from hetsim.studies.streams.curves import CurveBuilder, Streams
 from hetsim.studies.streams.design import Design
 from hetsim.studies.validate.record import Record
 from hetsim.studies.whatif.spec import several
@@ -29,9 +30,9 @@ from hetsim.studies.whatif.spec import several
 WORKLOADS = ("weighted", "matrices")
 STREAM_COUNTS = (1, 2, 3, 4, 8, 16, 32)
 INTENSITIES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
-ARRAYS = 32
+CHUNKS = 32
 RULE = Rule(least=11, most=11, seconds=15.0, per_case=True)
-"""The rounds of each workload, unless the user chose their number."""
+"""How many rounds each workload is timed for, unless the user gives a number."""
 MOST_POINTS = 5_000
 
 
@@ -46,10 +47,11 @@ def streams(
     size: str | None = None,
     counts: Sequence[int] | None = None,
     intensities: Sequence[float] = INTENSITIES,
-    chunks: int = ARRAYS,
-    dial: str | None = None,
+    chunks: int = CHUNKS,
+    intensity_param: str | None = None,
     host_memory: Any = "pinned",
     order: Any = "chunk",
+    intervals: bool = True,
     measure: bool = False,
     device: Sequence[str] = (),
     halves: bool = False,
@@ -58,17 +60,21 @@ def streams(
     record: str | Path | None = None,
     progress: Progress = silent,
 ) -> Streams:
-    """Predict each system's curves, for work that is cut into `chunks` arrays.
+    """Predict each system's speed-up by number of streams, with the data cut into `chunks`.
 
-    With `measure` this machine is run too, and the times go to `output`. A saved `record` gives
-    them again without a device. Either way that machine comes first, and its kernel times are
-    carried to the other systems.
+    `intensities` are the ratios of kernel time to transfer time to aim for. They are reached by
+    changing the workload's parameter `intensity_param`, which is `passes` or `intensity` by
+    default. Without `intervals`, the 90% intervals are left out, which takes half the time.
+
+    With `measure`, the study also runs on this machine and its times are saved to `output`. A saved
+    `record` gives those times again without a device. In both cases the measured machine comes
+    first, and its kernel times are scaled to the other systems.
     """
-    numbers = sorted({1, *(counts or (n for n in STREAM_COUNTS if n <= chunks))})
-    strategies = [Strategy("streams", host_memory, n, chunks, order) for n in numbers]
-    design = Design(strategies, intensities, dial)
-    if numbers[-1] > chunks:
-        raise InputError(f"{chunks} arrays cannot fill {numbers[-1]} streams; raise --chunks")
+    stream_counts = sorted({1, *(counts or (n for n in STREAM_COUNTS if n <= chunks))})
+    strategies = [Strategy("streams", host_memory, n, chunks, order) for n in stream_counts]
+    design = Design(strategies, intensities, intensity_param)
+    if stream_counts[-1] > chunks:
+        raise InputError(f"{chunks} arrays cannot fill {stream_counts[-1]} streams; raise --chunks")
     if not (intensities and all(0 < wanted < math.inf for wanted in intensities)):
         raise InputError("intensities must be above zero")
     if rounds is not None and not 1 <= rounds <= 1000:
@@ -82,32 +88,37 @@ def streams(
         chosen = choose_configurations(
             several(system), several(arch), several(gpu), [Settings()], set or {}
         )
-        targets = {contender.name: contender.target for contender in chosen}
+        targets = {configuration.name: configuration.target for configuration in chosen}
     named = workloads or WORKLOADS
     points = len(named) * max(1, len(targets)) * len(intensities) * len(design.strategies)
     if points > MOST_POINTS:
         raise InputError(f"the study has {points:,} points; the limit is {MOST_POINTS:,}")
     declared = {w.name if isinstance(w, Workload) else str(w): load_workload(w) for w in named}
     loaded = {name: load_workload(workload, params, size) for name, workload in declared.items()}
-    if whole := [name for name, workload in loaded.items() if not workload.divide]:
-        raise InputError(f"{whole[0]} names no parameter to 'divide', so it cannot use streams")
+    if indivisible := [name for name, workload in loaded.items() if not workload.divide]:
+        raise InputError(
+            f"{indivisible[0]} names no parameter to 'divide', so it cannot use streams"
+        )
     if measure:
         # Imported here, so that predicting loads no OpenCL library.
         from hetsim.studies.streams.measure import measured
 
         rule = RULE if rounds is None else exactly(rounds)
-        ran = measured(loaded, design, device, halves, rule, output, progress)
-        return Curves(design, targets, ran).answer(declared, loaded, progress)
+        runs = measured(loaded, design, device, halves, rule, output, progress)
+        return CurveBuilder(design, targets, runs, intervals).answer(declared, loaded, progress)
     if record:
-        ran = read_record(Path(record), Record)
-        kept = [[case.strategy for case in instance.cases] for instance in ran.instances]
-        if not kept or any(own != kept[0] or not own or own[0].streams != 1 for own in kept):
+        runs = read_record(Path(record), Record)
+        recorded = [[case.strategy for case in instance.cases] for instance in runs.instances]
+        if not recorded or any(
+            each != recorded[0] or not each or each[0].streams != 1 for each in recorded
+        ):
             raise InputError(f"{record} is not a record of hetsim streams")
-        declared = {i.workload: listed_workload(i.workload, workloads) for i in ran.instances}
+        declared = {i.workload: listed_workload(i.workload, workloads) for i in runs.instances}
         loaded = {
-            i.workload: load_workload(declared[i.workload], i.profile.params) for i in ran.instances
+            i.workload: load_workload(declared[i.workload], i.profile.params)
+            for i in runs.instances
         }
-        return Curves(Design(kept[0], intensities, dial), targets, ran).answer(
-            declared, loaded, progress
-        )
-    return Curves(design, targets, None).answer(declared, loaded, progress)
+        return CurveBuilder(
+            Design(recorded[0], intensities, intensity_param), targets, runs, intervals
+        ).answer(declared, loaded, progress)
+    return CurveBuilder(design, targets, None, intervals).answer(declared, loaded, progress)
