@@ -23,9 +23,9 @@ def streams(
     intensity: Annotated[
         str | None, o.option("--intensity", "0.5,1,2", "Ratios of kernel time to transfer time.")
     ] = None,
-    dial: Annotated[
+    intensity_param: Annotated[
         str | None,
-        o.option("--dial", "PARAM", "The workload parameter that sets the kernel's work."),
+        o.option("--intensity-param", "PARAM", "The parameter that sets the kernel's work."),
     ] = None,
     measure: Annotated[bool, o.option("--measure", None, "Run it on this machine too.")] = False,
     record: Annotated[
@@ -49,7 +49,9 @@ def streams(
     with progress_bar() as progress:
         result = hetsim.streams(
             *workloads or (),
-            dial=dial,
+            intensity_param=intensity_param,
+            # Only JSON and CSV show the intervals, which take half the time.
+            intervals=bool(formats.get("as_json") or formats.get("as_csv")),
             measure=measure,
             output=output,
             record=record,

@@ -1,4 +1,4 @@
-"""Where to run a workload, and how well each way of choosing does, as text."""
+"""The text, tables and CSV rows of `map`."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from hetsim.core.expressions import Number
 from hetsim.report.predict import answer_records, answer_table
 from hetsim.report.tables import Table, percent, times
 from hetsim.studies.map.choice import Verdict, place_of
-from hetsim.studies.map.crossover import Flip
+from hetsim.studies.map.crossover import Crossover
 from hetsim.studies.map.study import Placement
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ MOST_FEATURES = 10
 
 
 def _size(size: Number) -> str:
-    """Three digits are more than the model knows."""
+    """A size to three significant digits, which is more than the model can resolve."""
     rounded = float(f"{size:.3g}")
     return f"{rounded:,.0f}" if rounded >= 1000 else f"{rounded:g}"
 
@@ -34,42 +34,53 @@ def _verdict(verdict: Verdict) -> str:
     return f"{NAMES[verdict.choice]}, {lead}"
 
 
-def _flips(placement: Placement, flips: Sequence[Flip]) -> str:
+def _crossovers(placement: Placement, crossovers: Sequence[Crossover], unchanged: Verdict) -> str:
     name, curve = placement.vary, placement.curve
-    if not flips:
-        return f"none from {name} = {_size(curve[0].size)} to {_size(curve[-1].size)}"
-    steps = [f"{NAMES[flip.above]} from {_size(flip.at)}" for flip in flips]
-    steps[0] = f"{NAMES[flips[0].above]} from {name} = {_size(flips[0].at)}"
-    return ", then ".join([f"{NAMES[flips[0].below]} at first", *steps])
+    if not crossovers:
+        sizes = f"{name} = {_size(curve[0].size)} to {_size(curve[-1].size)}"
+        return f"none; {NAMES[unchanged.choice]} is best at every size from {sizes}"
+    first, *later = crossovers
+    return ", then ".join(
+        [
+            f"{NAMES[first.below]} is best below {name} = {_size(first.at)}",
+            NAMES[first.above],
+            *(f"{NAMES[each.above]} from {_size(each.at)}" for each in later),
+        ]
+    )
 
 
-def _doubt(flip: Flip) -> str:
-    if flip.forced:
-        return f"Past {_size(flip.at)}, {NAMES[flip.below]} cannot run it: {flip.forced}."
+def _certainty(crossover: Crossover) -> str:
+    if crossover.forced:
+        loser = NAMES[crossover.below]
+        return f"Past {_size(crossover.at)}, {loser} cannot run it: {crossover.forced}."
     ends = [
         f"{NAMES[place]} is clearly ahead at {_size(size)}"
-        for place, size in ((flip.below, flip.clear_below), (flip.above, flip.clear_above))
+        for place, size in (
+            (crossover.below, crossover.clear_below),
+            (crossover.above, crossover.clear_above),
+        )
         if size is not None
     ]
-    return f"Around {_size(flip.at)}: {' and '.join(ends) or 'neither is clearly ahead'}."
+    return f"Around {_size(crossover.at)}: {' and '.join(ends) or 'neither is clearly ahead'}."
 
 
 def placement_lines(placement: Placement) -> Iterator[str]:
     yield f"Where to run it: {_verdict(placement.verdict)}."
     if placement.choice == "split":
-        yield f"On one device: {_verdict(placement.alone)}."
+        yield f"Without a split: {_verdict(placement.alone)}."
     if slow := placement.at_host_bandwidth:
         yield f"If the shared memory is only as fast as the host's: {_verdict(slow)}."
     yield f"Why: {placement.reason}."
     if (fastest := placement.answer.fastest) is not (chosen := placement.answer.results[0]):
         yield f"A split would be only {times(chosen.seconds / fastest.seconds)} as fast."
     if len(placement.curve) < 2:
-        yield "Flips: no other size could be tried; name a parameter with --vary."
+        yield "Crossovers: no other size could be tried; name a parameter with --vary."
         return
-    yield f"Flips: {_flips(placement, placement.flips)}."
+    yield f"Crossovers: {_crossovers(placement, placement.flips, placement.verdict)}."
     if placement.flips != placement.crossovers:
-        yield f"Flips on one device: {_flips(placement, placement.crossovers)}."
-    yield from map(_doubt, placement.crossovers)
+        unsplit = _crossovers(placement, placement.crossovers, placement.alone)
+        yield f"Crossovers without a split: {unsplit}."
+    yield from map(_certainty, placement.crossovers)
 
 
 def placement_table(placement: Placement) -> Table:
@@ -80,9 +91,9 @@ def placement_table(placement: Placement) -> Table:
 def placement_records(placement: Placement) -> list[dict[str, Any]]:
     """A row of CSV for each place, the chosen one first."""
     verdict = structs.asdict(placement.verdict)
-    common = verdict | {"vary": placement.vary, "flips_at": [flip.at for flip in placement.flips]}
+    common = verdict | {"vary": placement.vary, "flips_at": [each.at for each in placement.flips]}
     return [
-        {"place": result.strategy and place_of(result.strategy)} | row | common
+        {"place": place_of(result.strategy) if result.strategy else None} | row | common
         for result, row in zip(
             placement.answer.results, answer_records(placement.answer), strict=True
         )
@@ -121,7 +132,9 @@ def evaluation_tables(evaluation: "Evaluation") -> list[Table]:
     )
     weights = [(n, lost) for n, lost in evaluation.importance.items() if lost >= 0.0005]
     importance = Table(
-        above=["The forest's held-out accuracy that is lost when a feature is shuffled:"],
+        above=[
+            "Feature importance: held-out accuracy that the random forest loses if it is shuffled:"
+        ],
         columns=["feature", "lost"],
         rows=[[name, percent(lost)] for name, lost in weights[:MOST_FEATURES]],
         right=["lost"],

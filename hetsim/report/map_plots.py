@@ -1,4 +1,4 @@
-"""Each place's time against size, each method's score, and the pages that hold them."""
+"""The plots and HTML pages of `map`."""
 
 from typing import TYPE_CHECKING
 
@@ -20,10 +20,11 @@ STYLES: dict[Place, tuple[str, str, str]] = {
     "gpu": ("GPU, with transfers", "#0072B2", "o-"),
     "split": ("split", "#009E73", "^--"),
 }
+"""The label, colour and line style of each place."""
 
 
 def placement_figure(placement: Placement) -> Figure:
-    """With no other size to show, the timelines."""
+    """Each place's time against problem size, or the timelines if only one size was tried."""
     answer = placement.answer
     if len(placement.curve) < 2 or placement.vary is None:
         return answer_figure(answer)
@@ -37,8 +38,8 @@ def placement_figure(placement: Placement) -> Figure:
             if place != "split":
                 axes.fill_between(sizes, low, high, color=colour, alpha=0.15, linewidth=0)
     axes.axvline(answer.params[placement.vary], color="black", linewidth=0.8, label="this size")
-    for index, flip in enumerate(placement.flips):
-        axes.axvline(flip.at, color="0.4", linestyle=":", label=None if index else "a flip")
+    for index, crossover in enumerate(placement.flips):
+        axes.axvline(crossover.at, color="0.4", linestyle=":", label=None if index else "crossover")
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_time(value)))
     axes.set_title(plain(f"{answer.workload} on {answer.title}, with 90% intervals"), fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
@@ -50,15 +51,17 @@ def evaluation_figure(evaluation: "Evaluation") -> Figure:
     scores = evaluation.scores[::-1]
     weights = list(evaluation.importance.items())[: map.MOST_FEATURES][::-1]
     figure = Figure(figsize=(12, 1.6 + 0.3 * max(len(scores), 8)), layout="constrained")
-    axes, beside = figure.subplots(1, 2, width_ratios=(3, 2))
+    axes, importance_axes = figure.subplots(1, 2, width_ratios=(3, 2))
     methods = [score.method for score in scores]
     axes.hlines(methods, [s.low for s in scores], [s.high for s in scores], color="#0072B2")
     axes.plot([s.accuracy for s in scores], methods, "o", color="#0072B2", label="right")
     axes.plot([s.of_oracle for s in scores], methods, "D", color="#E69F00", label="oracle's speed")
     axes.grid(axis="y", color="0.92")
-    beside.barh([plain(name) for name, _ in weights], [lost for _, lost in weights], color="0.5")
-    beside.set(xlabel="the forest's accuracy lost when shuffled", visible=bool(weights))
-    for each in (axes, beside):
+    importance_axes.barh(
+        [plain(name) for name, _ in weights], [lost for _, lost in weights], color="0.5"
+    )
+    importance_axes.set(xlabel="the forest's accuracy lost when shuffled", visible=bool(weights))
+    for each in (axes, importance_axes):
         each.xaxis.set_major_formatter(PercentFormatter(1))
         each.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower left", ncols=2, frameon=False)

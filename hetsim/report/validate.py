@@ -4,14 +4,21 @@ from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
 from hetsim.report.predict import parameters
 from hetsim.report.tables import Table, percent
+from hetsim.studies.validate import baselines
 from hetsim.studies.validate.scoring import Validation
 
 WORST_LISTED = 3
+BASELINES = {
+    baselines.SUM: "every copy and kernel in series",
+    baselines.SLOWER_SIDE: "the time of the slower processor in a co-run",
+    baselines.STREAM_FORMULA: "the stream formula of van Werkhoven et al. (2014)",
+}
 
 
 def validation_table(validation: Validation) -> Table:
     names = list(dict.fromkeys(name for score in validation.scores for name in score.baselines))
-    numbers = ["cases", "mean error", "95th pct.", "noise", *names, "in interval", "width"]
+    numbers = ["cases", "mean error", "95th pct.", "repeat noise", *names]
+    numbers += ["inside 90% interval", "interval width"]
     rows = [
         [
             score.group,
@@ -23,8 +30,13 @@ def validation_table(validation: Validation) -> Table:
         for score in validation.scores
     ]
     below = [
-        "A mode's row has its cases of 1 ms or more; GPU alone is pinned copy, pinned streams and "
-        "zero-copy. The baselines' columns are their mean errors."
+        "Each mode's row counts only cases of 1 ms or more. 'GPU alone' is pinned copy, pinned "
+        "streams and zero-copy.",
+        *(
+            f"'{name}' is the mean error of a baseline: {BASELINES[name]}."
+            for name in names
+            if name in BASELINES
+        ),
     ]
     if validation.contests:
         below.append(
@@ -33,12 +45,13 @@ def validation_table(validation: Validation) -> Table:
         )
     for case in sorted(validation.cases, key=lambda case: -abs(case.error))[:WORST_LISTED]:
         below.append(
-            f"Worst: {case.error:+.0%} of {format_time(case.measured)}: {case.workload} "
+            f"Worst: predicted {abs(case.error):.0%} {'above' if case.error > 0 else 'below'} the "
+            f"measured {format_time(case.measured)}: {case.workload} "
             f"({parameters(case.params)}), {case.mode} {case.settings}".rstrip()
         )
     return Table(
         above=[
-            f"System: {validation.system}; profiled; seed {validation.seed}; "
+            f"System: {validation.system}; kernel times profiled; seed {validation.seed}; "
             f"medians of {validation.rounds} rounds"
         ],
         columns=["mode", *numbers],

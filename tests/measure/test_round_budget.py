@@ -15,7 +15,7 @@ from hetsim.measure.harness import Harness, Trial, time_together
 from hetsim.measure.rounds import budget, exactly, uncertainty
 from hetsim.opencl.executor import Job
 from hetsim.studies.validate.cases import draw_strategies, shortened
-from hetsim.studies.validate.omissions import Omission, described
+from hetsim.studies.validate.record import Omission, described
 
 COPY, CPU = Strategy("copy"), Strategy("cpu")
 

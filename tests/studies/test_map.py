@@ -38,17 +38,17 @@ def test_transfers_count_and_a_tie_is_not_called(round_system, cpu, choice, marg
     assert ("too close to call" in next(placement_lines(found))) == close
 
 
-def test_the_flip_is_where_the_launch_has_paid_for_itself(round_system):
+def test_the_crossover_is_where_the_launch_has_paid_for_itself(round_system):
     """0.9 ns an element after 1 ms on the GPU, against 2.9 ns on the CPU."""
     system = round_system({"gpu.overhead.launch": "1 ms"})
     found = place(scaling("2.9 ms"), system=system, **PLAIN)
-    flip, full = found.flips
-    assert (bool(flip.forced), "it needs" in full.forced) == (False, True)
-    assert (flip.below, flip.above, found.vary) == ("cpu", "gpu", "n")
-    assert flip.at == pytest.approx(500_000, rel=0.025)
-    assert flip.clear_below < flip.at < flip.clear_above
+    crossover, full = found.flips
+    assert (bool(crossover.forced), "it needs" in full.forced) == (False, True)
+    assert (crossover.below, crossover.above, found.vary) == ("cpu", "gpu", "n")
+    assert crossover.at == pytest.approx(500_000, rel=0.025)
+    assert crossover.clear_below < crossover.at < crossover.clear_above
     for factor, choice in ((0.95, "cpu"), (1.0, "gpu")):
-        params = {"n": round(factor * flip.at)}
+        params = {"n": round(factor * crossover.at)}
         assert place(scaling("2.9 ms"), system=system, params=params, **PLAIN).choice == choice
 
 
@@ -84,7 +84,7 @@ def test_a_rewired_system_also_answers_for_slow_memory(round_system):
     assert place(scaling(), system=system, **PLAIN).at_host_bandwidth is None
 
 
-def test_a_workload_without_parameters_has_no_flips(round_system):
+def test_a_workload_without_parameters_has_no_crossovers(round_system):
     step = Kernel(kernel="k", args=["x"], global_size=[1024], flops=1e9)
     fixed = Workload(name="fixed", buffers={"x": Buffer("float32", [1024], "inout")}, steps=[step])
     found = place(fixed, system=round_system())

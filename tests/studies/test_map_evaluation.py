@@ -20,7 +20,7 @@ from hetsim.kernel_costs.stored_profiles import store_profile
 from hetsim.measure.harness import Harness
 from hetsim.prediction.predictor import Predictor
 from hetsim.studies.map import evaluate, scoring
-from hetsim.studies.map.cases import Candidate, deal
+from hetsim.studies.map.cases import Candidate, select_cases
 from hetsim.studies.map.columns import feature_row
 from hetsim.studies.map.train import train_map
 from hetsim.studies.validate import recording
@@ -55,7 +55,7 @@ def test_the_threshold_is_the_best_of_all_cuts():
 
 def test_scores_solved_by_hand():
     times = [(1, 2), (1, 4), (3, 1), (1.5, 1)]
-    cases = [scoring.Case("w", "", cpu, gpu, {}) for cpu, gpu in times]
+    cases = [scoring.MappingCase("w", "", cpu, gpu, {}) for cpu, gpu in times]
     scored = scoring.compare("", cases, given={}, sizes=(), seed=0, progress=silent)
     gpu = scored["always GPU"]
     assert (scored.gpu_wins, scored.near) == (0.5, 0.5)
@@ -142,11 +142,11 @@ def test_a_lopsided_pool_is_dealt_to_a_fair_test():
     rng = random.Random(0)
     ratios = [*[20.0] * 400, *[1.5] * 50, *[0.7] * 50, *[0.1] * 15]
     pool = [Candidate(rng.choice("abcd"), None, None, ratio, 0) for ratio in ratios]
-    taken = deal(pool, 160, 0)
+    taken = select_cases(pool, 160, 0)
     counts = Counter(case.ratio for case in taken)
     assert len(taken) == 160 and counts[0.7] + counts[0.1] == 64
     assert counts[1.5] + counts[0.7] >= 64
-    assert len(deal(pool[:9], 160, 0)) == 9
+    assert len(select_cases(pool[:9], 160, 0)) == 9
 
 
 def test_from_source_sees_no_profile(round_system, tmp_path, monkeypatch):

@@ -162,7 +162,7 @@ class Bench(Shown, frozen=True):
 
 
 def system_price(price: Price | None, has_card: bool) -> tuple[float | None, list[str]]:
-    """The price of the whole system in US dollars, and a note on its parts or on what is missing."""
+    """The whole system's price in US dollars, and a note on its parts or on what is missing."""
     parts = {"host": price.host if price else None, "gpu": price.gpu if price else None}
     needed = [part for part in parts if not parts[part] and (has_card or part == "host")]
     if needed or price is None:

@@ -1,1 +1,1 @@
-"""`hetsim map`. The function of that name is in `study`."""
+"""`hetsim map`: which processor should run a workload. The entry point is `study.map`."""

@@ -1,4 +1,4 @@
-"""The best way to use each device at one size, which of them wins, and why."""
+"""The best strategy for each processor at one problem size, which of them wins, and why."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,24 +13,25 @@ from hetsim.core.units import format_time
 from hetsim.model.costs.commands import D2H, H2D, HOST_THREAD, OVERHEAD, STAGING
 from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.results import Result
-from hetsim.prediction.search import Search
+from hetsim.prediction.search import DEFAULT, Effort, Search
 from hetsim.prediction.search_space import Settings, ranked
 
 Place = Literal["cpu", "gpu", "split"]
+"""Where a workload runs. A split is a co-run in which both processors take part."""
 DEVICES: tuple[Place, ...] = ("cpu", "gpu")
 PLACES: tuple[Place, ...] = (*DEVICES, "split")
 
 
 class Verdict(Struct, frozen=True):
-    """`choice` is `margin` times as fast as its `rival`; it is `close` if their intervals overlap.
+    """Where a workload runs fastest, and by how much.
 
-    A device's rival is the other one, and a split's is the better of the two.
+    The rival of one processor is the other, and the rival of a split is the faster of the two.
     """
 
-    choice: Place
-    rival: Place | None
-    margin: float | None
-    close: bool
+    choice: Place  # "cpu", "gpu" or "split"
+    rival: Place | None  # None if only one processor can run the workload
+    margin: float | None  # the rival's time / the choice's time
+    close: bool  # whether their 90% intervals overlap
 
 
 def place_of(strategy: Strategy) -> Place:
@@ -38,26 +39,33 @@ def place_of(strategy: Strategy) -> Place:
 
 
 class DeviceComparison:
-    """`best` has a strategy for each place that can run the workload, and `skipped` the others.
+    """Compares the CPU, the GPU and, if `split` is true, a co-run of both.
 
-    The GPU is used as `settings` allow. Given `among`, only those strategies are tried.
-    Raises `NotApplicableError` if neither device can run it.
+    `best` has the best strategy for each place that can run the workload, and `skipped` has the
+    reason for each other place. The GPU is used as `settings` allow. If `among` has a usable
+    strategy, only those are compared; otherwise there is a search with the given `effort`. Raises
+    `NotApplicableError` if neither processor can run the workload.
     """
 
     def __init__(
-        self, predictor: Predictor, settings: Settings, split: bool, among: Iterable[Strategy] = ()
+        self,
+        predictor: Predictor,
+        settings: Settings,
+        split: bool,
+        among: Iterable[Strategy] = (),
+        effort: Effort = DEFAULT,
     ) -> None:
         self.predictor, self._settings, self._split = predictor, settings, split
         self._results: dict[Place, Result] = {}
         scores: dict[Strategy, float] = {}
-        why: Mapping[str, str] = {}
+        reasons: Mapping[str, str] = {}
         for strategy in among:
             with suppress(NotApplicableError):
                 scores[strategy] = self._score(strategy)
         if not scores:
-            search = Search(settings, self._score, predictor.system.copies_in_one_queue)
-            scores, why = search.scores, search.skipped
-        self.effort = predictor.commands_simulated
+            search = Search(settings, self._score, predictor.system.copies_in_one_queue, effort)
+            scores, reasons = search.scores, search.skipped
+        self.commands_simulated = predictor.commands_simulated
         self.best = {
             place: ranked({s: t for s, t in scores.items() if place_of(s) == place})[0]
             for place in dict.fromkeys(map(place_of, scores))
@@ -65,7 +73,7 @@ class DeviceComparison:
         self._scores = scores
         modes = {"cpu": "cpu", "gpu": settings.gpu_mode or "copy", "split": "co-run"}
         self.skipped: dict[Place, str] = {
-            place: why.get(modes[place], "no share of the work gains")
+            place: reasons.get(modes[place], "no split of the work is faster")
             for place in (PLACES if split else DEVICES)
             if place not in self.best
         }
@@ -82,14 +90,14 @@ class DeviceComparison:
             self._results[place] = self.predictor.result(self.best[place])
         return self._results[place]
 
-    def settle(self) -> None:
-        """Work out every result, and let go of the plans and timelines behind them."""
+    def release_plans(self) -> None:
+        """Compute every result, and then free the plans and timelines, which can be large."""
         blank = Timeline(0.0)
         self._results = {p: structs.replace(self.result(p), timeline=blank) for p in self.best}
         del self.predictor
 
     def ranked(self, places: Sequence[Place]) -> list[Place]:
-        """Best first. A split must gain enough to be worth its trouble."""
+        """These places, best first. As in the search, the simpler of two near equals wins."""
         among = {s: seconds for s, seconds in self._scores.items() if place_of(s) in places}
         return list(dict.fromkeys(map(place_of, ranked(among))))
 
@@ -98,10 +106,11 @@ class DeviceComparison:
         rival = next((place for place in others if place != "split"), None)
         if rival is None:
             return Verdict(choice, None, None, False)
-        won, lost = self.result(choice), self.result(rival)
-        return Verdict(choice, rival, lost.seconds / won.seconds, lost.low <= won.high)
+        winner, loser = self.result(choice), self.result(rival)
+        return Verdict(choice, rival, loser.seconds / winner.seconds, loser.low <= winner.high)
 
     def reason(self) -> str:
+        """Why the winner wins, as a clause for the user."""
         verdict = self.verdict()
         if verdict.rival is None:
             other: Place = "gpu" if verdict.choice == "cpu" else "cpu"
@@ -110,12 +119,12 @@ class DeviceComparison:
         on_cpu = f"the CPU needs {format_time(cpu.seconds)}, limited by {cpu.bottleneck}"
         if verdict.choice == "split":
             return (
-                f"each can do part of the work while the other is busy: alone, {on_cpu}, and the "
+                f"the CPU and the GPU can work at the same time: alone, {on_cpu}, and the "
                 f"GPU {format_time(gpu.seconds)}, limited by {gpu.bottleneck}"
             )
         costs = {
-            "moving the data": gpu.seconds * _share(gpu, H2D, D2H, STAGING),
-            "issuing commands": gpu.seconds * _share(gpu, HOST_THREAD, OVERHEAD),
+            "moving the data": gpu.seconds * _critical_path_share(gpu, H2D, D2H, STAGING),
+            "issuing commands": gpu.seconds * _critical_path_share(gpu, HOST_THREAD, OVERHEAD),
         }
         cost = max(costs, key=costs.__getitem__)
         spent = f"{format_time(costs[cost])} of its {format_time(gpu.seconds)} {cost}"
@@ -126,5 +135,5 @@ class DeviceComparison:
         return f"{on_cpu}, so the GPU is ahead though it spends {spent}"
 
 
-def _share(result: Result, *causes: str) -> float:
+def _critical_path_share(result: Result, *causes: str) -> float:
     return sum(result.critical_path.get(cause, 0.0) for cause in causes)

@@ -26,15 +26,18 @@ from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.search_space import Settings
 from hetsim.studies.map.choice import DEVICES, DeviceComparison
 from hetsim.studies.map.columns import SIZES, feature_row
-from hetsim.studies.map.scoring import Case, Evaluation, compare
+from hetsim.studies.map.scoring import Evaluation, MappingCase, compare
 from hetsim.studies.validate.record import Record
 from hetsim.studies.validate.study import MAX_ROUNDS, MAX_SIZES
 
 CASES, ROUNDS = 160, 11
 PILOT_SECONDS = 0.12
-"""The pilot stops after so long for each case wanted, once it has climbed every workload."""
+"""The time limit of the pilot for each case wanted. It always tries every workload once."""
 FROM_SOURCE, PROFILED = "simulator, from source", "simulator, profiled"
 LEAST_CASES, LEAST_WINS, LEAST_NEAR = 150, 0.3, 1 / 3
+"""A fair test has this many cases, with this fraction won by each device and this fraction near the
+crossover.
+"""
 
 
 @writes(MEASUREMENTS)
@@ -55,15 +58,15 @@ def evaluate_map(
     A saved `record` is scored without any device, against its own calibration or else `system`.
     """
     if record is not None:
-        kept = read_record(Path(record), Record)
+        runs = read_record(Path(record), Record)
         with located(record):
-            listed = dict.fromkeys(instance.workload for instance in kept.instances)
+            listed = dict.fromkeys(instance.workload for instance in runs.instances)
             named = {name: listed_workload(name, workloads) for name in listed}
-            return score(kept, named, None if system is None else load_system(system), progress)
+            return score(runs, named, None if system is None else load_system(system), progress)
     named = _named(workloads)
-    kept, file = measure_map(named, cases, rounds, seed, system, device, halves, output, progress)
+    runs, file = measure_map(named, cases, rounds, seed, system, device, halves, output, progress)
     try:
-        scored = score(kept, named, None, progress)
+        scored = score(runs, named, None, progress)
     except HetsimError as error:
         raise type(error)(f"{error}; the measurements are in {file}") from None
     return structs.replace(scored, notes=[*scored.notes, f"the measurements are in {file}"])
@@ -87,7 +90,10 @@ def measure_map(
     output: str | Path | None = None,
     progress: Progress = silent,
 ) -> tuple[Record, Path]:
-    """The raw times, and the file that they were saved to after every batch. Needs no extra."""
+    """Measure the cases, and return their record and the file that it was saved to.
+
+    The file is written after every batch. This does not need the `learn` extra.
+    """
     cases, rounds = CASES if cases is None else cases, ROUNDS if rounds is None else rounds
     seed = random.SystemRandom().randrange(1_000_000) if seed is None else seed
     if not (1 <= cases <= MAX_SIZES and 2 <= rounds <= MAX_ROUNDS and seed >= 0):
@@ -96,28 +102,31 @@ def measure_map(
             "and the seed zero or more"
         )
     # Imported here, so that scoring a record loads no OpenCL library.
-    from hetsim.studies.map.cases import Drawing, deal
+    from hetsim.studies.map.cases import Drawing, select_cases
     from hetsim.studies.validate.recording import calibrated_harness, record_of
 
-    harness, own = calibrated_harness(system, device, halves)
+    harness, calibration = calibrated_harness(system, device, halves)
     if len(harness.machine.devices) < len(DEVICES):
         raise NotApplicableError(
             "this needs both a GPU and a CPU that run OpenCL: see hetsim devices, or use --halves"
         )
-    kept, drawing = record_of(own, (), seed), Drawing(harness, own, seed, progress)
-    file = Path(output or user_folder() / "mapping" / f"{kept.date}-{seed}.json.gz")
+    record, drawing = (
+        record_of(calibration, (), seed),
+        Drawing(harness, calibration, seed, progress),
+    )
+    file = Path(output or user_folder() / "mapping" / f"{record.date}-{seed}.json.gz")
     pool = drawing.pilot(named, cases, PILOT_SECONDS * cases)
-    for batch in drawing.measure(deal(pool, cases, seed), rounds):
+    for batch in drawing.measure(select_cases(pool, cases, seed), rounds):
         skipped = tuple(dict.fromkeys(drawing.skipped))
-        kept = structs.replace(kept, instances=(*kept.instances, *batch), skipped=skipped)
-        write_record(file, kept)
-    if not kept.instances:
+        record = structs.replace(record, instances=(*record.instances, *batch), skipped=skipped)
+        write_record(file, record)
+    if not record.instances:
         raise NotApplicableError("; ".join(["no case could be run", *drawing.skipped[:1]]))
-    return kept, file
+    return record, file
 
 
 def from_source(workload: Workload, analysis: Analysis) -> Timings:
-    """What is known of a workload that nobody ever timed, on any machine."""
+    """Kernel costs from the source alone, as for a workload that was never timed."""
     return Timings(features=analysis.counted(workload))
 
 
@@ -128,21 +137,21 @@ def score(
     progress: Progress,
     exact: bool = False,
 ) -> Evaluation:
-    """Each instance with a CPU run gives a case for each of its plain copies.
+    """Score a record. An instance gives one case for each kind of host memory that it ran with.
 
-    If `exact`, built-in workloads are analysed at each size too, as a user's own always are.
+    If `exact` is true, built-in workloads are analysed at each size, as a user's own always are.
     """
     system, declared = system or parse_system(record.system), dict(workloads)
-    notes, cases, memories = list(record.skipped), list[Case](), list[str]()
+    notes, cases, memories = list(record.skipped), list[MappingCase](), list[str]()
     picks: dict[str, list[bool]] = {FROM_SOURCE: [], PROFILED: []}
-    sure, steady = list[bool](), list[bool]()
+    confident, repeatable = list[bool](), list[bool]()
     for done, instance in enumerate(record.instances):
         progress("predicting", done / len(record.instances))
         times = {case.strategy: case.times for case in instance.cases}
         if instance.workload not in declared:
             declared[instance.workload] = listed_workload(instance.workload)
-        whole, profile = declared[instance.workload], instance.profile
-        workload, cpu = load_workload(whole, profile.params), Strategy("cpu")
+        as_declared, profile = declared[instance.workload], instance.profile
+        workload, cpu = load_workload(as_declared, profile.params), Strategy("cpu")
         analysis = Analysis(workload, exact=exact)
         if fingerprint(workload) != profile.fingerprint:
             notes.append(f"{workload.name} has changed since it was measured")
@@ -154,33 +163,33 @@ def score(
             row = feature_row(workload, gpu, features)
             name = " ".join([*(f"{k}={v}" for k, v in workload.params.items()), gpu.host_memory])
             seconds = [statistics.median(times[s]) for s in (cpu, gpu)]
-            cases.append(Case(workload.name, name, seconds[0], seconds[1], row))
+            cases.append(MappingCase(workload.name, name, seconds[0], seconds[1], row))
             memories.append(gpu.host_memory)
-            steady.append(_repeats(times[cpu], times[gpu]))
+            repeatable.append(_winner_repeats(times[cpu], times[gpu]))
             for method, timings in (
                 (FROM_SOURCE, from_source(workload, analysis)),
                 (PROFILED, from_profile(workload, profile, system, analysis)),
             ):
                 notes += [f"{workload.name}: {note}" for note in timings.notes]
-                contest = DeviceComparison(
+                comparison = DeviceComparison(
                     Predictor(workload, system, timings), Settings(), False, (cpu, gpu)
                 )
-                picks[method].append(contest.ranked(DEVICES)[0] == "gpu")
-                if method == FROM_SOURCE and not contest.verdict().close:
-                    sure.append(picks[method][-1] == (seconds[1] < seconds[0]))
+                picks[method].append(comparison.ranked(DEVICES)[0] == "gpu")
+                if method == FROM_SOURCE and not comparison.verdict().close:
+                    confident.append(picks[method][-1] == (seconds[1] < seconds[0]))
     scored = compare(
         f"measured on {system.name}, seed {record.seed}",
         cases,
-        given={method: np.array(own) for method, own in picks.items()},
+        given={method: np.array(on_gpu) for method, on_gpu in picks.items()},
         sizes=SIZES,
         strata=memories,
         seed=record.seed,
         progress=progress,
     )
     remarks = [
-        f"from source, {len(cases) - len(sure)} of {len(cases)} cases were too close to call; "
-        f"{sum(sure)} of the other {len(sure)} were right",
-        f"odd and even rounds agree on the winner in {statistics.fmean(steady):.1%} of cases",
+        f"from source, {len(cases) - len(confident)} of {len(cases)} cases were too close to call; "
+        f"{sum(confident)} of the other {len(confident)} were right",
+        f"odd and even rounds agree on the winner in {statistics.fmean(repeatable):.1%} of cases",
     ]
     wins = min(scored.gpu_wins, 1 - scored.gpu_wins)
     if len(cases) < LEAST_CASES or wins < LEAST_WINS or scored.near < LEAST_NEAR:
@@ -193,7 +202,8 @@ def score(
     )
 
 
-def _repeats(cpu: Sequence[float], gpu: Sequence[float]) -> bool:
+def _winner_repeats(cpu: Sequence[float], gpu: Sequence[float]) -> bool:
+    """Whether the odd and the even rounds agree on which device is faster."""
     odd, even = (
         statistics.median(cpu[i::2] or cpu) < statistics.median(gpu[i::2] or gpu) for i in (0, 1)
     )

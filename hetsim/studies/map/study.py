@@ -1,6 +1,6 @@
 """Where to run a workload: on the CPU, on the GPU, or split between them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,8 +9,7 @@ from msgspec import Struct, structs
 from hetsim.core.errors import InputError, unknown
 from hetsim.core.expressions import Expression, Number
 from hetsim.core.progress import Progress, silent
-from hetsim.core.runtime import Shown
-from hetsim.core.strategy import Strategy
+from hetsim.core.runtime import Shown, uncollected
 from hetsim.core.system.files import SystemLike
 from hetsim.core.system.target import choose_target
 from hetsim.core.workload.files import WorkloadLike, load_workload
@@ -18,45 +17,44 @@ from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.results import Answer
 from hetsim.prediction.search_space import Settings
 from hetsim.studies.map.choice import DEVICES, PLACES, DeviceComparison, Place, Verdict
-from hetsim.studies.map.crossover import Flip, flips, ladder, size_parameter
-from hetsim.studies.map.ladder_costs import LadderCosts
+from hetsim.studies.map.crossover import Crossover, SizeSweep
+from hetsim.studies.validate.cases import any_size_parameter
 
 
-class Point(Struct, frozen=True):
-    """The answer at one `size`, and each place's seconds with the ends of their interval."""
+class SizeResult(Struct, frozen=True):
+    """The best place to run a workload at one problem size."""
 
-    size: Number
-    choice: Place
-    close: bool
-    seconds: Mapping[Place, tuple[float, float, float]]
+    size: Number  # the value of the varied parameter
+    choice: Place  # "cpu", "gpu" or "split"
+    close: bool  # whether the choice is too close to call
+    seconds: Mapping[Place, tuple[float, float, float]]  # time, and ends of its 90% interval
 
 
 class Placement(Shown, frozen=True, kw_only=True):
-    """The `verdict`, and `alone` the one among single devices. `answer` has a result a place.
+    """The result of `hetsim.map`.
 
-    As the parameter `vary` moves over the `curve`, the verdict changes at the `flips`, and the
-    faster single device at the `crossovers`. A system that was rewired to share its GPU's memory
-    also has the verdict `at_host_bandwidth`, where that memory is only as fast as the host's.
+    `at_host_bandwidth` is given only where `arch` made the CPU share the GPU's memory. It is the
+    verdict if that memory has only the bandwidth of the original host memory.
     """
 
-    verdict: Verdict
-    alone: Verdict
+    verdict: Verdict  # among the CPU, the GPU and a split
+    alone: Verdict  # between the CPU and the GPU, without a split
     at_host_bandwidth: Verdict | None
-    reason: str
-    vary: str | None
-    flips: Sequence[Flip]
-    crossovers: Sequence[Flip]
-    curve: Sequence[Point]
-    answer: Answer
+    reason: str  # why the winner wins
+    vary: str | None  # the parameter that sets the problem size
+    flips: Sequence[Crossover]  # the sizes at which `verdict` changes
+    crossovers: Sequence[Crossover]  # the sizes at which `alone` changes
+    curve: Sequence[SizeResult]  # each size that was tried, smallest first
+    answer: Answer  # one result for each place, the chosen one first
 
     @property
     def choice(self) -> Place:
         return self.verdict.choice
 
     def to_dict(self) -> dict[str, Any]:
-        own = structs.asdict(self.verdict) | structs.asdict(self)
-        del own["answer"], own["verdict"]
-        data: dict[str, Any] = msgspec.to_builtins(own)
+        fields = structs.asdict(self.verdict) | structs.asdict(self)
+        del fields["answer"], fields["verdict"]
+        data: dict[str, Any] = msgspec.to_builtins(fields)
         return data | self.answer.to_dict()
 
 
@@ -75,10 +73,11 @@ def map(
     vary: str | None = None,
     progress: Progress = silent,
 ) -> Placement:
-    """CPU, GPU or a split, from inputs on the host to results on the host. Needs no driver.
+    """Choose between the CPU, the GPU and a split of the work. Needs no OpenCL driver.
 
-    The GPU is used in its best mode, unless `gpu_mode` names one. `vary` is the parameter along
-    which the answer's flips are sought: by default the one that the work divides along.
+    Times run from inputs in host memory to results in host memory. The GPU is used in its best
+    mode, unless `gpu_mode` names one. Crossovers are sought along the parameter `vary`, which by
+    default is the one that the workload divides.
     """
     if host_memory == "pageable" and gpu_mode == "zero-copy":
         raise InputError("zero-copy works on mapped memory, so it cannot be pageable")
@@ -89,30 +88,24 @@ def map(
         raise unknown("parameter", vary, loaded.params)
     if vary is not None and loaded.params[vary] <= 0:
         raise InputError(f"--vary goes by factors, so {vary} must be above zero")
-    name = vary or size_parameter(loaded)
-    costs = LadderCosts(loaded, declared, target, name, progress)
-
-    def contest_at(value: Number, among: Iterable[Strategy]) -> DeviceComparison:
-        sized = load_workload(loaded, {str(name): value})
-        return DeviceComparison(
-            Predictor(sized, target.system, costs.at(sized)), settings, split, among
-        )
-
-    here = DeviceComparison(Predictor(loaded, target.system, costs.here), settings, split)
-    rungs = ladder(loaded.params[name], here, contest_at, progress) if name else {}
-    crossovers = flips(rungs, DEVICES, contest_at)
+    name = vary or any_size_parameter(loaded)
+    sweep = SizeSweep(loaded, declared, target, name, settings, split, progress)
+    with uncollected():
+        here = DeviceComparison(Predictor(loaded, target.system, sweep.timings), settings, split)
+    by_size = sweep.compare_sizes(here)
+    crossovers = sweep.crossovers(by_size, DEVICES)
     results = [here.result(place) for place in here.ranked(PLACES)]
     sources = here.predictor.kernel_times(list(here.best.values()))
-    slow = target.slow_memory and Predictor(loaded, target.slow_memory, here.predictor.timings)
+    slow = Predictor(loaded, target.slow_memory, sweep.timings) if target.slow_memory else None
     return Placement(
         verdict=here.verdict(),
         alone=here.verdict(DEVICES),
         at_host_bandwidth=DeviceComparison(slow, settings, split).verdict() if slow else None,
         reason=here.reason(),
         vary=name,
-        flips=flips(rungs, PLACES, contest_at) if split else crossovers,
+        flips=sweep.crossovers(by_size, PLACES) if split else crossovers,
         crossovers=crossovers,
-        curve=[_point(value, each) for value, each in rungs.items()],
+        curve=[_size_result(value, each) for value, each in by_size.items()],
         answer=Answer(
             system=target.system.name,
             title=target.title,
@@ -121,13 +114,16 @@ def map(
             results=results,
             skipped={str(place): why for place, why in here.skipped.items()},
             kernel_times=sources,
-            warnings=costs.here.notes,
+            warnings=sweep.timings.notes,
             notes=target.system.notes,
         ),
     )
 
 
-def _point(size: Number, contest: DeviceComparison) -> Point:
-    verdict, results = contest.verdict(), {p: contest.result(p) for p in contest.ranked(PLACES)}
+def _size_result(size: Number, comparison: DeviceComparison) -> SizeResult:
+    verdict, results = (
+        comparison.verdict(),
+        {p: comparison.result(p) for p in comparison.ranked(PLACES)},
+    )
     seconds = {place: (r.seconds, r.low, r.high) for place, r in results.items()}
-    return Point(size, verdict.choice, verdict.close, seconds)
+    return SizeResult(size, verdict.choice, verdict.close, seconds)

@@ -1,1 +1,1 @@
-"""`hetsim validate`. The function of that name is in `study`."""
+"""`hetsim validate`: predictions against real runs. The entry point is `study.validate`."""

@@ -1,6 +1,6 @@
-"""A validation record with nothing personal in it, for its owner to send to others.
+"""A validation record with nothing personal in it, which its owner can send to others.
 
-Only what hetsim measured or wrote is kept: the system's figures, the drivers' names for the
+Only what hetsim measured or wrote is kept: the system's parameters, the drivers' names for the
 devices, and the times of the built-in workloads. Any text that a user can edit is left out.
 """
 
@@ -19,8 +19,7 @@ from hetsim.core.system import System, parameters
 from hetsim.core.system.files import parse_system, system_text
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import load_workload, suite
-from hetsim.studies.validate.omissions import ALL, workloads_in
-from hetsim.studies.validate.record import Instance, Record
+from hetsim.studies.validate.record import ALL, Instance, Record, workloads_in
 
 _IDENTIFIER = re.compile(
     r"""(?:GPU-|MIG-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}    # a UUID
@@ -31,7 +30,8 @@ _IDENTIFIER = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _PATH = re.compile(r"[^\s(]*(?:[/\\][^\s/\\]+[/\\]|[:~.][/\\])|(?<!\S)[/\\]\w")
-_OWN_TEXT = re.compile(
+"""The start of a file path, in the POSIX or the Windows form."""
+_CALIBRATION_TEXT = re.compile(
     r"(quick )?calibration of \d{4}-\d\d-\d\d"
     r"|\d+ probes failed(, which leaves ((, )?[cg]pu\.(fp32|bandwidth))+ assumed)?"
     r"; the samples file says why"
@@ -52,7 +52,7 @@ def require_built_in(names: Iterable[str]) -> None:
 
 
 def anonymous(record: Record) -> Record:
-    """Raises `InputError` if the record has no built-in workload."""
+    """The record without personal details. Raises `InputError` if no workload is built in."""
     system = _anonymous_system(parse_system(record.system))
     names = {instance.workload for instance in record.instances}
     built_in = {name: load_workload(name) for name in suite() if name in map(str.lower, names)}
@@ -77,7 +77,7 @@ def anonymous(record: Record) -> Record:
 
 
 def _is_built_in(instance: Instance, built_in: dict[str, Workload]) -> bool:
-    """A workload of the user's own may have a built-in one's name, but not its fingerprint."""
+    """A user's workload may have the name of a built-in one, so fingerprints are compared."""
     workload, params = built_in.get(instance.workload.lower()), instance.profile.params
     if workload is None or workload.params.keys() != params.keys():
         return False
@@ -89,14 +89,16 @@ def _anonymous_system(system: System) -> System:
     names = [re.sub(r"^halves: | \(\d+ units.*", "", part) for part in devices]
     texts = {
         "name": re.sub(r"[^a-z0-9]+", "-", names[0].partition(" (")[0].lower()).strip("-"),
-        "description": system.description if _OWN_TEXT.fullmatch(system.description) else "",
+        "description": system.description
+        if _CALIBRATION_TEXT.fullmatch(system.description)
+        else "",
         "machine": " + ".join(devices),
     }
     texts |= {"gpu.name": names[0]} if system.gpu else {}
     texts |= {"cpu.name": names[-1]} if system.cpu else {}
     return structs.replace(
         parameters.replaced(system, texts),
-        notes=tuple(filter(_OWN_TEXT.fullmatch, system.notes)),
+        notes=tuple(filter(_CALIBRATION_TEXT.fullmatch, system.notes)),
         price=None,
         origins={
             key: structs.replace(origin, note="")

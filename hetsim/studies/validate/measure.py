@@ -1,4 +1,4 @@
-"""Measuring drawn cases, a batch at a time. All of this runs in the measuring process."""
+"""Measuring the drawn cases in batches. This runs in a child process, which a driver may crash."""
 
 import math
 import random
@@ -16,17 +16,14 @@ from hetsim.measure.attempts import EVERY_WORKLOAD, Attempt
 from hetsim.measure.harness import Harness, Trial, time_together
 from hetsim.measure.rounds import Rule
 from hetsim.studies.validate import cases
-from hetsim.studies.validate.omissions import Omission
-from hetsim.studies.validate.record import Instance
-from hetsim.studies.validate.recording import calibrated_harness, instance_of
+from hetsim.studies.validate.record import Instance, Omission
+from hetsim.studies.validate.recording import batch_is_full, calibrated_harness, instance_of
 from hetsim.studies.validate.scoring import score_instance
 
-BATCH, MEMORY = 128, 0.35
-"""The most instances that are timed together, and the share of any memory that they may take."""
-STINT = 7
-"""The rounds between one saving of the record and the next."""
-TRACED = 32
-"""The worst case in so many keeps a measured timeline."""
+ROUNDS_PER_SAVE = 7
+"""The record is saved after this many rounds, so that an interrupted run keeps its times."""
+CASES_PER_TIMELINE = 32
+"""One case in this many keeps a measured timeline. They are those with the largest errors."""
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -43,10 +40,10 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 class Update(Struct, frozen=True):
-    """The state of one batch."""
+    """The measurements of one batch so far."""
 
     system: System  # the calibration in use
-    instances: Mapping[int, Instance]  # by their place in the draw
+    instances: Mapping[int, Instance]  # by their index in the order of drawing
     omissions: Sequence[Omission]
     final: bool  # whether the batch has had all its rounds
 
@@ -54,7 +51,7 @@ class Update(Struct, frozen=True):
 def measure(
     request: Request, finished: set[int], attempt: Attempt, progress: Progress
 ) -> Iterator[Update]:
-    """Measure the wanted workloads' instances, except those whose places are `finished`."""
+    """Measure the instances of the wanted workloads, except those whose index is `finished`."""
     without_cpu = attempt.without_cpu.get(EVERY_WORKLOAD, "")
     harness, system = calibrated_harness(
         request.system, request.devices, request.halves, progress, without_cpu
@@ -64,35 +61,34 @@ def measure(
         list(attempt.workloads().values()), system, request.sizes, request.seed
     )
     batch = _Batch(harness, system, request)
-    for place, workload in enumerate(drawn):
-        name = names[place % len(names)]
-        if name in attempt.wanted and place not in finished:
-            batch.add(place, name, workload, attempt.without_cpu.get(name, ""))
-        if batch.is_full() or place == request.sizes - 1:
+    for index, workload in enumerate(drawn):
+        name = names[index % len(names)]
+        if name in attempt.wanted and index not in finished:
+            batch.add(index, name, workload, attempt.without_cpu.get(name, ""))
+        if batch.is_full() or index == request.sizes - 1:
             yield from batch.timed()
             batch = _Batch(harness, system, request)
 
 
 class _Batch:
-    """Instances that are timed together: the longer a round, the less a burst of noise matters."""
+    """Instances that are timed together. A long round spreads a burst of noise over many cases."""
 
     def __init__(self, harness: Harness, system: System, request: Request) -> None:
-        self._lab, self._system, self._request = harness, system, request
+        self._harness, self._system, self._request = harness, system, request
         self._trials: dict[int, Trial] = {}
         self._omissions: list[Omission] = []
 
     def is_full(self) -> bool:
-        taken = zip(*(trial.arena.taken().values() for trial in self._trials.values()), strict=True)
-        return len(self._trials) == BATCH or max(map(sum, taken), default=0) > MEMORY
+        return batch_is_full(self._trials.values())
 
-    def add(self, place: int, name: str, workload: Workload, without_cpu: str) -> None:
+    def add(self, index: int, name: str, workload: Workload, without_cpu: str) -> None:
         """Draw the instance's strategies, and check the output of each."""
         try:
             trial = self._quick_enough(name, workload, without_cpu)
         except NotApplicableError as error:
             self._omissions.append(Omission(name, "", _reason(error, workload)))
             return
-        rng, workload = random.Random(f"{self._request.seed} {place}"), trial.workload
+        rng, workload = random.Random(f"{self._request.seed} {index}"), trial.workload
         strategies = cases.draw_strategies(rng, workload, self._system, self._even_share(trial))
         for mode in self._request.modes:
             for strategy in (each for each in strategies if each.mode == mode):
@@ -106,12 +102,12 @@ class _Batch:
                 self._omissions.append(Omission(name, mode, why, routine=not failure))
         trial.checked()
         if trial.times:
-            self._trials[place] = trial
+            self._trials[index] = trial
 
     def _quick_enough(self, name: str, workload: Workload, without_cpu: str) -> Trial:
-        """The instance with its solo run entered, at a smaller size if that run is slow."""
+        """A benchmark case with its kernels timed alone, at a smaller size if they are slow."""
         while True:
-            trial = Trial(self._lab, workload, self._request.seed, name, without_cpu)
+            trial = Trial(self._harness, workload, self._request.seed, name, without_cpu)
             seconds = trial.add_solo("gpu" if self._system.gpu else "cpu")
             smaller = cases.shortened(workload, seconds)
             if smaller.params == workload.params:
@@ -119,7 +115,7 @@ class _Batch:
             workload = smaller
 
     def _even_share(self, trial: Trial) -> float | None:
-        """The CPU share at which both sides of a co-run would end together, if the CPU helps."""
+        """The CPU share at which both processors would finish together, if the CPU is of use."""
         system, wanted = self._system, {"co-run", "cpu"}.intersection(self._request.modes)
         if not (system.gpu and system.cpu and wanted):
             return None
@@ -130,7 +126,7 @@ class _Batch:
             if on_cpu > cases.LONGEST_ON_CPU:
                 trial.drop_solo("cpu")
                 return None
-            in_place = self._lab.zero_copy and not system.link
+            in_place = self._harness.zero_copy and not system.link
             on_gpu = trial.pilot(Strategy("zero-copy" if in_place else "copy"))
         except NotApplicableError as error:
             trial.drop_solo("cpu")
@@ -142,14 +138,18 @@ class _Batch:
         """Time the instances in shuffled rounds, with an update every few rounds."""
         request, trials = self._request, list(self._trials.values())
         budget, started = request.seconds * len(trials), time.monotonic()
-        for first in range(0, request.rounds if trials else 0, STINT):
-            spent, count = time.monotonic() - started, min(STINT, request.rounds - first)
+        for first in range(0, request.rounds if trials else 0, ROUNDS_PER_SAVE):
+            spent, count = time.monotonic() - started, min(ROUNDS_PER_SAVE, request.rounds - first)
             if first and spent >= budget:
                 break
 
-            def progress(doing: str, done: float, first: int = first, count: int = count) -> None:
+            def progress(
+                activity: str, done: float, first: int = first, count: int = count
+            ) -> None:
                 by_time = (time.monotonic() - started) / budget
-                self._lab.progress(doing, max(by_time, (first + done * count) / request.rounds))
+                self._harness.progress(
+                    activity, max(by_time, (first + done * count) / request.rounds)
+                )
 
             rule = Rule(count, count, seconds=budget - spent)
             time_together(trials, rule, request.seed + first, progress)
@@ -157,19 +157,22 @@ class _Batch:
         yield Update(self._system, self._with_timelines(), self._omissions, final=True)
 
     def _instances(self) -> dict[int, Instance]:
-        return {place: instance_of(trial.name, trial) for place, trial in self._trials.items()}
+        return {index: instance_of(trial.name, trial) for index, trial in self._trials.items()}
 
     def _with_timelines(self) -> dict[int, Instance]:
+        """The instances, with a measured timeline added to the worst-predicted cases."""
         instances, errors = self._instances(), list[tuple[float, int, int]]()
-        for done, (place, trial) in enumerate(self._trials.items()):
-            self._lab.progress("looking for the worst cases", done / len(self._trials))
+        for done, (index, trial) in enumerate(self._trials.items()):
+            self._harness.progress("looking for the worst cases", done / len(self._trials))
             trial.uses(())
-            scored = score_instance(instances[place], trial.workload, self._system)
-            errors += [(abs(case.error), place, i) for i, (case, _) in enumerate(scored)]
-        for _, place, i in sorted(errors, reverse=True)[: math.ceil(len(errors) / TRACED)]:
-            kept = list(instances[place].cases)
-            kept[i] = structs.replace(kept[i], timeline=self._trials[place].trace(kept[i].strategy))
-            instances[place] = structs.replace(instances[place], cases=tuple(kept))
+            scored = score_instance(instances[index], trial.workload, self._system)
+            errors += [(abs(case.error), index, i) for i, (case, _) in enumerate(scored)]
+        for _, index, i in sorted(errors, reverse=True)[
+            : math.ceil(len(errors) / CASES_PER_TIMELINE)
+        ]:
+            kept = list(instances[index].cases)
+            kept[i] = structs.replace(kept[i], timeline=self._trials[index].trace(kept[i].strategy))
+            instances[index] = structs.replace(instances[index], cases=tuple(kept))
         return instances
 
 

@@ -1,7 +1,7 @@
-"""Measurements on a calibrated machine, as a record that can be scored without it."""
+"""Taking measurements on a calibrated machine, and putting them in a record."""
 
 import datetime
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from importlib import metadata
 
 from hetsim.core.errors import InputError
@@ -10,6 +10,17 @@ from hetsim.core.system import System
 from hetsim.core.system.files import SystemLike, system_text
 from hetsim.measure.harness import Harness, Trial
 from hetsim.studies.validate.record import Case, Instance, Record
+
+MAX_BATCH = 128
+"""The most instances that are timed together."""
+BATCH_MEMORY = 0.35
+"""A batch is full once it takes this fraction of the host's memory or of a device's."""
+
+
+def batch_is_full(trials: Collection[Trial]) -> bool:
+    """Whether these benchmark cases should be timed, and freed, before another is prepared."""
+    by_memory = zip(*(trial.arena.taken().values() for trial in trials), strict=True)
+    return len(trials) >= MAX_BATCH or max(map(sum, by_memory), default=0) > BATCH_MEMORY
 
 
 def calibrated_harness(
@@ -22,9 +33,8 @@ def calibrated_harness(
     """This machine and its calibration. Raises `InputError` if it has none."""
     harness = Harness(system, device, halves, progress=progress, without_cpu=without_cpu)
     if harness.system is None:
-        raise InputError(
-            f"this machine has no calibration; run hetsim calibrate{' --halves' * halves}"
-        )
+        command = "hetsim calibrate --halves" if halves else "hetsim calibrate"
+        raise InputError(f"this machine has no calibration; run {command}")
     return harness, harness.system
 
 

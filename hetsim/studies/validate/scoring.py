@@ -1,5 +1,6 @@
-"""A record against today's model."""
+"""Scoring a record of real runs against what the model now predicts."""
 
+import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -23,69 +24,69 @@ from hetsim.studies.validate.baselines import Baseline, baselines
 from hetsim.studies.validate.record import Instance, Record
 
 SHORT = 1e-3
-"""Runs under this many seconds repeat poorly, and are scored apart."""
+"""Seconds. Shorter runs repeat poorly, so they are scored separately."""
 LONG, STEADY_GROUPS = 4e-3, ("copy", "streams", "zero-copy")
-"""The groups that do not depend on the host's cores or staging are also scored by length."""
+"""The groups that depend on neither the host's cores nor staging copies are also scored in two
+ranges of length, divided at `LONG` seconds.
+"""
 CLEAR_LEAD = 1.05
+"""A mode counts as the measured winner if every other takes this many times as long."""
 GAPS = [0.5e-6 * 1.25**step for step in range(32)]
+"""Seconds between two copies. The stream formula is given the best of these values."""
 
 
 class ScoredCase(Struct, frozen=True, kw_only=True):
-    """`error` is (predicted - measured) / measured."""
+    """One strategy of one workload at one size: its prediction beside its measurement."""
 
     workload: str
-    params: Mapping[str, Number]
-    group: str
-    settings: str
-    measured: float
-    predicted: float
-    low: float
-    high: float
-    error: float
-    noise: float
-    baselines: Mapping[str, float] = {}
-    timelines: tuple[Timeline, ...] = ()
+    params: Mapping[str, Number]  # the workload's parameters
+    group: str  # the mode, followed by ", pageable" for pageable host memory
+    settings: str  # the chunks, streams and CPU share, as text
+    measured: float  # seconds; the median over the rounds
+    predicted: float  # seconds
+    low: float  # seconds; the lower end of the 90% interval
+    high: float  # seconds; the upper end of the 90% interval
+    error: float  # (predicted - measured) / measured
+    noise: float  # the relative difference between repeats of the measurement
+    baselines: Mapping[str, float] = {}  # the seconds that each simple model predicts
+    timelines: tuple[Timeline, ...] = ()  # predicted and measured, for the worst cases only
 
     @property
     def mode(self) -> str:
         return self.group.partition(",")[0]
 
 
-class Score(Struct, frozen=True, kw_only=True):
-    """Absolute errors of a group of cases, as fractions. `baselines` has their mean errors.
+class ValidationScore(Struct, frozen=True, kw_only=True):
+    """The accuracy of one group of cases. Errors are absolute values, as fractions."""
 
-    `coverage` is the share of measurements inside their intervals, and `width` the median
-    interval over the prediction.
-    """
-
-    group: str
-    cases: int
-    error: float
-    p95: float
-    noise: float
-    coverage: float
-    width: float
-    baselines: Mapping[str, float]
+    group: str  # a mode, or a range of measured times
+    cases: int  # how many cases it has
+    error: float  # mean error
+    p95: float  # 95th percentile of the error
+    noise: float  # mean relative difference between repeats of a measurement
+    coverage: float  # fraction of the measurements inside their 90% intervals
+    width: float  # median of (high - low) / predicted
+    baselines: Mapping[str, float]  # mean error of each simple model
 
 
 class Validation(Shown, frozen=True, kw_only=True):
-    """Profiled errors. The model picked the fastest mode in `picked` of the `contests` with one.
+    """The result of `hetsim.validate`. Index it by the name of a group.
 
-    `skipped` names each workload or mode that could not be measured, with the reason.
+    The errors are those of a calibrated machine on which each kernel was timed alone.
     """
 
     system: str
-    seed: int
-    rounds: int
-    scores: Sequence[Score]
-    picked: int
-    contests: int
+    seed: int  # from which the cases were drawn
+    rounds: int  # the fewest times that any case was timed
+    scores: Sequence[ValidationScore]  # one for each group of cases
+    picked: int  # in how many of the `contests` the model picked the fastest mode
+    contests: int  # instances in which one mode was measured to lead by 5% or more
     notes: Sequence[str]
     cases: Sequence[ScoredCase]
-    record: Record
-    skipped: Sequence[str] = ()
+    record: Record  # the raw measurements
+    skipped: Sequence[str] = ()  # each workload or mode that was not measured, with the reason
 
-    def __getitem__(self, group: str) -> Score:
+    def __getitem__(self, group: str) -> ValidationScore:
         return {score.group: score for score in self.scores}[group]
 
     def to_dict(self) -> dict[str, Any]:
@@ -101,7 +102,7 @@ class Validation(Shown, frozen=True, kw_only=True):
 def score_instance(
     instance: Instance, workload: Workload, system: System, notes: list[str] | None = None
 ) -> list[tuple[ScoredCase, dict[str, Baseline]]]:
-    """Each case with its baselines. What the kernels' costs rest on is added to `notes`."""
+    """Each case with its baselines. The assumptions behind the kernel costs go to `notes`."""
     predictor = Predictor(workload, system, from_profile(workload, instance.profile, system))
     if notes is not None:
         notes += [f"{workload.name}: {note}" for note in predictor.timings.notes]
@@ -112,7 +113,9 @@ def score_instance(
         entry = ScoredCase(
             workload=workload.name,
             params=workload.params,
-            group=strategy.mode + ", pageable" * (strategy.host_memory == "pageable"),
+            group=f"{strategy.mode}, pageable"
+            if strategy.host_memory == "pageable"
+            else strategy.mode,
             settings=result.settings,
             measured=measured,
             predicted=result.seconds,
@@ -143,11 +146,11 @@ def score(
             notes.append(f"{workload.name} has changed since it was measured")
         entries = score_instance(instance, workload, system, notes)
         scored += entries
-        ranked = sorted((case for case, _ in entries), key=lambda case: case.measured)
-        rivals = [case for case in ranked if case.mode != ranked[0].mode]
-        if rivals and rivals[0].measured >= CLEAR_LEAD * ranked[0].measured:
+        by_time = sorted((case for case, _ in entries), key=lambda case: case.measured)
+        rivals = [case for case in by_time if case.mode != by_time[0].mode]
+        if rivals and rivals[0].measured >= CLEAR_LEAD * by_time[0].measured:
             contests += 1
-            picked += min(ranked, key=lambda case: case.predicted).mode == ranked[0].mode
+            picked += min(by_time, key=lambda case: case.predicted).mode == by_time[0].mode
     groups = list(dict.fromkeys(case.group for case, _ in scored))
     cases = [
         case
@@ -180,7 +183,7 @@ def score(
 def _with_baselines(
     group: Sequence[tuple[ScoredCase, dict[str, Baseline]]],
 ) -> Iterable[ScoredCase]:
-    """The stream formula gets the gap that suits these very cases best, which flatters it."""
+    """Add baseline times. The stream formula's gap is fitted to these cases, in its favour."""
 
     def total_error(gap: float) -> float:
         return sum(
@@ -194,14 +197,14 @@ def _with_baselines(
         yield structs.replace(case, baselines={name: model(gap) for name, model in models.items()})
 
 
-def summary(group: str, cases: Sequence[ScoredCase]) -> Score:
+def summary(group: str, cases: Sequence[ScoredCase]) -> ValidationScore:
     errors = sorted(abs(case.error) for case in cases)
     common = [name for name in cases[0].baselines if all(name in case.baselines for case in cases)]
-    return Score(
+    return ValidationScore(
         group=group,
         cases=len(cases),
         error=statistics.fmean(errors),
-        p95=errors[-(-95 * len(errors) // 100) - 1],
+        p95=errors[math.ceil(95 * len(errors) / 100) - 1],
         noise=statistics.fmean(case.noise for case in cases),
         coverage=statistics.fmean(case.low <= case.measured <= case.high for case in cases),
         width=statistics.median((case.high - case.low) / case.predicted for case in cases),

@@ -22,8 +22,7 @@ from hetsim.core.workload import Workload
 from hetsim.core.workload.files import WorkloadLike, load_workload, suite
 from hetsim.prediction.search_space import Settings
 from hetsim.studies.validate.export import anonymous, require_built_in
-from hetsim.studies.validate.omissions import Omission, described
-from hetsim.studies.validate.record import Instance, Record
+from hetsim.studies.validate.record import Instance, Omission, Record, described
 from hetsim.studies.validate.scoring import Validation, score
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ QUICK_WORKLOADS = ("pipeline", "matmul", "stencil", "reduction")
 QUICK_SIZES, QUICK_ROUNDS = 8, 7
 SIZES, ROUNDS = 90, 21
 QUICK_SECONDS, SECONDS = 4.0, 15.0
-"""The time budget for the rounds, for each size, unless the user chose their number."""
+"""The time budget of the rounds for each size, unless the user gives their number."""
 MAX_SIZES, MAX_ROUNDS = 10_000, 1_000
 EXPORT = structs.replace(MEASUREMENTS, suffixes=(".json", ".gz"))
 """`--system` recognises a record by these endings."""
@@ -57,14 +56,14 @@ def validate(
 ) -> Validation:
     """Draw `sizes` instances of the workloads, run each in the `modes`, and score them.
 
-    The default is the whole suite, every mode and a fresh seed. The measurements are saved to
-    `output`, or in the user's folder, every few rounds. A saved `record` is scored without any
-    device: against the calibration that it holds, or against another `system` of that machine.
-    `export` names a file for the calibration and the measurements without personal details.
+    The default is the whole suite, every mode and a fresh seed. The measurements are saved every
+    few rounds to `output`, or else in the user's folder. A saved `record` is scored without a
+    device, against the calibration that it holds or against another `system` of the same machine.
+    `export` names a file for the calibration and the measurements, without personal details.
 
-    A workload that crashes the driver, gives a wrong result, or spends more than `time_limit`
-    seconds (60 by default) on one run is left out, and named in `skipped`. Raises `DeviceError`
-    if nothing could be measured.
+    A workload is left out and named in `skipped` if it crashes the driver, gives a wrong result, or
+    takes more than `time_limit` seconds (60 by default) for one run. Raises `DeviceError` if
+    nothing could be measured.
     """
     outputs = [(output, MEASUREMENTS), (export, EXPORT)]
     with protecting_inputs(outputs, [record, system, *workloads]):
@@ -74,25 +73,25 @@ def validate(
         if record is not None:
             if output:
                 raise InputError("--from measures nothing for -o to hold; --export writes a copy")
-            kept = _against(read_record(Path(record), Record), system)
-            if not kept.instances:
-                raise InputError("; ".join([f"{record} holds no measurement", *kept.skipped]))
+            runs = _with_calibration(read_record(Path(record), Record), system)
+            if not runs.instances:
+                raise InputError("; ".join([f"{record} holds no measurement", *runs.skipped]))
         else:
             if export:
                 require_built_in(named)
             request = _request(
                 len(named), quick, seed, sizes, rounds, modes, system, device, halves
             )
-            kept, file = _measured(named, request, output, time_limit, progress)
+            runs, file = _measured(named, request, output, time_limit, progress)
             notes.append(f"the measurements are in {file}")
         if export:
-            write_record(Path(export), public := anonymous(kept))
-            private = len(public.instances) < len(kept.instances)
+            write_record(Path(export), public := anonymous(runs))
+            private = len(public.instances) < len(runs.instances)
             notes.append(
                 f"{export} has the calibration and the measurements, without personal details"
                 + (" or workloads of your own" if private else "")
             )
-        scored = score(kept, named, progress if record is None else silent)
+        scored = score(runs, named, progress if record is None else silent)
     return structs.replace(scored, notes=[*reversed(notes), *scored.notes])
 
 
@@ -142,7 +141,7 @@ def _measured(
     time_limit: float | None,
     progress: Progress,
 ) -> tuple[Record, Path]:
-    """The record, and the file that holds it."""
+    """Measure in a child process. Returns the record, and the file that holds it."""
     from hetsim.measure.attempts import Attempts
     from hetsim.studies.validate.measure import measure
     from hetsim.studies.validate.recording import record_of
@@ -181,7 +180,8 @@ def _measured(
     return save(system), file
 
 
-def _against(record: Record, system: SystemLike | None) -> Record:
+def _with_calibration(record: Record, system: SystemLike | None) -> Record:
+    """The record with its calibration replaced by `system`, if that is given."""
     if system is None:
         return record
     given, machine = load_system(system), parse_system(record.system).machine
