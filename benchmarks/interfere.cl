@@ -1,4 +1,4 @@
-// Kernels that each lean on one resource for `steps` iterations, at any size of grid.
+// Kernels that each stress one resource for `steps` iterations, at any size of grid.
 // `mask` + 1 is the length of x, a power of two.
 #define KERNEL(name) kernel void name(global const float4 *x, global float *y, int steps, int mask)
 #define ID ((uint)get_global_id(0))

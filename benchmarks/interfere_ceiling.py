@@ -1,9 +1,9 @@
-"""How well the P100 labels of Carvalho et al. can be told, with both kernels unseen.
+"""How well the P100 labels of Carvalho et al. can be with_start_rates, with both kernels unseen.
 
 python benchmarks/interfere_ceiling.py kernels-P100.db
 
-Each learner is scored on five deals of the kernels that played no part in choosing it. The rest is
-told things that no prediction has, to show where the errors come from.
+Each learner is scored on five splits of the kernels that played no part in choosing it. The rest is
+with_start_rates things that no prediction has, to show where the errors come from.
 """
 
 import sqlite3
@@ -18,7 +18,13 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 import hetsim
 from hetsim.importers.tables.launch_configs import Observed, read_pairs
 from hetsim.studies.classifiers import training
-from hetsim.studies.interfere.evaluate import ASKED, PAPERS, STACKED, Inputs, learner_of
+from hetsim.studies.interfere.evaluate import (
+    LAUNCH_FIELDS,
+    PUBLISHED_METHODS,
+    STACKED,
+    Inputs,
+    learner_of,
+)
 
 SEEDS = range(101, 106)
 LONG = 40e-6
@@ -32,8 +38,8 @@ def unseen(learner: str, features: training.Matrix, pairs: list[Observed], quest
     rows = [row for row, pair in enumerate(pairs) if getattr(pair, question) is not None]
     truth = np.array([getattr(pairs[row], question) for row in rows])
     names = [pairs[row].first.name for row in rows], [pairs[row].second.name for row in rows]
-    deals = ((training.unseen_folds(*names, seed=seed), seed) for seed in SEEDS)
-    right = [training.cross_validate(learner, features[rows], truth, *d).accuracy for d in deals]
+    splits = ((training.unseen_folds(*names, seed=seed), seed) for seed in SEEDS)
+    right = [training.cross_validate(learner, features[rows], truth, *d).accuracy for d in splits]
     return f"{fmean(right):.1%} ({min(right):.1%} to {max(right):.1%})"
 
 
@@ -50,33 +56,44 @@ def main(path: Path) -> None:
     both = [(pair.first, pair.second) for pair in pairs]
     given = {"resources": Inputs(both, system, False), "with times": Inputs(both, system, True)}
     longer_first = [sorted(pair, key=lambda kernel: -kernel.seconds) for pair in both]
-    habits = np.array([[first[a.name], first[b.name]] for a, b in longer_first])
-    told = np.c_[given["with times"].stacked, habits, habits[:, 0] - habits[:, 1]]
+    start_rates = np.array([[first[a.name], first[b.name]] for a, b in longer_first])
+    with_start_rates = np.c_[
+        given["with times"].stacked, start_rates, start_rates[:, 0] - start_rates[:, 1]
+    ]
     for question in ("overlap", "gain"):
         for name, inputs in given.items():
-            for method in (*PAPERS, STACKED):
+            for method in (*PUBLISHED_METHODS, STACKED):
                 right = unseen(learner_of(method), inputs.features(method), pairs, question)
                 print(f"{question}, {name}, {method}: {right}", flush=True)
-        right = unseen(learner_of(STACKED), told, pairs, question)
-        print(f"{question}, also told how often each kernel starts first: {right}")
+        right = unseen(learner_of(STACKED), with_start_rates, pairs, question)
+        print(f"{question}, also with_start_rates how often each kernel starts first: {right}")
         labels = {(p.first, p.second): getattr(p, question) for p in pairs if p.first != p.second}
-        twice = [(own, labels.get((b, a))) for (a, b), own in labels.items()]
+        twice = [(values, labels.get((b, a))) for (a, b), values in labels.items()]
         same = fmean(one == other for one, other in twice if None not in (one, other))
         print(f"{question}, the same for a pair that is named the other way round: {same:.1%}")
     for count in range(3):
-        own = [
+        values = [
             p.overlap
             for p in pairs
             if (p.first.seconds > LONG) + (p.second.seconds > LONG) == count
         ]
         print(
-            f"{count} long kernels: {len(own) / len(pairs):.0%} of pairs, {fmean(own):.0%} overlap"
+            f"{count} long kernels: {len(values) / len(pairs):.0%} of pairs, {fmean(values):.0%} overlap"
         )
     kernels = list(dict.fromkeys(pair.first for pair in pairs))
-    asked = np.array([[*(getattr(k.work, n) for n in ASKED), k.seconds * 1e6] for k in kernels])
-    times, firsts = np.log(asked[:, -1]).tolist(), [first[kernel.name] for kernel in kernels]
-    print(f"variance of log solo time that requests explain: {explained(asked[:, :-1], times):.0%}")
-    print(f"of how often a kernel starts first, with its time: {explained(asked, firsts):.0%}")
+    inputs_of_kernels = np.array(
+        [[*(getattr(k.work, n) for n in LAUNCH_FIELDS), k.seconds * 1e6] for k in kernels]
+    )
+    times, firsts = (
+        np.log(inputs_of_kernels[:, -1]).tolist(),
+        [first[kernel.name] for kernel in kernels],
+    )
+    print(
+        f"variance of log solo time that requests explain: {explained(inputs_of_kernels[:, :-1], times):.0%}"
+    )
+    print(
+        f"of how often a kernel starts first, with its time: {explained(inputs_of_kernels, firsts):.0%}"
+    )
 
 
 if __name__ == "__main__":

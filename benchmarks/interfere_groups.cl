@@ -1,5 +1,5 @@
 // Goes before interfere.cl, whose kernels get a BEGIN and an END. For each work-group, t has its
-// unit and the nanoseconds of its start and end, which only NVIDIA's GPUs tell.
+// SM and the nanoseconds of its start and end, which only NVIDIA's GPUs report.
 #ifdef NVIDIA
 uint now(void) { uint v; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(v) :: "memory"); return v; }
 uint unit(void) { uint v; asm volatile("mov.u32 %0, %%smid;" : "=r"(v)); return v; }
@@ -13,7 +13,7 @@ uint unit(void) { uint v; asm volatile("mov.u32 %0, %%smid;" : "=r"(v)); return 
 #define BEGIN if (get_local_id(0) == 0) { OWN[0] = unit(); OWN[1] = now(); }
 #define END if (get_local_id(0) % 32 == 0) atomic_max(OWN + 2, now());
 
-// These only take room, for `steps` nanoseconds, with K KiB of local memory.
+// These only occupy an SM, for `steps` nanoseconds, with K KiB of local memory.
 #define ARGS (global const float4 *x, global float *y, int steps, int mask, global uint *t)
 #define NAPPER(K) kernel void nap##K ARGS { \
     local float a[K * 256]; \

@@ -1,10 +1,13 @@
-"""Where and when each work-group of two kernels runs on an NVIDIA GPU: the rules of placement.
+"""Where and when each work-group of two kernels runs on an NVIDIA GPU.
+
+This is the evidence for the `gpu.scheduler` parameters in calibration/parts/nvidia.toml.
 
 python benchmarks/interfere_groups.py measure RAW.json [--seed N]
 python benchmarks/interfere_groups.py show RAW.json
 
-`carve` pairs kernels that only take room, `share` those of interfere.cl with 1 to 8 warps for each
-scheduler, and `pairs` those at random shapes. On another device it runs, but learns nothing.
+There are three experiments. `carve` pairs kernels that only sleep, to find which shared-memory
+sizes can share an SM. `share` pairs the kernels of interfere.cl with 1 to 8 warps for each warp
+scheduler. `pairs` gives them random launch shapes. Only NVIDIA's GPUs report a block's SM.
 """
 
 import argparse
@@ -24,9 +27,9 @@ import pyopencl as cl
 from interfere_pairs import GRIDS, STEPS, between
 from numpy.typing import NDArray
 
-Spec = tuple[str, int, int, int]
+LaunchSpec = tuple[str, int, int, int]
 """A kernel, its groups, their size and its steps."""
-PAIRS, NAP = 1200, 200_000
+PAIRS, SLEEP_NS = 1200, 200_000
 
 
 class Tracer:
@@ -44,7 +47,7 @@ class Tracer:
         source = here.with_suffix(".cl").read_text() + re.sub(
             r"y\[ID\] = .*;", r"\g<0> END", source
         )
-        program = cl.Program(context, source).build("-DNVIDIA" * nvidia)
+        program = cl.Program(context, source).build("-DNVIDIA" if nvidia else "")
         self.kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
         self.units, self.length = self.device.max_compute_units, 1 << (23 if nvidia else 13)
         timed = cl.command_queue_properties.PROFILING_ENABLE
@@ -56,7 +59,7 @@ class Tracer:
             for _ in self.queues
         ]
 
-    def run(self, *specs: Spec) -> dict[str, Any]:
+    def run(self, *specs: LaunchSpec) -> dict[str, Any]:
         """The events' times, and the groups' units, starts and ends, in ns from the first start."""
         lanes, events, tables = list(zip(specs, self.queues, self.buffers, strict=False)), [], []
         for (_, groups, _, _), queue, (_, _, t) in lanes:
@@ -80,7 +83,7 @@ class Tracer:
             "groups": [base64.b64encode(each).decode() for each in packed],
         }
 
-    def dialled(self, name: str, groups: int, size: int, nanoseconds: float) -> Spec:
+    def with_duration(self, name: str, groups: int, size: int, nanoseconds: float) -> LaunchSpec:
         steps = 8
         for _ in range(4):
             took = min(self.run((name, groups, size, steps))["events"][0][1] for _ in range(2))
@@ -91,23 +94,24 @@ class Tracer:
 def measure(path: Path, seed: int) -> None:
     tracer, draw = Tracer(), random.Random(seed)
     units, sizes = tracer.units, (64, 128, 256, 512)
-    naps = [*product((f"nap{k}" for k in (0, 1, 2, 4, 8, 16, 32)), sizes), ("nap0", 1024)]
-    even = [tracer.dialled(n, units * w, 128, 6e5) for n, w in product(STEPS, (1, 2, 4, 8))]
+    sleepers = [*product((f"nap{k}" for k in (0, 1, 2, 4, 8, 16, 32)), sizes), ("nap0", 1024)]
+    even = [tracer.with_duration(n, units * w, 128, 6e5) for n, w in product(STEPS, (1, 2, 4, 8))]
     drawn = [
-        tracer.dialled(
+        tracer.with_duration(
             n, math.ceil(units * between(draw, *g)), draw.choice(sizes), between(draw, 3e5, 1.2e6)
         )
         for n, g in product(STEPS, GRIDS * 2)
     ]
-    runs: dict[str, list[tuple[Spec, ...]]] = {
+    runs: dict[str, list[tuple[LaunchSpec, ...]]] = {
         "solo": [(spec,) for spec in (*even, *drawn * 3)],
         "carve": [
-            ((a, units, s, NAP), (b, 20, z, NAP // 4)) for (a, s), (b, z) in product(naps, naps)
+            ((a, units, s, SLEEP_NS), (b, 20, z, SLEEP_NS // 4))
+            for (a, s), (b, z) in product(sleepers, sleepers)
         ],
         "share": [*product(even, even)],
         "pairs": [*draw.sample(list(permutations(drawn, 2)), PAIRS)],
     }
-    raw = {name: [tracer.run(*specs) for specs in own] for name, own in runs.items()}
+    raw = {name: [tracer.run(*specs) for specs in values] for name, values in runs.items()}
     path.write_text(json.dumps({"device": tracer.device.name, **raw}))
 
 
@@ -121,7 +125,7 @@ def show(path: Path) -> None:
     raw = json.loads(path.read_text())
     print(f"{raw['device']}\nWhich of these kernels wait (x) for a unit that has one of the row's:")
     for (name, _, size, _), runs in groupby(raw["carve"], lambda run: run["specs"][0]):
-        marks = ("x" if tables(run)[1][1].max() > 0.95 * NAP else "." for run in runs)
+        marks = ("x" if tables(run)[1][1].max() > 0.95 * SLEEP_NS else "." for run in runs)
         print(f"{name:6}{size:5}", *marks)
     print("The time of the row's kernel and of a younger one, over their times alone:")
     alone = {tuple(run["specs"][0]): run["events"][0][1] for run in raw["solo"]}
@@ -135,10 +139,10 @@ def show(path: Path) -> None:
     depths = defaultdict(list)
     for run in raw["pairs"]:
         (units, starts, _), (_, groups, size, _) = tables(run)[1], run["specs"][1]
-        if starts.min() > run["events"][1][0] + NAP // 4 and groups < 400:
+        if starts.min() > run["events"][1][0] + SLEEP_NS // 4 and groups < 400:
             depths[size, groups].append(int(np.bincount(units).max()))
-    for (size, groups), own in sorted(depths.items()):
-        print(f"{groups:5} of {size:3}:", *sorted(own))
+    for (size, groups), values in sorted(depths.items()):
+        print(f"{groups:5} of {size:3}:", *sorted(values))
 
 
 def main() -> None:

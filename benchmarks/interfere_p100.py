@@ -1,4 +1,4 @@
-"""The simulator on the P100 runs of Carvalho et al., told when each kernel really started.
+"""The simulator on the P100 runs of Carvalho et al., given when each kernel really started.
 
 python benchmarks/interfere_p100.py kernels-P100.db
 
@@ -19,7 +19,7 @@ from hetsim.core.plan import Plan
 from hetsim.importers.tables.launch_configs import read_pairs
 from hetsim.model.simulator.streams import simulate
 from hetsim.studies.interfere.kernels import ColocatedKernel, of_requests
-from hetsim.studies.interfere.together import joint
+from hetsim.studies.interfere.together import summarise
 
 RUNS = """SELECT k1_start, k1_end, a.mangledName, k2_start, k2_end, b.mangledName
 FROM concurrent_experiment JOIN Kernels a ON a._id_ = id_kernel1
@@ -27,14 +27,14 @@ JOIN Kernels b ON b._id_ = id_kernel2"""
 
 
 def simulated(first: ColocatedKernel, second: ColocatedKernel, lag: float) -> float:
-    tenants = {"0": first, "1": second}
+    kernels = {"0": first, "1": second}
     launches = tuple(
-        structs.replace(tenant.main, queue=queue, issue=0.0, gap=lag * int(queue))
-        for queue, tenant in tenants.items()
+        structs.replace(kernel.longest, queue=queue, issue=0.0, gap=lag * int(queue))
+        for queue, kernel in kernels.items()
     )
-    demands = {queue: t.demands(0)[id(t.main)] for queue, t in tenants.items()}
+    demands = {queue: t.demands()[id(t.longest)] for queue, t in kernels.items()}
     timeline = simulate(Plan((launches,)), first.system, demand=lambda c: demands[c.queue])
-    return joint(timeline.spans, list(tenants)).seconds
+    return summarise(timeline.spans, list(kernels)).seconds
 
 
 def main(path: Path) -> None:
@@ -45,22 +45,22 @@ def main(path: Path) -> None:
     for start, end, name in (kernel for run in apart for kernel in run):
         solos.setdefault(name, []).append((end - start) * 1e-9)
     alone = {name: median(times) for name, times in solos.items()}
-    asked = dict.fromkeys(pair.first for pair in read_pairs(path)[0])
-    requests = [structs.replace(request, seconds=alone[request.name]) for request in asked]
-    tenants = {tenant.name: tenant for tenant in of_requests(requests, hetsim.load_system("p100"))}
+    distinct = dict.fromkeys(pair.first for pair in read_pairs(path)[0])
+    requests = [structs.replace(request, seconds=alone[request.name]) for request in distinct]
+    kernels = {kernel.name: kernel for kernel in of_requests(requests, hetsim.load_system("p100"))}
     errors = []
     for (start, end, a), (later, later_end, b) in runs:
         if later < end:
             lag, true = (later - start) * 1e-9, (max(end, later_end) - start) * 1e-9
-            model = simulated(tenants[a], tenants[b], lag)
+            model = simulated(kernels[a], kernels[b], lag)
             guesses = model, alone[a] + alone[b], max(alone[a], lag + alone[b])
             errors.append([guess / true - 1 for guess in guesses])
     swapped, idle = fmean(r[3] < r[0] for r in rows), median(b[0] - a[1] for a, b in apart) / 1e3
     print(f"{len(runs):,} runs; the second kernel started first in {swapped:.0%}")
     print(f"{len(apart) / len(runs):.0%} did not overlap, with a median gap of {idle:.0f} us")
     print(f"the joint time of the other {len(errors):,}:")
-    for name, own in zip(("simulator", "sum", "max"), zip(*errors, strict=True), strict=True):
-        print(f"  {name}: mean error {fmean(map(abs, own)):.1%}, mean bias {fmean(own):+.1%}")
+    for name, values in zip(("simulator", "sum", "max"), zip(*errors, strict=True), strict=True):
+        print(f"  {name}: mean error {fmean(map(abs, values)):.1%}, mean bias {fmean(values):+.1%}")
 
 
 if __name__ == "__main__":

@@ -3,9 +3,8 @@
 python benchmarks/interfere_pairs.py measure RAW.json.gz [--seed N] [--halves --tiny]
 python benchmarks/interfere_pairs.py score RAW.json.gz [--system NAME|FILE] [--table PAIRS.csv]
 
-Measuring needs no calibration, and scoring no device. Targets, on 300 or
-more pairs of which a third gain: a mean error of 6% and half that of the better of sum and max,
-and "gains or not" right for 93%.
+Measuring needs no calibration, and scoring needs no device. The baselines are the sum and the
+maximum of the two solo times.
 """
 
 import argparse
@@ -26,23 +25,21 @@ from hetsim.core.workload.data import make_inputs
 from hetsim.core.workload.files import load_workload
 from hetsim.importers.tables.launch_configs import pairs_text
 from hetsim.measure.harness import Harness
-from hetsim.measure.rounds import Rule, repeat_noise
+from hetsim.measure.rounds import Rule, pilot, repeat_noise
 from hetsim.opencl.discovery import Device
 from hetsim.opencl.executor import Job
 from hetsim.opencl.memory import Arena
 from hetsim.strategies.planner import solo_plan
-from hetsim.studies.interfere.entries import profiled_roster
-from hetsim.studies.interfere.measure import Bench, Runs
-from hetsim.studies.interfere.measured import Medians
+from hetsim.studies.interfere.measure import ResidentWorkloads
+from hetsim.studies.interfere.measured import Measurements, Medians, profiled_kernel_set
 from hetsim.studies.interfere.predict import predicted
-from hetsim.studies.interfere.results import CLOSE
-from hetsim.studies.interfere.together import GAIN
+from hetsim.studies.interfere.results import CLOSE, GAIN
 
 PAIRS, RULE = 360, Rule(least=21, most=21, seconds=17.0)
 SECONDS = (3e-4, 1.2e-3)
-"""A kernel with a dial is made to take between these alone."""
+"""A kernel that has a parameter for its length is set to take between these seconds alone."""
 GRIDS = ((0.03, 0.6), (0.6, 4), (4, 40))
-"""Work-groups for each unit: a few, about one wave, and a full device."""
+"""Work-groups for each SM: a few, about one wave, and a full device."""
 STEPS = {
     "parallel": (128, 0), "chain": (32, 0), "integer": (24, 0), "special": (32, 0),
     "registers": (240, 0), "tiles": (4, 0), "stream": (16, 64), "gather": (1, 32),
@@ -63,7 +60,7 @@ SUITE = (
 class Raw(Struct, frozen=True):
     seed: int
     device: Device
-    runs: Runs
+    runs: Measurements
 
 
 def workload_of(name: str, params: dict[str, float]) -> Workload:
@@ -90,19 +87,21 @@ def between(draw: random.Random, low: float, high: float) -> float:
     return low * (high / low) ** draw.random()
 
 
-def dialled(harness: Harness, workload: Workload, dial: str, seconds: float) -> Workload:
-    """`workload`, with the parameter `dial` set so that it takes about so long."""
+def with_duration(
+    harness: Harness, workload: Workload, length_param: str, seconds: float
+) -> Workload:
+    """`workload`, with the parameter `length_param` set so that it takes about so long."""
     arena, value = Arena(harness.machine, make_inputs(workload, 0)), 8
     for _ in range(3):
-        job = Job(solo_plan(workload.with_params({dial: value}), "gpu"), arena)
-        took = min(job.trace(harness.clock_scales).busy("kernel") for _ in range(2))
+        job = Job(solo_plan(workload.with_params({length_param: value}), "gpu"), arena)
+        took = pilot(lambda job=job: job.trace(harness.clock_scales).busy("kernel"), 2)
         value = min(1 << 20, math.ceil(value * seconds / took))
-    return workload.with_params({dial: value})
+    return workload.with_params({length_param: value})
 
 
 def measure(path: Path, seed: int, halves: bool, tiny: bool) -> None:
     started, draw, harness = time.monotonic(), random.Random(seed), Harness(halves=halves)
-    bench, device = Bench(harness), harness.machine["gpu"].device
+    resident, device = ResidentWorkloads(harness), harness.machine["gpu"].device
     cases = [
         (load_workload(n, size="small") if tiny else workload_of(n, p), d) for n, p, d in SUITE
     ]
@@ -115,37 +114,40 @@ def measure(path: Path, seed: int, halves: bool, tiny: bool) -> None:
                 "n": 1 << (23 if moved and not tiny else 13),
             }
             cases.append((workload_of(name, params), "steps"))
-    for workload, dial in cases:
+    for workload, length_param in cases:
         seconds = between(draw, *SECONDS)
         try:
-            bench.add(dialled(harness, workload, dial, seconds) if dial else workload)
+            resident.add(
+                with_duration(harness, workload, length_param, seconds)
+                if length_param
+                else workload
+            )
         except HetsimError as error:
             print(f"left out: {workload.name}: {error}")
-    print(f"{len(bench.trials)} kernels are ready after {time.monotonic() - started:.1f} s")
-    pairs = draw.sample(list(permutations(range(len(bench.trials)), 2)), PAIRS)
-    write_record(path, Raw(seed, device, runs := bench.measure(pairs, RULE)))
-    told = sum(all(registers for registers, _ in steps.values()) for steps in runs.told)
-    print(f"{PAIRS} pairs, {len(runs.orders[-1][1])} rounds, registers told of {told} kernels")
+    print(f"{len(resident.cases)} kernels are ready after {time.monotonic() - started:.1f} s")
+    pairs = draw.sample(list(permutations(range(len(resident.cases)), 2)), PAIRS)
+    write_record(path, Raw(seed, device, runs := resident.measure(pairs, RULE)))
+    reported = sum(
+        all(registers for registers, _ in steps.values()) for steps in runs.driver_reports
+    )
+    print(
+        f"{PAIRS} pairs, {len(runs.orders[-1][1])} rounds, registers reported for {reported} kernels"
+    )
     print(f"{time.monotonic() - started:.1f} s in all")
 
 
-def score(path: Path, system: str | None, table: Path | None) -> None:
+def score(path: Path, system: str | None, table: Path | None, exact: bool = True) -> None:
     raw = read_record(path, Raw)
     runs = raw.runs
     workloads = [workload_of(p.workload, dict(p.params)) for p in runs.profiles]
     names = [f"{workload.name}#{index}" for index, workload in enumerate(workloads)]
-    for workload in workloads:
-        try:
-            hetsim.features(workload, time_limit=60)
-        except HetsimError as error:
-            print(f"no features at this size: {error}")
     known = hetsim.load_system(system)
-    roster = profiled_roster(names, workloads, runs.profiles, runs.told, known, raw.device.limits)
+    kernel_set = profiled_kernel_set(names, workloads, runs, known, raw.device.limits, exact)
     medians, rows = Medians(names, runs.orders), []
     for order, rounds in runs.orders:
         if len(order) == 2:
-            true, guess = medians.outcome(order), predicted(roster, order)
-            alone = [medians.alone[index] for index in order]
+            true, guess = medians.outcome(order), predicted(kernel_set, order)
+            alone = [medians.solo_seconds[index] for index in order]
             guesses = {"simulator": guess.seconds, "sum": sum(alone), "max": max(alone)}
             errors = {name: seconds / true.seconds - 1 for name, seconds in guesses.items()}
             rows.append((true, guess, errors, repeat_noise([each.seconds for each in rounds])))
@@ -164,7 +166,7 @@ def score(path: Path, system: str | None, table: Path | None) -> None:
         gains = f"gain {true.gain:.2f}, predicted {guess.gain:.2f} ({guess.bottleneck})"
         print(f"  {errors['simulator']:+.0%} {', '.join(true.kernels)}: {gains}")
     if table:
-        write_file(table, pairs_text(medians.observed(workloads, runs.told)))
+        write_file(table, pairs_text(medians.observed(workloads, runs.driver_reports)))
 
 
 def main() -> None:
@@ -176,11 +178,16 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true", help="small buffers, for a CPU")
     parser.add_argument("--system")
     parser.add_argument("--table", type=Path, help="write the pairs for interfere --evaluate")
+    parser.add_argument(
+        "--shipped-counts",
+        action="store_true",
+        help="rescale built-in kernels' shipped instruction counts instead of analysing the source",
+    )
     given = parser.parse_args()
     if given.action == "measure":
         measure(given.raw, given.seed, given.halves, given.tiny)
     else:
-        score(given.raw, given.system, given.table)
+        score(given.raw, given.system, given.table, not given.shipped_counts)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`interfere` as tables."""
+"""The text and tables that `interfere` prints."""
 
 from collections.abc import Iterator, Sequence
 from itertools import permutations
@@ -6,8 +6,7 @@ from typing import Any
 
 from hetsim.core.units import format_size, format_time
 from hetsim.report.tables import Table, percent, times, warning_lines
-from hetsim.studies.interfere.results import Interference, Outcome, PairScores
-from hetsim.studies.interfere.together import GAIN
+from hetsim.studies.interfere.results import GAIN, Interference, InterferenceOutcome, PairScores
 
 MOST_LISTED, MOST_IN_GRID = 4, 12
 
@@ -16,45 +15,46 @@ def _time(seconds: float | None) -> str:
     return "" if seconds is None else format_time(seconds)
 
 
-def _share(outcome: Outcome) -> str:
+def _share(outcome: InterferenceOutcome) -> str:
     return "under 1%" if outcome.overlap_share < 0.01 else percent(outcome.overlap_share, 0)
 
 
 def _listed(words: Sequence[str], between: str) -> str:
-    more = len(words) - MOST_LISTED
-    return between.join(words[:MOST_LISTED]) + f" and {more} more" * (more > 0)
+    listed, more = between.join(words[:MOST_LISTED]), len(words) - MOST_LISTED
+    return f"{listed} and {more} more" if more > 0 else listed
 
 
 def interfere_answer(answer: Interference) -> list[str]:
-    first = answer.results[0]
-    overlap = (
-        f"They overlap for {_share(first)} of the time" if first.overlap else "They do not overlap"
-    )
-    took = (
-        f": {_time(first.seconds)} against {_time(first.in_turn_seconds)} in turn"
-        if first.seconds
-        else ""
-    )
-    guess = " if all waves are equally long" * (not first.seconds)
-    lines = [f"{overlap}{took}, a speed-up of {times(first.gain)}{guess} ({first.verdict})."]
-    if first.seconds and first.gain * GAIN < 1:
-        lines.append(f"In this order they take {times(1 / first.gain)} as long as on one queue.")
-    if first.bottleneck:
-        lines.append(f"Decided by: {first.bottleneck}.")
-    elif not answer.measured or first.predicted_seconds:
+    """The conclusion in a few sentences, for the launch order that was given."""
+    given = answer.results[0]
+    overlap = "They do not overlap"
+    if given.overlap:
+        overlap = f"They overlap for {_share(given)} of the time"
+    effect = f"a speed-up of {times(given.gain)}"
+    if given.seconds:
+        if given.gain * GAIN < 1:
+            effect = f"{times(1 / given.gain)} as long as on one queue"
+        took = f"{_time(given.seconds)} against {_time(given.in_turn_seconds)} one after the other"
+        lines = [f"{overlap}: {took}, {effect} ({given.verdict})."]
+    else:
+        lines = [f"{overlap}, {effect} if all waves are equally long ({given.verdict})."]
+    if given.bottleneck:
+        lines.append(f"Limited by: {given.bottleneck}.")
+    elif not answer.measured or given.predicted_seconds:
         lines.append("No resource runs short.")
     if answer.better_order:
-        best = max(result.gain for result in answer.results)
-        given = ", as given" * (list(answer.better_order) == list(first.kernels))
         order = _listed(answer.better_order, ", then ")
-        lines.append(f"Better order: {order}{given} ({times(best)}).")
-    elif answer.results[1:]:
+        if list(answer.better_order) == list(given.kernels):
+            order += ", as given"
+        best = max(result.gain for result in answer.results)
+        lines.append(f"Better order: {order} ({times(best)}).")
+    elif len(answer.results) > 1:
         lines.append("The launch order makes no clear difference.")
     return lines
 
 
 def _outcomes(
-    outcomes: Sequence[Outcome], above: Sequence[str], below: Sequence[str] = ()
+    outcomes: Sequence[InterferenceOutcome], above: Sequence[str], below: Sequence[str] = ()
 ) -> Table:
     rows = [
         [
@@ -68,15 +68,15 @@ def _outcomes(
             _listed([times(slowdown) for slowdown in o.slowdowns.values()], ", "),
             o.bottleneck,
             o.verdict,
-            ", ".join("no " * (not yes) + question for question, yes in o.classified.items()),
+            ", ".join(name if yes else f"no {name}" for name, yes in o.classified.items()),
         ]
         for o in outcomes
     ]
     columns = [
-        "launch order", "together", "interval", "predicted", "in turn", "gain", "overlap",
-        "slowdowns", "decided by", "verdict", "saved model",
+        "launch order", "concurrent", "interval", "predicted", "serial", "speed-up", "overlap",
+        "slowdown of each", "limited by", "verdict", "saved model",
     ]  # fmt: skip
-    right = ["together", "predicted", "in turn", "overlap"]
+    right = ["concurrent", "predicted", "serial", "overlap"]
     return Table(
         above=above, columns=columns, rows=rows, right=right, below=below
     ).without_empty_columns()
@@ -91,7 +91,9 @@ def _kernels(answer: Interference) -> Table:
             f"{k.launches:,}",
             f"{k.groups:,}",
             f"{k.group_size:,}",
-            f"{k.registers} ({k.registers_from})" if k.registers else "",
+            f"{k.registers} ({k.registers_from.replace('source', 'estimated')})"
+            if k.registers
+            else "",
             format_size(k.local_memory) if k.local_memory else "",
             f"{k.groups_per_unit} ({k.limit})" if k.limit else "",
             f"{k.waves:,.2f}" if k.waves else "",
@@ -99,10 +101,10 @@ def _kernels(answer: Interference) -> Table:
         for k in answer.kernels
     ]
     columns = [
-        "kernel", "alone", "time from", "launches", "groups", "group size", "registers",
-        "local memory", "groups a unit", "waves",
+        "kernel", "alone", "source of time", "launches", "blocks", "block size", "registers",
+        "local memory", "blocks per SM (limit)", "waves",
     ]  # fmt: skip
-    right = ["alone", "launches", "groups", "group size", "local memory", "waves"]
+    right = ["alone", "launches", "blocks", "block size", "local memory", "waves"]
     return Table(columns=columns, rows=rows, right=right).without_empty_columns()
 
 
@@ -117,7 +119,7 @@ def interfere_tables(answer: Interference) -> list[Table]:
             grid = zip(names, answer.matrix.gain, strict=True)
             tables.append(
                 Table(
-                    above=["Each pair's gain over running in turn; the row's is launched first"],
+                    above=["Each pair's speed-up over running serially (row launched first)"],
                     columns=["first \\ second", *names],
                     rows=[[name, *(f"{g:.2f}" if g else "" for g in row)] for name, row in grid],
                     right=names,
@@ -133,7 +135,7 @@ def interfere_tables(answer: Interference) -> list[Table]:
 
 
 def interfere_records(answer: Interference) -> Iterator[dict[str, Any]]:
-    """A row for each pair of a matrix, and else for each result."""
+    """The CSV rows: one for each pair of the matrix or, without a matrix, for each result."""
     if not (matrix := answer.matrix):
         yield from answer.to_dict()["results"]
         return
@@ -150,55 +152,52 @@ def interfere_records(answer: Interference) -> Iterator[dict[str, Any]]:
         }
 
 
-def evaluation_answer(found: PairScores) -> list[str]:
+def evaluation_answer(result: PairScores) -> list[str]:
+    """For each question, the method that does best on kernels that it was not trained on."""
     lines = []
-    for question, inputs in dict.fromkeys((s.question, s.inputs) for s in found.scores):
-        majority, *own = (s for s in found.scores if (s.question, s.inputs) == (question, inputs))
-        if majority.unseen_kernels is not None:
-            best = max([majority, *own], key=lambda score: score.unseen_kernels or 0.0)
-            usual = percent(majority.unseen_kernels)
-            lines.append(
-                f"{question.capitalize()}, {inputs}, on unseen kernels: "
-                + (
-                    f"nothing beats the majority class's {usual}."
-                    if best is majority
-                    else f"{best.method} is right for {percent(best.unseen_kernels)}, "
-                    f"the majority class for {usual}."
-                )
-            )
-    return lines or ["There are too few kernels to hold both of a pair out."]
+    for question, inputs in dict.fromkeys((s.question, s.inputs) for s in result.scores):
+        scores = [s for s in result.scores if (s.question, s.inputs) == (question, inputs)]
+        majority = scores[0]
+        if majority.unseen_kernels is None:
+            continue
+        best = max(scores, key=lambda score: score.unseen_kernels or 0.0)
+        baseline = percent(majority.unseen_kernels)
+        if best is majority:
+            finding = f"nothing beats the majority class's {baseline}"
+        else:
+            accuracy = percent(best.unseen_kernels)
+            finding = f"{best.method} is right for {accuracy}, the majority class for {baseline}"
+        lines.append(f"{question.capitalize()}, {inputs}, on unseen kernels: {finding}.")
+    return lines or ["There are too few kernels to hold both of a pair out of training."]
 
 
-def evaluation_tables(found: PairScores) -> list[Table]:
-    counts = " and ".join(f"{n:,} pairs for {question}" for question, n in found.counts.items())
+def evaluation_tables(result: PairScores) -> list[Table]:
+    counts = " and ".join(f"{n:,} pairs for {question}" for question, n in result.counts.items())
     scores = Table(
         above=[
-            f"System: {found.title}",
-            f"{found.table}: {found.kernels:,} kernels, {counts}",
-            *evaluation_answer(found),
+            f"System: {result.title}",
+            f"{result.table}: {result.kernels:,} kernels, {counts}",
+            *evaluation_answer(result),
         ],
         columns=["question", "inputs", "method", "random folds", "both kernels unseen"],
         rows=[
             [s.question, s.inputs, s.method, percent(s.random_folds), percent(s.unseen_kernels)]
-            for s in found.scores
+            for s in result.scores
         ],
         right=["random folds", "both kernels unseen"],
     )
-    errors = ", ".join(f"{name} {percent(error)}" for name, error in found.time_errors.items())
-    weights = found.importance
+    errors = ", ".join(f"{name} {percent(error)}" for name, error in result.time_errors.items())
+    below = [f"Mean error of a pair's time, given solo times: {errors}"] if errors else []
+    below += [f"Note: {note}" for note in result.notes]
+    weights = result.importance
     importance = Table(
-        above=[
-            "Points of accuracy that XGBoost loses, on random folds, when a request is shuffled"
-        ],
-        columns=["request", *weights],
+        above=["Points of accuracy that XGBoost loses, on random folds, when an input is shuffled"],
+        columns=["input", *weights],
         rows=[
-            [name.replace("_", " "), *(f"{100 * own[name]:.1f}" for own in weights.values())]
+            [name.replace("_", " "), *(f"{100 * loss[name]:.1f}" for loss in weights.values())]
             for name in next(iter(weights.values()))
         ],
         right=list(weights),
-        below=[
-            *[f"Mean error of a pair's time, given solo times: {errors}"] * bool(errors),
-            *(f"Note: {note}" for note in found.notes),
-        ],
+        below=below,
     )
     return [scores, importance]

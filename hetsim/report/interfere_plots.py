@@ -1,4 +1,4 @@
-"""`interfere` as pictures and as a page."""
+"""`interfere` as charts and as an HTML page."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -21,20 +21,22 @@ def _short(name: str) -> str:
 
 
 def _matrix_figure(answer: Interference) -> Figure:
+    """A heat map of every pair's speed-up, with a frame around each recommended pair."""
     assert answer.matrix is not None
     names, gains = [kernel.name for kernel in answer.kernels], np.array(answer.matrix.gain, float)
     side = min(14.0, 4.5 + 0.2 * len(names))
     figure = Figure(figsize=(side + 1.2, side), layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(gains, cmap="RdBu", vmin=0, vmax=2)
-    figure.colorbar(image, shrink=0.7, label="gain over running in turn")
+    figure.colorbar(image, shrink=0.7, label="speed-up over running serially")
     ticks = range(0, len(names), -(-len(names) // 100))
     labels, size = [_short(names[i]) for i in ticks], 9 if len(names) <= 40 else 6
     axes.set_xticks(ticks, labels, rotation=90, fontsize=size)
     axes.set_yticks(ticks, labels, fontsize=size)
-    for i, j in np.argwhere(np.isfinite(gains)) if len(names) <= MOST_NUMBERED else ():
-        colour = "white" if abs(gains[i, j] - 1) > 0.6 else "black"
-        axes.text(j, i, f"{gains[i, j]:.2f}", ha="center", va="center", color=colour, fontsize=8)
+    if len(names) <= MOST_NUMBERED:
+        for i, j in np.argwhere(np.isfinite(gains)):
+            text, colour = f"{gains[i, j]:.2f}", "white" if abs(gains[i, j] - 1) > 0.6 else "black"
+            axes.text(j, i, text, ha="center", va="center", color=colour, fontsize=8)
     for pair in answer.pairs:
         i, j = map(names.index, pair.kernels)
         across, down = j + np.array([-1, 1, 1, -1, -1]) / 2, i + np.array([-1, -1, 1, 1, -1]) / 2
@@ -54,27 +56,27 @@ def _orders_figure(answer: Interference) -> Figure:
     names = [kernel.name for kernel in answer.kernels]
     figure = Figure(figsize=(8, min(14.0, 1.8 + 0.5 * len(names))), layout="constrained")
     axes = figure.subplots()
-    for place, (label, result) in enumerate(orders.items()):
+    for position, (label, result) in enumerate(orders.items()):
         slowdowns = [result.slowdowns[name] for name in names]
-        axes.barh(np.arange(len(names)) + 0.4 * place, slowdowns, 0.38, label=label)
+        axes.barh(np.arange(len(names)) + 0.4 * position, slowdowns, 0.38, label=label)
     axes.set_yticks(np.arange(len(names)) + 0.2 * (len(orders) - 1), [*map(_short, names)])
     axes.set(xlabel="slowdown")
     figure.legend(loc="outside lower center", frameon=False)
     return figure
 
 
-def _evaluation_figure(found: PairScores) -> Figure:
-    panels = list(dict.fromkeys((score.question, score.inputs) for score in found.scores))
+def _evaluation_figure(result: PairScores) -> Figure:
+    panels = list(dict.fromkeys((score.question, score.inputs) for score in result.scores))
     figure = Figure(figsize=(2 + 2.6 * len(panels), 3.8), layout="constrained")
     grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, panel in zip(grid, panels, strict=True):
-        own = [score for score in found.scores if (score.question, score.inputs) == panel]
-        places = -np.arange(len(own))
-        unseen = np.array([score.unseen_kernels for score in own], float)
-        axes.barh(places + 0.2, [100 * s.random_folds for s in own], 0.38, color="#a6cee3")
-        axes.barh(places - 0.2, 100 * unseen, 0.38, color="#0072B2")
-        axes.axvline(100 * own[0].random_folds, color="black", linewidth=0.8, linestyle=":")
-        axes.set_yticks(places, [score.method for score in own])
+        scores = [score for score in result.scores if (score.question, score.inputs) == panel]
+        positions = -np.arange(len(scores))
+        unseen = np.array([score.unseen_kernels for score in scores], float)
+        axes.barh(positions + 0.2, [100 * s.random_folds for s in scores], 0.38, color="#a6cee3")
+        axes.barh(positions - 0.2, 100 * unseen, 0.38, color="#0072B2")
+        axes.axvline(100 * scores[0].random_folds, color="black", linewidth=0.8, linestyle=":")
+        axes.set_yticks(positions, [score.method for score in scores])
         axes.set(xlim=(0, 100), xlabel="% right")
         axes.set_title(", ".join(panel), fontsize=10)
     labels = ["random folds", "both kernels unseen"]

@@ -18,12 +18,12 @@ from hetsim.model.simulator.streams import simulate
 from hetsim.opencl.discovery import machine_name
 from hetsim.studies.classifiers import training
 from hetsim.studies.classifiers.portable import saved
-from hetsim.studies.interfere.entries import read_entries, tenants_of
+from hetsim.studies.interfere.entries import kernels_of, read_entries
 from hetsim.studies.interfere.kernels import of_requests
 from hetsim.studies.interfere.measured import Medians
 from hetsim.studies.interfere.predict import Cell, recommended
 from hetsim.studies.interfere.study import interfere
-from hetsim.studies.interfere.together import Joint, Roster
+from hetsim.studies.interfere.together import ConcurrentRun, KernelSet
 
 HEADER = "name,groups,group_size,registers,local_memory,time (ms)"
 SMALL, WIDE = "small,8,256,32,0,2", "wide,44800,256,32,0,2"
@@ -93,8 +93,8 @@ def test_kernels_shorter_than_a_launch_do_not_meet(table):
 
 def test_a_kernel_that_the_clock_starts_while_it_waits_has_not_overlapped():
     def measured(*both):
-        alone = [((index,), [Joint(1.0, (1.0,), 0.0)]) for index in (0, 1)]
-        return Medians("ab", [*alone, ((0, 1), [Joint(*both)])]).outcome((0, 1))
+        alone = [((index,), [ConcurrentRun(1.0, (1.0,), 0.0)]) for index in (0, 1)]
+        return Medians("ab", [*alone, ((0, 1), [ConcurrentRun(*both)])]).outcome((0, 1))
 
     assert not measured(2.0, (1.0, 2.0), 1.0).overlap
     assert measured(1.5, (1.0, 1.5), 1.0).overlap_share == pytest.approx(1 / 3)
@@ -116,9 +116,9 @@ def test_the_matrix_has_what_the_simulator_gives_for_each_pair():
         )
         for index in range(20)
     ]
-    roster = Roster(of_requests(requests, load_system("a100")))
+    kernel_set = KernelSet(of_requests(requests, load_system("a100")))
     for order in permutations(range(20), 2):
-        quick, full = roster.pair(order), roster.run(order)[0]
+        quick, full = kernel_set.run_pair(order), kernel_set.run(order)[0]
         assert (quick.seconds, *quick.taken, quick.overlap) == pytest.approx(
             (full.seconds, *full.taken, full.overlap), abs=1e-11
         )
@@ -146,10 +146,12 @@ def test_a_pair_that_loses_says_so(table, cli):
 
 def test_running_in_turn_is_what_one_queue_takes():
     entries = read_entries(["matmul", "mlp"], {}, None)[0]
-    roster = Roster(tenants_of(entries, choose_target("p100")))
-    launches = [structs.replace(c, queue="one") for t in roster.tenants for c in t.launches]
+    kernel_set = KernelSet(kernels_of(entries, choose_target("p100")))
+    launches = [structs.replace(c, queue="one") for t in kernel_set.kernels for c in t.launches]
     spans = simulate(Plan((tuple(launches),)), load_system("p100")).spans
-    assert roster.in_turn((0, 1)) == pytest.approx(spans[-1].end - spans[0].start, rel=0.02)
+    assert kernel_set.serial_seconds((0, 1)) == pytest.approx(
+        spans[-1].end - spans[0].start, rel=0.02
+    )
 
 
 def test_separate_processes_take_turns(table):

@@ -1,11 +1,9 @@
 """What a kernel takes of each unit's pipelines, and of the cache: what a neighbour cannot have."""
 
-import math
 
 from hetsim.core.features import WARP
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor
-from hetsim.model.arithmetic import remainder
 from hetsim.model.costs.commands import UNITS
 from hetsim.model.kernel.from_source import as_built, typical_warps
 from hetsim.model.kernel.gpu import first_cache, issue_rate
@@ -56,17 +54,3 @@ def counted_needs(work: Work, gpu: Processor) -> dict[str, float]:
     needs[FIRST_CACHE] = first_cache(code, costs) * cycle
     needs[CACHE] = max(code.moved / gpu.cache.bandwidth, code.requests * costs.l2_request * cycle)
     return {name: need * work.share for name, need in needs.items()}
-
-
-def presumed_need(work: Work, gpu: Processor, seconds: float, memory: float) -> float:
-    """The same for `ISSUE`, of a kernel whose instructions nobody counted.
-
-    Of the `seconds` that its `memory` time does not explain, a unit is taken to be busy for half
-    with `saturating` work-items on it, and for nearly all with many more.
-    """
-    depth = math.ceil(work.groups / gpu.units)
-    present = min(depth * max(work.group_size, gpu.groups.warp or 1), gpu.groups.resident)
-    busy = remainder(seconds, memory, gpu.kernels.norm_exponent) / (
-        1 + gpu.groups.saturating / present
-    )
-    return max(busy * work.groups / (depth * gpu.units), work.flops / gpu.rate(work.precision))

@@ -1,4 +1,4 @@
-"""The arguments of `interfere`: workloads and tables, each kernel under a name of its own."""
+"""Reads the inputs of `interfere`, which are workloads and tables, and names each one uniquely."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,99 +7,106 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError, unknown
-from hetsim.core.expressions import Expression
-from hetsim.core.profile import Profile
-from hetsim.core.system import System, parameters
+from hetsim.core.expressions import Expression, Number
+from hetsim.core.store import Store
+from hetsim.core.system import System
 from hetsim.core.system.target import Target
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import WorkloadLike, load_workload
 from hetsim.importers.tables.launch_configs import Request, is_table, read_requests
-from hetsim.kernel_costs.timings import from_profile, timings_for
-from hetsim.studies.interfere.kernels import ColocatedKernel, Told, of_requests, of_workload
-from hetsim.studies.interfere.measured import kept_told
-from hetsim.studies.interfere.together import Roster
+from hetsim.kernel_costs.keys import launch_key
+from hetsim.kernel_costs.timings import timings_for
+from hetsim.studies.interfere.kernels import ColocatedKernel, DriverReport, of_requests, of_workload
 
 MAX_KERNELS = 300
 
 
-class Named(Struct, frozen=True):
-    """A `workload`, which is `declared` with other parameters."""
+class NamedWorkload(Struct, frozen=True):
+    """One of the workloads that were asked for."""
 
-    name: str
-    workload: Workload
-    declared: Workload
+    name: str  # unique in the study: a workload's second appearance is `name#2`
+    workload: Workload  # at the parameters that were asked for
+    declared: Workload  # at the parameters of its file
 
 
-Entry = Named | Request
+Entry = NamedWorkload | Request
 
 
 def read_entries(
     inputs: Sequence[WorkloadLike], params: Mapping[str, Expression], size: str | None
 ) -> tuple[list[Entry], list[str]]:
-    """A parameter is for every workload that has it or, written `NAME.n`, for one."""
-    found: list[Workload | Request] = []
+    """The workloads and table rows in `inputs`, and notes on how the tables were read.
+
+    A parameter `n` applies to every workload that has one, and `NAME.n` to that workload only.
+    """
+    loaded: list[Workload | Request] = []
     notes: list[str] = []
     for given in inputs:
         if not isinstance(given, Workload) and is_table(given):
-            requests, passed = read_requests(Path(given))
-            found, notes = [*found, *requests], notes + passed
+            requests, table_notes = read_requests(Path(given))
+            loaded += requests
+            notes += table_notes
         else:
-            found.append(load_workload(given))
-    if not 2 <= len(found) <= MAX_KERNELS:
+            loaded.append(load_workload(given))
+    if not 2 <= len(loaded) <= MAX_KERNELS:
         raise InputError(
-            f"give from 2 to the limit of {MAX_KERNELS} workloads or rows, not {len(found):,}; "
+            f"give from 2 to the limit of {MAX_KERNELS} workloads or rows, not {len(loaded):,}; "
             "one may be named twice"
         )
-    seen, valid, entries = Counter[str](), list[str](), list[Entry]()
-    for each in found:
+    name_uses, known_params, entries = Counter[str](), list[str](), list[Entry]()
+    for each in loaded:
         name = each.name
-        while seen[name]:
-            seen[each.name] += 1
-            name = f"{each.name}#{seen[each.name]}"
-        seen[name] = 1
+        while name_uses[name]:
+            name_uses[each.name] += 1
+            name = f"{each.name}#{name_uses[each.name]}"
+        name_uses[name] = 1
         if isinstance(each, Request):
             entries.append(structs.replace(each, name=name))
             continue
-        keys = {key: key for key in each.params} | {f"{name}.{key}": key for key in each.params}
-        own = {param: params[key] for key, param in keys.items() if key in params}
-        entries.append(Named(name, load_workload(each, own, size), each))
-        valid += keys
-    if stray := [key for key in params if key not in valid]:
-        raise unknown("parameter", stray[0], valid)
-    if size and not any(isinstance(entry, Named) for entry in entries):
+        spellings = {p: p for p in each.params} | {f"{name}.{p}": p for p in each.params}
+        values = {param: params[key] for key, param in spellings.items() if key in params}
+        entries.append(NamedWorkload(name, load_workload(each, values, size), each))
+        known_params += spellings
+    if unused := [key for key in params if key not in known_params]:
+        raise unknown("parameter", unused[0], known_params)
+    if size and not any(isinstance(entry, NamedWorkload) for entry in entries):
         raise InputError("--size has no meaning for a table")
     return entries, notes
 
 
-def tenants_of(entries: Sequence[Entry], target: Target) -> list[ColocatedKernel]:
+def kernels_of(entries: Sequence[Entry], target: Target) -> list[ColocatedKernel]:
+    """Each entry, with its costs on the target system."""
     system = target.system
     rows = iter(of_requests([entry for entry in entries if isinstance(entry, Request)], system))
 
-    def tenant(entry: Named) -> ColocatedKernel:
+    def priced(entry: NamedWorkload) -> ColocatedKernel:
         timings = timings_for(entry.workload, entry.declared, target)
         if "gpu" in timings.unpriced:
             raise InputError(timings.unpriced["gpu"])
-        told = kept_told(entry.workload, system)
-        return of_workload(entry.name, entry.workload, system, timings, told)
+        report = _stored_driver_report(entry.workload, system)
+        return of_workload(entry.name, entry.workload, system, timings, report)
 
-    return [next(rows) if isinstance(entry, Request) else tenant(entry) for entry in entries]
+    return [next(rows) if isinstance(entry, Request) else priced(entry) for entry in entries]
 
 
-def profiled_roster(
-    names: Sequence[str],
-    workloads: Sequence[Workload],
-    profiles: Sequence[Profile],
-    told: Sequence[Told],
-    system: System,
-    limits: Mapping[str, int],
-) -> Roster:
-    """Workloads that ran alone on `system`. A unit's `limits` stand in for those that it lacks."""
-    keys = {f"gpu.groups.{name}": value for name, value in limits.items()}
-    system = parameters.replaced(
-        system, {k: v for k, v in keys.items() if not parameters.get(system, k)}
-    )
-    tenants = []
-    for name, workload, profile, own in zip(names, workloads, profiles, told, strict=True):
-        timings = from_profile(workload, profile, system)
-        tenants.append(of_workload(name, workload, system, timings, own))
-    return Roster(tenants)
+class _StoredReport(Struct, frozen=True):
+    machine: str  # the devices whose driver compiled the kernels
+    params: Mapping[str, Number]  # the workload's parameters at the time
+    steps: DriverReport
+
+
+_DRIVER_REPORTS = Store("registers", _StoredReport, measurements=True)
+
+
+def store_driver_report(workload: Workload, machine: str, report: DriverReport) -> None:
+    """Keep a driver's register counts for later predictions on this machine at these parameters."""
+    _DRIVER_REPORTS.put(launch_key(workload), _StoredReport(machine, workload.params, report))
+
+
+def _stored_driver_report(workload: Workload, system: System) -> DriverReport:
+    if not (system.machine and all(step.source for step in workload.kernels().values())):
+        return {}
+    stored = _DRIVER_REPORTS.get(launch_key(workload))
+    if stored and (stored.machine, stored.params) == (system.machine, workload.params):
+        return stored.steps
+    return {}

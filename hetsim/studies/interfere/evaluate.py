@@ -1,7 +1,12 @@
-"""Classifiers of overlap and gain, scored beside the simulator and the majority class."""
+"""`interfere --evaluate`: scores classifiers that predict whether two kernels overlap, and gain.
+
+The four classifiers of Carvalho et al. (FGCS 2020) learn from launch configurations. They are
+compared with the majority class, the simulator, and a classifier of the simulator's outputs.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -19,14 +24,14 @@ from hetsim.studies.classifiers import training
 from hetsim.studies.classifiers.portable import Classifier, saved
 from hetsim.studies.classifiers.training import Matrix
 from hetsim.studies.interfere.kernels import of_requests
-from hetsim.studies.interfere.results import PairScores, Score
-from hetsim.studies.interfere.together import GAIN, Roster
+from hetsim.studies.interfere.results import GAIN, InterferenceScore, PairScores
+from hetsim.studies.interfere.together import KernelSet
 
 QUESTIONS = OVERLAP, GAINS = "overlap", "gain"
 RESOURCES, TIMES = "resources alone", "with solo times"
 SIMULATOR, STACKED = "simulator", "simulator + learner"
-PAPERS = training.NEIGHBOURS, training.LOGISTIC, training.MLP, training.XGBOOST
-ASKED = ("groups", "group_size", "registers", "local_memory")
+PUBLISHED_METHODS = training.NEIGHBOURS, training.LOGISTIC, training.MLP, training.XGBOOST
+LAUNCH_FIELDS = ("groups", "group_size", "registers", "local_memory")
 LEAST_PAIRS, MAX_PAIRS = 10, 20_000
 MICROSECONDS = 1e6
 
@@ -34,65 +39,69 @@ Pair = tuple[Request, Request]
 
 
 class Inputs:
-    """What each method is given of some pairs: their `requests`, or what is `simulated` of those.
-
-    A simulated row has the joint time, the gain, the overlap and each one's slowdown.
-    """
+    """The features that each method is given of some pairs, with their solo times if `timed`."""
 
     def __init__(self, pairs: Sequence[Pair], system: System, timed: bool) -> None:
-        def seen(request: Request) -> Request:
-            asked = Work(**{name: getattr(request.work, name) for name in ASKED})
-            return request if timed else Request(request.name, asked)
+        def visible(request: Request) -> Request:
+            launch = Work(**{name: getattr(request.work, name) for name in LAUNCH_FIELDS})
+            return request if timed else Request(request.name, launch)
 
-        pairs = [(seen(first), seen(second)) for first, second in pairs]
+        pairs = [(visible(first), visible(second)) for first, second in pairs]
         self.requests = np.array([[*_row(a, timed), *_row(b, timed)] for a, b in pairs], float)
-        # A kernel that is paired with itself needs a second queue.
-        seats = dict.fromkeys(
-            (request, side) for pair in pairs for side, request in enumerate(pair)
+        # A kernel that is paired with itself needs two queues, so it gets a copy for each position.
+        copies = dict.fromkeys(
+            (request, position) for pair in pairs for position, request in enumerate(pair)
         )
-        number = {seat: index for index, seat in enumerate(seats)}
-        named = [structs.replace(r, name=f"{r.name} ({n})") for (r, _), n in number.items()]
-        roster = Roster(of_requests(named, system))
-        orders = [(number[a, 0], number[b, 1]) for a, b in pairs]
-        self.simulated = np.array([_simulated(roster, order) for order in orders])
-        other = np.array([_simulated(roster, order[::-1]) for order in orders])
-        # Which kernel reaches the device first is not always the one that was launched first.
-        self.stacked = np.c_[np.minimum(self.simulated, other), np.maximum(self.simulated, other)]
+        index = {copy: number for number, copy in enumerate(copies)}
+        named = [structs.replace(r, name=f"{r.name} ({n})") for (r, _), n in index.items()]
+        kernel_set = KernelSet(of_requests(named, system))
+        orders = [(index[a, 0], index[b, 1]) for a, b in pairs]
+        self.simulated = np.array([_simulated(kernel_set, order) for order in orders])
+        # The kernel that was launched first does not always reach the GPU first, so the classifier
+        # of the simulator's outputs sees both orders.
+        swapped = np.array([_simulated(kernel_set, order[::-1]) for order in orders])
+        self.stacked = np.c_[
+            np.minimum(self.simulated, swapped), np.maximum(self.simulated, swapped)
+        ]
 
     def features(self, method: str) -> Matrix:
         return self.stacked if method == STACKED else self.requests
 
-    def answers(self, question: str) -> NDArray[np.bool_]:
-        return self.simulated[:, 2] > 0 if question == OVERLAP else self.simulated[:, 1] >= GAIN
+    def simulator_answers(self, question: str) -> NDArray[np.bool_]:
+        _, gain, overlap, *_ = self.simulated.T
+        answers: NDArray[np.bool_] = overlap > 0 if question == OVERLAP else gain >= GAIN
+        return answers
 
 
 def _row(request: Request, timed: bool) -> list[float]:
-    asked = [getattr(request.work, name) for name in ASKED]
-    return asked + [(request.seconds or 0.0) * MICROSECONDS] * timed
+    row = [getattr(request.work, name) for name in LAUNCH_FIELDS]
+    return [*row, (request.seconds or 0.0) * MICROSECONDS] if timed else row
 
 
-def _simulated(roster: Roster, order: tuple[int, int]) -> list[float]:
-    both = roster.pair(order)
-    slowdowns = (taken / roster.alone[i] for i, taken in zip(order, both.taken, strict=True))
-    overlap = both.overlap * both.overlaps * MICROSECONDS
-    return [both.seconds * MICROSECONDS, roster.in_turn(order) / both.seconds, overlap, *slowdowns]
+def _simulated(kernel_set: KernelSet, order: tuple[int, int]) -> list[float]:
+    """A pair's time in microseconds, its gain, its overlap in microseconds, and two slowdowns."""
+    run = kernel_set.run_pair(order)
+    gain = kernel_set.serial_seconds(order) / run.seconds
+    overlap = run.overlap * MICROSECONDS if run.overlaps else 0.0
+    slowdowns = (t / kernel_set.solo_seconds[i] for i, t in zip(order, run.taken, strict=True))
+    return [run.seconds * MICROSECONDS, gain, overlap, *slowdowns]
 
 
-class Chosen(Struct, frozen=True, forbid_unknown_fields=True):
-    """The learner that did best on a `question`, given these `inputs`, on unseen kernels."""
+class BestClassifier(Struct, frozen=True, forbid_unknown_fields=True):
+    """The classifier that did best on unseen kernels, for one question and one kind of input."""
 
-    question: str
-    inputs: str
-    method: str
-    accuracy: float
-    classifier: Classifier
+    question: str  # "overlap" or "gain"
+    inputs: str  # "resources alone" or "with solo times"
+    method: str  # the classifier's name
+    accuracy: float  # in cross-validation, from 0 to 1
+    classifier: Classifier  # trained on all the pairs
 
 
 class Model(Struct, frozen=True, forbid_unknown_fields=True):
-    """Trained on pairs that ran on `gpu`."""
+    """A saved model, which `--evaluate -o` writes and `--model` reads."""
 
-    gpu: str
-    learners: list[Chosen]
+    gpu: str  # the name of the GPU on which the training pairs ran
+    learners: list[BestClassifier]
 
     def classify(self, pairs: Sequence[Pair], system: System) -> dict[str, list[bool]]:
         """Each question's answer for each pair."""
@@ -111,6 +120,7 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _label(pair: Observed, question: str) -> bool | None:
+    """The true answer for a measured pair, or None if its table does not tell."""
     if question == OVERLAP:
         return pair.overlap
     if pair.gain is None and pair.together and pair.first.seconds and pair.second.seconds:
@@ -119,67 +129,78 @@ def _label(pair: Observed, question: str) -> bool | None:
 
 
 def learner_of(method: str) -> str:
+    """The kind of classifier that a method trains."""
     return training.EXTRA_TREES if method == STACKED else method
 
 
 def evaluate(
     pairs: Sequence[Observed], system: System, seed: int, output: Path | None, progress: Progress
 ) -> PairScores:
-    """With an `output`, the best learner of each kind is trained on all the pairs and saved."""
+    """Cross-validate every method. With an `output`, train the best on all pairs and save them."""
     labels = {question: [_label(pair, question) for pair in pairs] for question in QUESTIONS}
-    rows = {q: [i for i, label in enumerate(own) if label is not None] for q, own in labels.items()}
-    rows = {question: own for question, own in rows.items() if len(own) >= LEAST_PAIRS}
-    if not rows or len(pairs) > MAX_PAIRS:
+    labelled_rows = {}
+    for question in QUESTIONS:
+        rows = [row for row, label in enumerate(labels[question]) if label is not None]
+        if len(rows) >= LEAST_PAIRS:
+            labelled_rows[question] = rows
+    if not labelled_rows or len(pairs) > MAX_PAIRS:
         raise InputError(
             f"has {len(pairs):,} pairs, but needs from {LEAST_PAIRS} to the limit of {MAX_PAIRS:,} "
             "with 'overlap', 'gains', or both solo times and 'together'"
         )
-    training.train(training.XGBOOST, np.ones((1, 1)), np.ones(1))  # fails now without the extra
-    both = [(pair.first, pair.second) for pair in pairs]
-    timed = all(request.seconds for pair in both for request in pair)
+    # If the `learn` extra is missing, fail now rather than after the simulations.
+    training.train(training.XGBOOST, np.ones((1, 1)), np.ones(1))
+    requests = [(pair.first, pair.second) for pair in pairs]
+    timed = all(request.seconds for pair in requests for request in pair)
     progress("simulating pairs", 0)
-    given = {RESOURCES: Inputs(both, system, False)}
-    given |= {TIMES: Inputs(both, system, True)} if timed else {}
-    kernels = [[request.name or request.work for request in pair] for pair in both]
-    scores, importance, learners = list[Score](), {}, []
-    for done, (question, inputs) in enumerate(product(rows, given)):
-        progress("training", done / (len(rows) * len(given)))
-        own = rows[question]
-        truth = np.array([labels[question][i] for i in own], bool)
-        mixed, unseen = training.random_folds(len(own), seed=seed), None
-        with suppress(InputError):
-            sides = ([kernels[i][side] for i in own] for side in (0, 1))
-            unseen = training.unseen_folds(next(sides), next(sides), seed=seed)
-        # Of balanced answers, a fold's majority is what its test lacks, and scores below chance.
-        usual = float(max(truth.mean(), 1 - truth.mean()))
-        found = [Score(question, inputs, training.MAJORITY, usual, usual if unseen else None)]
-        for method in (*PAPERS, STACKED):
-            task = learner_of(method), given[inputs].features(method)[own], truth
-            weigh = (method, inputs) == (training.XGBOOST, RESOURCES)
-            held = training.cross_validate(*task, mixed, seed, weigh)
-            apart = training.cross_validate(*task, unseen, seed).accuracy if unseen else None
-            found.append(Score(question, inputs, method, held.accuracy, apart))
-            if held.importance is not None:
-                summed = held.importance.reshape(2, -1).sum(axis=0).tolist()
-                importance[question] = dict(zip(ASKED, summed, strict=True))
-        right = float(np.mean(given[inputs].answers(question)[own] == truth))
-        scores += [*found[:-1], Score(question, inputs, SIMULATOR, right, right), found[-1]]
+    given = {RESOURCES: Inputs(requests, system, False)}
+    if timed:
+        given[TIMES] = Inputs(requests, system, True)
+    kernels = [[request.name or request.work for request in pair] for pair in requests]
+    scores, importance, learners = list[InterferenceScore](), {}, []
+    for done, (question, inputs) in enumerate(product(labelled_rows, given)):
+        progress("training", done / (len(labelled_rows) * len(given)))
+        rows, score = labelled_rows[question], partial(InterferenceScore, question, inputs)
+        truth = np.array([labels[question][row] for row in rows], bool)
+        random_folds, unseen_folds = training.random_folds(len(rows), seed=seed), None
+        with suppress(InputError):  # there may be too few kernels to hold any out
+            firsts, seconds = ([kernels[row][position] for row in rows] for position in (0, 1))
+            unseen_folds = training.unseen_folds(firsts, seconds, seed=seed)
+        # The majority class is not cross-validated. With balanced labels, a training fold's
+        # majority is the class that its test fold lacks, which would score below chance.
+        majority = float(max(truth.mean(), 1 - truth.mean()))
+        trained = [score(training.MAJORITY, majority, majority if unseen_folds else None)]
+        for method in (*PUBLISHED_METHODS, STACKED):
+            task = learner_of(method), given[inputs].features(method)[rows], truth
+            with_importance = (method, inputs) == (training.XGBOOST, RESOURCES)
+            on_random = training.cross_validate(*task, random_folds, seed, with_importance)
+            on_unseen = None
+            if unseen_folds:
+                on_unseen = training.cross_validate(*task, unseen_folds, seed).accuracy
+            trained.append(score(method, on_random.accuracy, on_unseen))
+            if on_random.importance is not None:
+                of_both_kernels = on_random.importance.reshape(2, -1).sum(axis=0).tolist()
+                importance[question] = dict(zip(LAUNCH_FIELDS, of_both_kernels, strict=True))
+        simulator = float(np.mean(given[inputs].simulator_answers(question)[rows] == truth))
+        scores += [*trained[:-1], score(SIMULATOR, simulator, simulator), trained[-1]]
         if output:
-            best = max(found, key=_accuracy)
-            features = given[inputs].features(best.method)[own]
+            best = max(trained, key=_accuracy)
+            features = given[inputs].features(best.method)[rows]
             classifier = saved(learner_of(best.method), features, truth, seed)
-            learners.append(Chosen(question, inputs, best.method, _accuracy(best), classifier))
+            learners.append(
+                BestClassifier(question, inputs, best.method, _accuracy(best), classifier)
+            )
     notes = [] if timed else ["not every kernel has a solo time, so none is used"]
     if output:
         write_record(output, Model(system.processor("gpu").name, learners))
-        kept = "; ".join(f"{c.method} for {c.question} {c.inputs}" for c in learners)
-        notes.append(f"{output} holds {kept}")
+        contents = "; ".join(f"{c.method} for {c.question} {c.inputs}" for c in learners)
+        notes.append(f"{output} holds {contents}")
     return PairScores(
         system=system.name,
         title=system.name,
         table="",
         kernels=len({kernel for pair in kernels for kernel in pair}),
-        counts={question: len(own) for question, own in rows.items()},
+        counts={question: len(rows) for question, rows in labelled_rows.items()},
         scores=scores,
         importance=importance,
         time_errors=_time_errors(pairs, given[TIMES]) if timed else {},
@@ -187,11 +208,12 @@ def evaluate(
     )
 
 
-def _accuracy(score: Score) -> float:
+def _accuracy(score: InterferenceScore) -> float:
     return score.random_folds if score.unseen_kernels is None else score.unseen_kernels
 
 
 def _time_errors(pairs: Sequence[Observed], given: Inputs) -> Mapping[str, float]:
+    """The mean relative error on a pair's time, of the simulator and of two simple rules."""
     true = np.array([pair.together or np.nan for pair in pairs])
     alone = np.array([[pair.first.seconds, pair.second.seconds] for pair in pairs], float)
     guesses = {

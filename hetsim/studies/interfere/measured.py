@@ -1,102 +1,97 @@
-"""What measured runs show, beside what the simulator makes of the same solo times."""
+"""Summarises measured runs of concurrent kernels. Nothing here needs a device."""
 
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
-from hetsim.core.errors import InputError
-from hetsim.core.expressions import Number
-from hetsim.core.files import read_record, write_record
-from hetsim.core.store import user_folder
-from hetsim.core.system import System
+from hetsim.core.profile import Profile
+from hetsim.core.system import System, parameters
 from hetsim.core.workload import Workload
 from hetsim.importers.tables.launch_configs import Observed, Request
-from hetsim.kernel_costs.keys import launch_key
+from hetsim.kernel_costs.analysis import Analysis
+from hetsim.kernel_costs.timings import from_profile
 from hetsim.measure.rounds import uncertainty
-from hetsim.studies.interfere.kernels import Told, launches_of
+from hetsim.studies.interfere.kernels import DriverReport, launches_of, of_workload
 from hetsim.studies.interfere.predict import outcome_of
-from hetsim.studies.interfere.results import Alone, Order, Outcome
-from hetsim.studies.interfere.together import GAIN, Joint
+from hetsim.studies.interfere.results import GAIN, InterferenceOutcome, Order
+from hetsim.studies.interfere.together import ConcurrentRun, KernelSet
+
+
+class Measurements(Struct, frozen=True):
+    """Everything that was measured of some workloads."""
+
+    profiles: Sequence[Profile]  # each workload's kernel times, alone
+    driver_reports: Sequence[DriverReport] = field(name="told")  # its registers and local memory
+    orders: Sequence[tuple[Order, Sequence[ConcurrentRun]]]  # each launch order's run in each round
 
 
 class Medians:
-    """The rounds of each order, among which is each workload's alone."""
+    """The median run of each launch order. `orders` must include each workload by itself."""
 
     def __init__(
-        self, names: Sequence[str], orders: Sequence[tuple[Order, Sequence[Joint]]]
+        self, names: Sequence[str], orders: Sequence[tuple[Order, Sequence[ConcurrentRun]]]
     ) -> None:
         self.names, self.rounds = names, dict(orders)
-        self.alone = [self.joint((index,)).seconds for index in range(len(names))]
+        self.solo_seconds = [self.run((index,)).seconds for index in range(len(names))]
 
-    def joint(self, order: Order) -> Joint:
+    def run(self, order: Order) -> ConcurrentRun:
         rounds = self.rounds[order]
         taken = tuple(map(median, zip(*(each.taken for each in rounds), strict=True)))
         seconds, overlap = median(r.seconds for r in rounds), median(r.overlap for r in rounds)
-        if order[1:]:
-            # NVIDIA's clock starts a kernel that is still waiting for room. What the others got
-            # done before the first one ended is the overlap that the times themselves prove.
-            done = sum(self.alone[index] for index in order[1:]) - (seconds - taken[0])
-            saved = sum(self.alone[index] for index in order) - seconds
-            overlap = min(overlap, max(0.0, done, saved) / len(order[1:]))
-        return Joint(seconds, taken, overlap)
+        if later := order[1:]:
+            # NVIDIA's driver reports a kernel as started while its blocks still wait for an SM. So
+            # count only the overlap that the times prove: the work that the later kernels did
+            # before the first one ended, or else the time that was saved.
+            done_early = sum(self.solo_seconds[index] for index in later) - (seconds - taken[0])
+            saved = sum(self.solo_seconds[index] for index in order) - seconds
+            overlap = min(overlap, max(0.0, done_early, saved) / len(later))
+        return ConcurrentRun(seconds, taken, overlap)
 
-    def outcome(self, order: Order) -> Outcome:
-        both, alone = self.joint(order), {self.names[index]: self.alone[index] for index in order}
-        spread = 1 + uncertainty([each.seconds for each in self.rounds[order]])
-        span = both.seconds / spread, both.seconds * spread
-        return outcome_of(alone, both, sum(alone.values()), span)
+    def outcome(self, order: Order) -> InterferenceOutcome:
+        run, solo = self.run(order), {self.names[i]: self.solo_seconds[i] for i in order}
+        noise = 1 + uncertainty([each.seconds for each in self.rounds[order]])
+        return outcome_of(solo, run, sum(solo.values()), run.seconds / noise, run.seconds * noise)
 
-    def observed(self, workloads: Sequence[Workload], told: Sequence[Told]) -> list[Observed]:
-        """Each pair as a row to learn from. A workload's request is that of its largest launch."""
+    def observed(
+        self, workloads: Sequence[Workload], reports: Sequence[DriverReport]
+    ) -> list[Observed]:
+        """Each pair as a row to train on. A workload is described by its largest launch."""
         requests = []
-        for name, workload, steps, seconds in zip(
-            self.names, workloads, told, self.alone, strict=True
+        for name, workload, report, seconds in zip(
+            self.names, workloads, reports, self.solo_seconds, strict=True
         ):
-            main = max(launches_of(workload), key=lambda c: (c.work.flops, c.work.bytes))
-            registers, local = steps[main.step]
-            work = structs.replace(main.work, registers=registers, local_memory=local)
+            largest = max(launches_of(workload), key=lambda c: (c.work.flops, c.work.bytes))
+            registers, local_memory = report[largest.step]
+            work = structs.replace(largest.work, registers=registers, local_memory=local_memory)
             requests.append(Request(name, work, seconds))
         pairs = {order: self.outcome(order) for order in self.rounds if len(order) == 2}
         return [
-            Observed(requests[i], requests[j], o.overlap, o.gain >= GAIN, o.seconds)
-            for (i, j), o in pairs.items()
+            Observed(requests[i], requests[j], pair.overlap, pair.gain >= GAIN, pair.seconds)
+            for (i, j), pair in pairs.items()
         ]
 
 
-def alone_of_request(request: Request, launches: int) -> Alone:
-    """Where no calibration describes the units."""
-    work = request.work
-    return Alone(
-        name=request.name,
-        seconds=request.seconds,
-        time_from="measured",
-        launches=launches,
-        groups=round(work.groups),
-        group_size=work.group_size,
-        registers=work.registers,
-        registers_from="driver" if work.registers else "unknown",
-        local_memory=work.local_memory,
-    )
+def profiled_kernel_set(
+    names: Sequence[str],
+    workloads: Sequence[Workload],
+    measurements: Measurements,
+    system: System,
+    sm_limits: Mapping[str, int],
+    exact: bool = False,
+) -> KernelSet:
+    """The workloads, ready to simulate with the solo times that were measured on `system`.
 
-
-class _Kept(Struct, frozen=True):
-    machine: str
-    params: Mapping[str, Number]
-    steps: Told
-
-
-def keep_told(workload: Workload, machine: str, told: Told) -> None:
-    """Later predictions for this machine, at these parameters, use the driver's figures."""
-    file = user_folder() / "registers" / f"{launch_key(workload)}.json"
-    write_record(file, _Kept(machine, workload.params, told))
-
-
-def kept_told(workload: Workload, system: System) -> Told:
-    if not (system.machine and all(step.source for step in workload.kernels().values())):
-        return {}
-    try:
-        kept = read_record(user_folder() / "registers" / f"{launch_key(workload)}.json", _Kept)
-    except InputError:
-        return {}
-    return kept.steps if (kept.machine, kept.params) == (system.machine, workload.params) else {}
+    The device's `sm_limits` fill in those that the system does not state. With `exact`, built-in
+    workloads are analysed at their own parameters, as others always are.
+    """
+    limits = {f"gpu.groups.{name}": value for name, value in sm_limits.items()}
+    unstated = {key: value for key, value in limits.items() if not parameters.get(system, key)}
+    system = parameters.replaced(system, unstated)
+    kernels = []
+    for name, workload, profile, report in zip(
+        names, workloads, measurements.profiles, measurements.driver_reports, strict=True
+    ):
+        timings = from_profile(workload, profile, system, Analysis(workload, exact=exact))
+        kernels.append(of_workload(name, workload, system, timings, report))
+    return KernelSet(kernels)

@@ -28,15 +28,16 @@ from hetsim.importers.tables.launch_configs import (
 from hetsim.model.block_scheduler.occupancy import USUAL_REGISTERS
 from hetsim.studies.interfere import evaluate as evaluation
 from hetsim.studies.interfere import predict
-from hetsim.studies.interfere.entries import read_entries, tenants_of
-from hetsim.studies.interfere.results import Interference, Outcome, PairScores
-from hetsim.studies.interfere.together import Roster
+from hetsim.studies.interfere.entries import kernels_of, read_entries
+from hetsim.studies.interfere.kernels import ColocatedKernel
+from hetsim.studies.interfere.results import Interference, InterferenceOutcome, PairScores
+from hetsim.studies.interfere.together import KernelSet
 
 ONE_CONTEXT = (
-    "the kernels are in one context, or under MPS, with their data on the GPU; "
-    "those of separate processes take turns (--separate)"
+    "this assumes one context (or MPS) and data that is already on the GPU; "
+    "kernels of separate processes are time-sliced instead: see --separate"
 )
-SEPARATE = "separate processes take turns in slices of time; the cost of switching is left out"
+SEPARATE = "separate processes are time-sliced; the cost of switching between them is left out"
 
 
 @writes(lambda given: CLASSIFIERS if given.get("evaluate") else PAIRS)
@@ -59,11 +60,15 @@ def interfere(
     output: str | Path | None = None,
     progress: Progress = silent,
 ) -> Interference | PairScores:
-    """Workloads, or tables of resource requests, together on one GPU.
+    """Predict whether kernels that share one GPU overlap, and how much each is slowed.
 
-    They are in `separate` processes or not, and a saved `model` may classify their pairs too.
-    `measure` runs them on this machine, and writes the pairs to `output` as a table. `evaluate`
-    scores classifiers on such tables, or on what it measures, and saves a model to `output`.
+    Each input is a workload, or a table with one launch configuration a row. The kernels are in
+    one context, unless they belong to `separate` processes. `model` names a saved classifier whose
+    answers are shown beside the simulator's.
+
+    With `measure`, the workloads run on this machine instead, and `output` gets their pairs as a
+    table. With `evaluate`, classifiers are scored on such tables, or on the pairs just measured.
+    The result is then a `PairScores`, and `output` gets the best classifiers as a saved model.
     """
     if not measure:
         _refuse("without --measure", device=device, halves=halves, rounds=rounds is not None)
@@ -81,19 +86,19 @@ def interfere(
     if not measure:
         target = choose_target(system, arch, gpu, set)
         with uncollected():
-            roster = Roster(tenants_of(entries, target))
-            answer = _predicted(roster, target, separate, notes, progress)
+            kernel_set = KernelSet(kernels_of(entries, target))
+            answer = _predicted(kernel_set, target, separate, notes, progress)
         if model:
             _refuse("with --model", separate=separate)
-            return _classified(answer, roster, Path(model))
+            return _classified(answer, kernel_set, Path(model))
         return answer
     _refuse("with --measure", arch=arch, gpu=gpu, set=set)
     # Imported here, so that predicting loads no OpenCL library.
-    from hetsim.studies.interfere import real
+    from hetsim.studies.interfere import measure as measuring
 
     if evaluate and len(entries) * (len(entries) - 1) < evaluation.LEAST_PAIRS:
         raise InputError("--evaluate needs the pairs of four or more workloads")
-    answer, pairs, harness = real.measure(entries, system, device, halves, rounds, progress)
+    answer, pairs, harness = measuring.measure(entries, system, device, halves, rounds, progress)
     if evaluate:
         target = choose_target(harness.system if harness.system and harness.system.gpu else None)
         return _scored(pairs, "the pairs just measured", [], target, seed, file, progress)
@@ -103,86 +108,92 @@ def interfere(
 
 
 def _refuse(case: str, **options: Any) -> None:
+    """Raise `InputError` if any of these options, which do not apply in this `case`, is given."""
     if given := [name for name, value in options.items() if value]:
         raise InputError(f"--{given[0]} has no meaning {case}")
 
 
 def _predicted(
-    roster: Roster, target: Target, separate: bool, notes: Sequence[str], progress: Progress
+    kernel_set: KernelSet, target: Target, separate: bool, notes: Sequence[str], progress: Progress
 ) -> Interference:
-    given = tuple(range(len(roster.tenants)))
-    many = len(given) > 2 and not separate
-    if many:
-        predict.require_matrix([len(tenant.launches) for tenant in roster.tenants])
-    results = [predict.predicted(roster, given, separate)]
-    results += [] if separate else [predict.predicted(roster, predict.other_order(roster))]
-    cells = predict.simulated_cells(roster, progress) if many else {}
+    kernels = kernel_set.kernels
+    given = tuple(range(len(kernels)))
+    has_matrix = len(kernels) > 2 and not separate
+    if has_matrix:
+        predict.require_matrix([len(kernel.launches) for kernel in kernels])
+    results = [predict.predicted(kernel_set, given, separate)]
+    if not separate:
+        results.append(predict.predicted(kernel_set, predict.other_order(kernel_set)))
+    cells = predict.simulated_cells(kernel_set, progress) if has_matrix else {}
     return Interference(
         system=target.system.name,
         title=target.title,
-        kernels=[predict.alone_of(roster, index) for index in given],
+        kernels=[predict.alone_of(kernel_set, index) for index in given],
         results=results,
         better_order=predict.better_order(results),
-        pairs=[predict.predicted(roster, order) for order in predict.recommended(cells)],
-        matrix=predict.matrix_of(cells, len(given)) if many else None,
-        warnings=[note for tenant in roster.tenants for note in tenant.notes],
+        pairs=[predict.predicted(kernel_set, order) for order in predict.recommended(cells)],
+        matrix=predict.matrix_of(cells, len(kernels)) if has_matrix else None,
+        warnings=[warning for kernel in kernels for warning in kernel.warnings],
         notes=[
             SEPARATE if separate else ONE_CONTEXT,
-            *_assumptions(roster, target.system),
+            *_assumptions(kernels, target.system),
             *notes,
             *target.system.notes,
         ],
     )
 
 
-def _assumptions(roster: Roster, system: System) -> Iterator[str]:
-    tenants, unit = roster.tenants, system.processor("gpu").groups
-    doubts = {
-        "{}: no time is known, so each wave of work-groups is taken to be equally long": [
-            t.name for t in tenants if not t.source
+def _assumptions(kernels: Sequence[ColocatedKernel], system: System) -> Iterator[str]:
+    """Notes on what the inputs and the system did not say."""
+    sm = system.processor("gpu").groups
+    affected = {
+        "no time is known, so every wave of blocks is assumed to take equally long": [
+            kernel.name for kernel in kernels if not kernel.time_from
         ],
-        "{}: the use of a unit is presumed from the launch's shape, not counted from source": [
-            t.name for t in tenants if not t.counted
+        "the use of an SM is guessed from the launch's shape, as no source was analysed": [
+            kernel.name for kernel in kernels if not kernel.is_analysed
         ],
-        f"{{}}: {USUAL_REGISTERS} registers a work-item are assumed": [
-            t.name for t in tenants if "assumed" in t.registers_from
+        f"{USUAL_REGISTERS} registers per thread are assumed": [
+            kernel.name for kernel in kernels if "assumed" in kernel.registers_from
         ],
     }
-    for text, names in doubts.items():
+    for assumption, names in affected.items():
         if names:
-            yield text.format(
-                ", ".join(names[:3]) + f" and {len(names) - 3} more" * bool(names[3:])
-            )
-    limits = {"registers": unit.registers, "local memory": unit.local_memory, "slots": unit.slots}
-    if lacking := [name for name, limit in limits.items() if not limit]:
-        yield f"{system.name} does not state a unit's {' or '.join(lacking)}, so none runs out"
+            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+            yield f"{', '.join(names[:3])}{more}: {assumption}"
+    limits = {"registers": sm.registers, "local memory": sm.local_memory, "block slots": sm.slots}
+    if unstated := " or ".join(name for name, limit in limits.items() if not limit):
+        yield f"{system.name} does not state an SM's {unstated}, so those never limit occupancy"
 
 
-def _classified(answer: Interference, roster: Roster, file: Path) -> Interference:
-    """The answer with what a saved model says of each pair."""
-    model, tenants = read_record(file, evaluation.Model), roster.tenants
+def _classified(answer: Interference, kernel_set: KernelSet, file: Path) -> Interference:
+    """Add to the answer what the saved model in `file` says of each pair."""
+    model, system = read_record(file, evaluation.Model), kernel_set.kernels[0].system
     requests = {
-        t.name: Request(t.name, t.main.work, alone if t.source else None)
-        for t, alone in zip(tenants, roster.alone, strict=True)
+        kernel.name: Request(kernel.name, kernel.longest.work, solo if kernel.time_from else None)
+        for kernel, solo in zip(kernel_set.kernels, kernel_set.solo_seconds, strict=True)
     }
-    orders = list(permutations(requests, 2))
+    pairs = list(permutations(requests, 2))
     with located(file):
-        said = model.classify([(requests[a], requests[b]) for a, b in orders], tenants[0].system)
-    by_pair = {q: dict(zip(orders, answers, strict=True)) for q, answers in said.items()}
+        answers = model.classify([(requests[a], requests[b]) for a, b in pairs], system)
+    by_question = {q: dict(zip(pairs, each, strict=True)) for q, each in answers.items()}
 
-    def marked(outcome: Outcome) -> Outcome:
+    def with_answers(outcome: InterferenceOutcome) -> InterferenceOutcome:
+        if len(outcome.kernels) > 2:
+            return outcome
         pair = outcome.kernels[0], outcome.kernels[1]
-        own = {} if outcome.kernels[2:] else {q: each[pair] for q, each in by_pair.items()}
-        return structs.replace(outcome, classified=own)
+        classified = {question: by_pair[pair] for question, by_pair in by_question.items()}
+        return structs.replace(outcome, classified=classified)
 
     grids = {
-        q: [[own.get((a, b)) for b in requests] for a in requests] for q, own in by_pair.items()
+        question: [[by_pair.get((a, b)) for b in requests] for a in requests]
+        for question, by_pair in by_question.items()
     }
     return structs.replace(
         answer,
-        results=[*map(marked, answer.results)],
-        pairs=[*map(marked, answer.pairs)],
-        matrix=answer.matrix and structs.replace(answer.matrix, classified=grids),
+        results=[*map(with_answers, answer.results)],
+        pairs=[*map(with_answers, answer.pairs)],
+        matrix=structs.replace(answer.matrix, classified=grids) if answer.matrix else None,
     )
 
 
@@ -193,6 +204,7 @@ def _evaluated(
     output: Path | None,
     progress: Progress,
 ) -> PairScores:
+    """Score classifiers on these tables or, with none, on the system's shipped pairs."""
     files = [Path(each) for each in inputs if not isinstance(each, Workload) and is_table(each)]
     shipped = shipped_folder() / f"{target.base.name}.pairs.csv"
     if len(files) < len(inputs) or not (files or shipped.is_file()):
@@ -201,7 +213,8 @@ def _evaluated(
             "or workloads with --measure"
         )
     read = [read_pairs(file) for file in files or [shipped]]
-    pairs, notes = [p for own, _ in read for p in own], [n for _, own in read for n in own]
+    pairs = [pair for table_pairs, _ in read for pair in table_pairs]
+    notes = [note for _, table_notes in read for note in table_notes]
     table = ", ".join(file.name for file in files or [shipped])
     return _scored(pairs, table, notes, target, seed, output, progress)
 
@@ -216,8 +229,8 @@ def _scored(
     progress: Progress,
 ) -> PairScores:
     with located(table):
-        found = evaluation.evaluate(pairs, target.system, seed, output, progress)
+        scores = evaluation.evaluate(pairs, target.system, seed, output, progress)
     simulated = f"the simulator takes the pairs to have run on {target.system.name} (--system)"
     return structs.replace(
-        found, title=target.title, table=table, notes=[simulated, *found.notes, *notes]
+        scores, title=target.title, table=table, notes=[simulated, *scores.notes, *notes]
     )

@@ -1,4 +1,4 @@
-"""Tenants on one GPU, each with a queue of its own, and what a timeline shows of them."""
+"""Simulates kernels on one GPU, each on its own queue, and summarises the timeline."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -11,112 +11,122 @@ from hetsim.core.plan import Plan
 from hetsim.core.timeline import Span, Timeline
 from hetsim.model.simulator.streams import simulate
 from hetsim.model.simulator.two_kernels import meet
+from hetsim.model.uncertainty import Bound
 from hetsim.studies.interfere.kernels import ColocatedKernel
+from hetsim.studies.interfere.results import Order
 
 T = TypeVar("T")
-GAIN = 1.1
-"""Kernels gain if running them in turn takes so many times as long, or more."""
-SLOWED = 1.02
-"""A smaller difference in time is not reported."""
-BRIEF = 0.01
-"""Overlap for a smaller share of the quickest tenant's time counts as none."""
+NOTICEABLE_RATIO = 1.02
+"""Two times whose ratio is smaller than this are reported as the same."""
+LEAST_OVERLAP = 0.01
+"""An overlap shorter than this fraction of the quickest kernel's time counts as none."""
 
 
-def dealt(sequences: Iterable[Sequence[T]]) -> tuple[T, ...]:
-    """One of each in turn, as a host thread must issue them to keep every queue fed."""
-    return tuple(item for turn in zip_longest(*sequences) for item in turn if item is not None)
+class ConcurrentRun(Struct, frozen=True):
+    """A summary of one simulated or measured run of some kernels, each on its own queue."""
 
-
-def simulated(tenants: Sequence[ColocatedKernel], lean: int = 0) -> Timeline:
-    demands = {tenant.name: tenant.demands(lean) for tenant in tenants}
-    plan = Plan((dealt(tenant.launches for tenant in tenants),))
-    return simulate(plan, tenants[0].system, demand=lambda c: demands[c.queue or ""][id(c)])
-
-
-class Joint(Struct, frozen=True):
-    """`seconds` from the first kernel's start to the last one's end.
-
-    Each tenant has `taken` so long since it could have started, and `overlap` is the time for
-    which the kernels of two or more were running.
-    """
-
-    seconds: float
-    taken: tuple[float, ...]
-    overlap: float
+    seconds: float  # from the first kernel's start to the last one's end
+    taken: tuple[float, ...]  # for each queue, seconds from when it could have started to its end
+    overlap: float  # seconds for which two or more kernels were running
 
     @property
     def overlaps(self) -> bool:
-        return self.overlap > BRIEF * min(self.taken)
+        return self.overlap > LEAST_OVERLAP * min(self.taken)
 
 
-def joint(spans: Sequence[Span], lanes: Sequence[str]) -> Joint:
-    """What the kernels on these `lanes` did, whether predicted or measured."""
+def summarise(spans: Sequence[Span], queues: Sequence[str]) -> ConcurrentRun:
+    """Summarise the kernels of a timeline. `taken` is in the order of `queues`."""
     kernels = [span for span in spans if span.kind == "kernel"]
-    issued = {span.lane: span.issued for span in reversed(kernels)}
-    ended = {span.lane: span.end for span in kernels}
-    start, overlap, reached, counted = min(span.start for span in kernels), 0.0, 0.0, 0.0
-    for begin, end in sorted([(span.start, span.end) for span in kernels]):
-        if (both := min(end, reached)) > max(begin, counted):
-            overlap, counted = overlap + both - max(begin, counted), both
-        reached = max(reached, end)
-    origin = start - kernels[0].issued
-    return Joint(reached - start, tuple([ended[n] - issued[n] - origin for n in lanes]), overlap)
+    first_issued = {span.lane: span.issued for span in reversed(kernels)}
+    last_end = {span.lane: span.end for span in kernels}
+    overlap = latest_end = counted_until = 0.0
+    for start, end in sorted([(span.start, span.end) for span in kernels]):
+        overlap_start, overlap_end = max(start, counted_until), min(end, latest_end)
+        if overlap_end > overlap_start:
+            overlap, counted_until = overlap + overlap_end - overlap_start, overlap_end
+        latest_end = max(latest_end, end)
+    # The first kernel starts on an idle GPU, so its delay is the launch latency that all pay.
+    first_start = min(span.start for span in kernels)
+    launch_latency = first_start - kernels[0].issued
+    taken = [last_end[queue] - first_issued[queue] - launch_latency for queue in queues]
+    return ConcurrentRun(latest_end - first_start, tuple(taken), overlap)
 
 
-class Roster:
-    """The tenants, and how long each takes `alone`."""
+def round_robin(sequences: Iterable[Sequence[T]]) -> tuple[T, ...]:
+    """One item of each sequence in turn, as a host thread issues them to keep every queue fed."""
+    return tuple(item for turn in zip_longest(*sequences) for item in turn if item is not None)
 
-    def __init__(self, tenants: Sequence[ColocatedKernel]) -> None:
-        self.tenants = tenants
-        self._all: dict[tuple[int, ...], tuple[Joint, Timeline]] = {}
-        solos = [simulated([tenant]).spans for tenant in tenants]
-        self.alone = [joint(own, [own[0].lane]).seconds for own in solos]
-        self._firsts = [
-            (tenant.demands(0)[id(tenant.launches[0])], own[0].start, len(own))
-            for tenant, own in zip(tenants, solos, strict=True)
-        ]
+
+def _simulate(kernels: Sequence[ColocatedKernel], bound: Bound = Bound.NOMINAL) -> Timeline:
+    demands = {kernel.name: kernel.demands(bound) for kernel in kernels}
+    plan = Plan((round_robin(kernel.launches for kernel in kernels),))
+    return simulate(plan, kernels[0].system, demand=lambda c: demands[c.queue or ""][id(c)])
+
+
+class KernelSet:
+    """The kernels of one study. Any of them can be simulated together, in any order."""
+
+    def __init__(self, kernels: Sequence[ColocatedKernel]) -> None:
+        self.kernels = kernels
+        solos = [_simulate([kernel]).spans for kernel in kernels]
+        self.solo_seconds = [summarise(spans, [spans[0].lane]).seconds for spans in solos]
+        self._first_starts = [spans[0].start for spans in solos]
+        self._demands = [[k.demands()[id(launch)] for launch in k.launches] for k in kernels]
+        self._large_runs: dict[tuple[Order, Bound], tuple[ConcurrentRun, Timeline]] = {}
 
     @cached_property
-    def _totals(self) -> list[tuple[float, float]]:
-        """Each tenant's time on the host and on the device."""
-        demands = ([t.demands(0)[id(launch)] for launch in t.launches] for t in self.tenants)
-        return [(sum(d.issue for d in own), sum(d.seconds for d in own)) for own in demands]
+    def _host_and_gpu_seconds(self) -> list[tuple[float, float]]:
+        return [
+            (sum(d.issue for d in demands), sum(d.seconds for d in demands))
+            for demands in self._demands
+        ]
 
-    def in_turn(self, order: Sequence[int]) -> float:
-        """Their time on one queue, which the host fills while the earlier ones run."""
+    def serial_seconds(self, order: Order) -> float:
+        """The kernels' time on one queue, which the host fills while the earlier ones run."""
         end = issued = 0.0
         for index in order:
-            issuing, running = self._totals[index]
-            end, issued = max(end + running, issued + self.alone[index]), issued + issuing
+            host_seconds, gpu_seconds = self._host_and_gpu_seconds[index]
+            end = max(end + gpu_seconds, issued + self.solo_seconds[index])
+            issued += host_seconds
         return end
 
-    def run(self, order: Sequence[int], lean: int = 0) -> tuple[Joint, Timeline]:
-        """Runs of more than a pair are dear, and are remembered."""
-        if (key := (lean, *order)) in self._all:
-            return self._all[key]
-        tenants = [self.tenants[index] for index in order]
-        timeline = simulated(tenants, lean)
-        found = joint(timeline.spans, [tenant.name for tenant in tenants]), timeline
-        return self._all.setdefault(key, found) if order[2:] else found
+    def run(self, order: Order, bound: Bound = Bound.NOMINAL) -> tuple[ConcurrentRun, Timeline]:
+        """Simulate these kernels together. Runs of three or more are slow, so they are cached."""
+        if (order, bound) in self._large_runs:
+            return self._large_runs[order, bound]
+        kernels = [self.kernels[index] for index in order]
+        timeline = _simulate(kernels, bound)
+        result = summarise(timeline.spans, [kernel.name for kernel in kernels]), timeline
+        if len(order) > 2:
+            self._large_runs[order, bound] = result
+        return result
 
-    def pair(self, order: Sequence[int]) -> Joint:
-        """What `run` gives for two, found more quickly if they are single launches that meet."""
-        (one, ready, launches), (other, later, more) = (self._firsts[index] for index in order)
-        issued = one.issue + one.first_queue
-        if launches + more > 2 or not 0 < (gap := issued + later - ready) < one.seconds:
+    def run_pair(self, order: Order) -> ConcurrentRun:
+        """The same as `run` for two kernels, but faster if they are single launches that meet."""
+        first, second = order
+        if len(self._demands[first]) > 1 or len(self._demands[second]) > 1:
             return self.run(order)[0]
-        end, start, last = meet(one, other, gap)
-        return Joint(max(end, last), (end, last - issued), max(0.0, min(end, last) - start))
+        earlier, later = self._demands[first][0], self._demands[second][0]
+        later_issued = earlier.issue + earlier.first_queue
+        head_start = later_issued + self._first_starts[second] - self._first_starts[first]
+        if not 0 < head_start < earlier.seconds:
+            return self.run(order)[0]
+        earlier_end, later_start, later_end = meet(earlier, later, head_start)
+        return ConcurrentRun(
+            seconds=max(earlier_end, later_end),
+            taken=(earlier_end, later_end - later_issued),
+            overlap=max(0.0, min(earlier_end, later_end) - later_start),
+        )
 
-    def deciding(self, order: Sequence[int], timeline: Timeline) -> str:
-        """The resource that cost the kernels most time, or nothing if none is short."""
-        tenants = [self.tenants[index] for index in order]
-        demands = dealt([t.demands(0)[id(launch)] for launch in t.launches] for t in tenants)
-        lost: dict[str, float] = {}
-        free: dict[str, float] = {}
+    def bottleneck(self, order: Order, timeline: Timeline) -> str:
+        """The resource that cost the kernels the most time, or "" if none was slowed."""
+        demands = round_robin(self._demands[index] for index in order)
+        seconds_lost: dict[str, float] = {}
+        queue_free: dict[str, float] = {}
         for span, demand in zip(timeline.spans, demands, strict=True):
-            ready = max(span.issued + demand.issue + demand.latency, free.get(span.lane, 0.0))
-            free[span.lane] = span.end
-            if span.end - ready > SLOWED * demand.seconds + demand.first_queue:
-                lost[span.limit] = lost.get(span.limit, 0.0) + span.end - ready - demand.seconds
-        return max(lost, key=lost.__getitem__, default="")
+            ready = max(span.issued + demand.issue + demand.latency, queue_free.get(span.lane, 0.0))
+            queue_free[span.lane] = span.end
+            if span.end - ready > NOTICEABLE_RATIO * demand.seconds + demand.first_queue:
+                lost = span.end - ready - demand.seconds
+                seconds_lost[span.limit] = seconds_lost.get(span.limit, 0.0) + lost
+        return max(seconds_lost, key=seconds_lost.__getitem__, default="")
