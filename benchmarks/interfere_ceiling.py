@@ -1,9 +1,9 @@
-"""How well the P100 labels of Carvalho et al. can be with_start_rates, with both kernels unseen.
+"""How well the P100 labels of Carvalho et al. can be predicted, with both kernels unseen.
 
 python benchmarks/interfere_ceiling.py kernels-P100.db
 
-Each learner is scored on five splits of the kernels that played no part in choosing it. The rest is
-with_start_rates things that no prediction has, to show where the errors come from.
+Each learner is scored on five splits of the kernels into folds, none of which played a part in
+choosing it. The later rows use facts that no prediction has, to show where the errors come from.
 """
 
 import sqlite3
@@ -66,7 +66,7 @@ def main(path: Path) -> None:
                 right = unseen(learner_of(method), inputs.features(method), pairs, question)
                 print(f"{question}, {name}, {method}: {right}", flush=True)
         right = unseen(learner_of(STACKED), with_start_rates, pairs, question)
-        print(f"{question}, also with_start_rates how often each kernel starts first: {right}")
+        print(f"{question}, also given how often each kernel starts first: {right}")
         labels = {(p.first, p.second): getattr(p, question) for p in pairs if p.first != p.second}
         twice = [(values, labels.get((b, a))) for (a, b), values in labels.items()]
         same = fmean(one == other for one, other in twice if None not in (one, other))
@@ -78,22 +78,19 @@ def main(path: Path) -> None:
             if (p.first.seconds > LONG) + (p.second.seconds > LONG) == count
         ]
         print(
-            f"{count} long kernels: {len(values) / len(pairs):.0%} of pairs, {fmean(values):.0%} overlap"
+            f"{count} long kernels: {len(values) / len(pairs):.0%} of pairs, "
+            f"{fmean(values):.0%} overlap"
         )
     kernels = list(dict.fromkeys(pair.first for pair in pairs))
-    inputs_of_kernels = np.array(
+    known = np.array(
         [[*(getattr(k.work, n) for n in LAUNCH_FIELDS), k.seconds * 1e6] for k in kernels]
     )
     times, firsts = (
-        np.log(inputs_of_kernels[:, -1]).tolist(),
+        np.log(known[:, -1]).tolist(),
         [first[kernel.name] for kernel in kernels],
     )
-    print(
-        f"variance of log solo time that requests explain: {explained(inputs_of_kernels[:, :-1], times):.0%}"
-    )
-    print(
-        f"of how often a kernel starts first, with its time: {explained(inputs_of_kernels, firsts):.0%}"
-    )
+    print(f"variance of log solo time that requests explain: {explained(known[:, :-1], times):.0%}")
+    print(f"of how often a kernel starts first, with its time: {explained(known, firsts):.0%}")
 
 
 if __name__ == "__main__":

@@ -130,9 +130,7 @@ def measure(path: Path, seed: int, halves: bool, tiny: bool) -> None:
     reported = sum(
         all(registers for registers, _ in steps.values()) for steps in runs.driver_reports
     )
-    print(
-        f"{PAIRS} pairs, {len(runs.orders[-1][1])} rounds, registers reported for {reported} kernels"
-    )
+    print(f"{PAIRS} pairs, {len(runs.orders[-1][1])} rounds, registers of {reported} kernels")
     print(f"{time.monotonic() - started:.1f} s in all")
 
 

@@ -1,6 +1,5 @@
 """What a kernel takes of each unit's pipelines, and of the cache: what a neighbour cannot have."""
 
-
 from hetsim.core.features import WARP
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor

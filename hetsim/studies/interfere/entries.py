@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError, unknown
 from hetsim.core.expressions import Expression, Number
+from hetsim.core.profile import fingerprint, fingerprint_covers_build
 from hetsim.core.store import Store
 from hetsim.core.system import System
 from hetsim.core.system.target import Target
@@ -107,6 +108,8 @@ def _stored_driver_report(workload: Workload, system: System) -> DriverReport:
     if not (system.machine and all(step.source for step in workload.kernels().values())):
         return {}
     stored = _DRIVER_REPORTS.get(launch_key(workload))
+    if stored is None and fingerprint_covers_build(workload):
+        stored = _DRIVER_REPORTS.get(fingerprint(workload))  # the key that format 1 used
     if stored and (stored.machine, stored.params) == (system.machine, workload.params):
         return stored.steps
     return {}
