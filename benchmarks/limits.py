@@ -205,7 +205,7 @@ LIMITS = [
     ),
     Limit(
         "systems of a sweep",
-        configurations.MAX_CONTENDERS,
+        configurations.MAX_CONFIGURATIONS,
         lambda n: (
             sweep()
             + "".join(

@@ -19,7 +19,7 @@ def row(path):
     trace = load_trace(path)
     recording, halved = Recording(trace), Recording(trace, kernel_scale=0.5)
     replay, seconds = recording.replay, recording.replayed.seconds
-    faster = halved.simulate(halved.replay.plan, halved.recorder.system).seconds
+    faster = halved.simulate(halved.replay.plan, halved.source.system).seconds
     unexplained = sum(replay.unexplained) / replay.seconds
     return ", ".join(flaws_of(recording)), (
         f"{path.name:44}{len(trace.activities):9,}{replay.seconds * 1e3:13.3f}"

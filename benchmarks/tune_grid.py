@@ -23,14 +23,16 @@ from hetsim.core.files import read_record, write_record
 from hetsim.core.profile import Profile
 from hetsim.core.strategy import Strategy
 from hetsim.core.system.files import parse_system
+from hetsim.core.system.target import Target
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.timings import from_profile
 from hetsim.measure.harness import Harness, Trial, time_together
 from hetsim.measure.rounds import Rule
 from hetsim.prediction.predictor import Predictor
-from hetsim.prediction.search_space import Settings, ranked
-from hetsim.studies.tune import PINNED, PLAIN, Tuner
+from hetsim.prediction.search_space import ranked
+from hetsim.prediction.workload_program import PINNED, PLAIN
+from hetsim.studies.tune import Tuner
 from hetsim.studies.validate.cases import draw_sizes
 from hetsim.studies.validate.record import Case, Instance, Record
 from hetsim.studies.validate.recording import calibrated_harness, record_of
@@ -107,7 +109,7 @@ def measure(given: argparse.Namespace) -> None:
         deadline = time.monotonic() + left / (len(names) - index)
         trial = Trial(harness, workload)
         predictor = Predictor(workload, system, from_profile(workload, profile, system))
-        plans = [Tuner(predictor, Settings(), "time").ranked[0], PLAIN, *grid(predictor)]
+        plans = [Tuner(predictor, {}, "time").ranked[0], PLAIN, *grid(predictor)]
         cases = raced(trial, list(dict.fromkeys(plans)), given.rounds, deadline)
         instances.append(Instance(name, profile, cases))
         write_record(given.record, record_of(system, instances, given.seed or 0))
@@ -130,7 +132,7 @@ def score(file: Path) -> None:
         workload = load_workload(instance.workload, instance.profile.params)
         predictor = Predictor(workload, system, from_profile(workload, instance.profile, system))
         started = time.perf_counter()
-        Tuner(predictor, Settings(), "time").tuning("", pick, {})
+        Tuner(predictor, {}, "time").tuning(Target(system, system, ""), pick, {})
         seconds = time.perf_counter() - started
         today = ranked({strategy: predictor.seconds(strategy) for strategy in times})[0]
         behind = median[pick] / median[best] - 1, held_out - 1, median[today] / median[best] - 1

@@ -1,4 +1,4 @@
-"""What a study sets side by side: systems, each wired, fitted and run in some way."""
+"""The alternatives that a study compares: combinations of system, GPU, architecture and mode."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,13 +12,15 @@ from hetsim.core.system.files import SystemLike
 from hetsim.core.system.target import Target, choose_target
 from hetsim.prediction.search_space import Settings
 
-MAX_CONTENDERS = 64
+MAX_CONFIGURATIONS = 64
 
 
 class Configuration(Struct, frozen=True):
-    name: str
-    target: Target
-    settings: Settings
+    """One of the alternatives."""
+
+    name: str  # what tells it apart from the others
+    target: Target  # its system
+    settings: Settings  # its mode, and any other fixed settings
 
 
 def choose_configurations(
@@ -28,48 +30,55 @@ def choose_configurations(
     settings: Sequence[Settings],
     changes: Mapping[str, object],
 ) -> list[Configuration]:
-    """Every combination. A change applies to those that have the part, and one must have it."""
+    """Every combination of the choices.
+
+    Each of `changes` applies to the systems that have that part. One that none has is an error.
+    """
     count = len(systems) * len(archs) * len(gpus) * len(settings)
-    if count > MAX_CONTENDERS:
-        raise InputError(f"the study compares {count:,} systems; the limit is {MAX_CONTENDERS}")
+    if count > MAX_CONFIGURATIONS:
+        raise InputError(f"the study compares {count:,} systems; the limit is {MAX_CONFIGURATIONS}")
     chosen, used = [], set[str]()
     for system, gpu, arch in product(systems, gpus, archs):
         plain = choose_target(system, arch, gpu)
         with located("--set"):
-            own = {key: _own_key(plain.system, key) for key in changes}
-        used |= {key for key in own if own[key]}
-        target = choose_target(system, arch, gpu, {own[k]: changes[k] for k in own if own[k]})
-        words = [target.base.name] * (len(systems) > 1)
-        link = "".join(gpu.partition("@")[1:]) if isinstance(gpu, str) else ""
-        words += [target.donor.name.removesuffix(link) + link] if target.donor else []
-        words += [target.system.arch] * (len(archs) > 1)
+            keys = {key: _key_in(plain.system, key) for key in changes}
+        used |= {key for key in keys if keys[key]}
+        target = choose_target(system, arch, gpu, {keys[k]: changes[k] for k in keys if keys[k]})
+        words = [target.base.name] if len(systems) > 1 else []
+        if target.donor:
+            link = "".join(gpu.partition("@")[1:]) if isinstance(gpu, str) else ""
+            words.append(target.donor.name.removesuffix(link) + link)
+        if len(archs) > 1:
+            words.append(target.system.arch)
         for each in settings:
-            name = ", ".join(words + [each.mode or "recorded"] * (len(settings) > 1))
+            name = ", ".join([*words, each.mode or "recorded"] if len(settings) > 1 else words)
             chosen.append(Configuration(name or target.base.name, target, each))
-    if idle := {key: value for key, value in changes.items() if key not in used}:
-        choose_target(systems[0], archs[0], gpus[0], idle)
+    if unused := {key: value for key, value in changes.items() if key not in used}:
+        choose_target(systems[0], archs[0], gpus[0], unused)
     seen = Counter[str]()
-    for index, contender in enumerate(chosen):
-        seen[contender.name] += 1
-        if seen[contender.name] > 1:
-            name = f"{contender.name} ({seen[contender.name]})"
-            chosen[index] = structs.replace(contender, name=name)
+    for index, configuration in enumerate(chosen):
+        seen[configuration.name] += 1
+        if seen[configuration.name] > 1:
+            name = f"{configuration.name} ({seen[configuration.name]})"
+            chosen[index] = structs.replace(configuration, name=name)
     return chosen
 
 
 def stale_costs(target: Target) -> list[str]:
-    """A note, if the processors or their wiring are not those that prices and power were for."""
-    was = {"gpu": target.donor or target.base, "cpu": target.base}
-    same = target.system.arch == was["gpu"].arch and all(
+    """A note if the hardware is no longer that for which the prices and power were given."""
+    priced = {"gpu": target.donor or target.base, "cpu": target.base}
+    same = target.system.arch == priced["gpu"].arch and all(
         parameters.get(target.system, key) == parameters.get(system, key)
-        for device, system in was.items()
+        for device, system in priced.items()
         for key in (f"{device}.fp32", f"{device}.bandwidth")
     )
-    return ["prices and power do not follow changes to the hardware; --set them too"] * (not same)
+    if same:
+        return []
+    return ["prices and power do not follow changes to the hardware; --set them too"]
 
 
-def _own_key(system: System, key: str) -> str:
-    """The key as this system knows it, or nothing if it is of a part that the system lacks."""
+def _key_in(system: System, key: str) -> str:
+    """The key as this system knows it, or "" if it belongs to a part that the system lacks."""
     key = key.removeprefix("gpu.") if system.memory and key.startswith("gpu.memory.") else key
     part = parameters.expand(key)[0].rpartition(".")[0]
     optional = "power" in key or key.startswith("price.")

@@ -1,40 +1,135 @@
-"""One workload on one system, in any strategy."""
+"""Predicts one program on one system. Every command gets its answers from here."""
 
-from hetsim.core.plan import Launch, Plan, Timings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Generic
+
+from msgspec import structs
+
+from hetsim.core.errors import InputError, NotApplicableError
+from hetsim.core.plan import Plan, Timings
 from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
+from hetsim.core.system.target import Target
 from hetsim.core.timeline import Timeline
 from hetsim.core.workload import Workload
-from hetsim.model.attribution import critical_shares
-from hetsim.model.capacity import require_fit
-from hetsim.model.simulator.streams import simulate
-from hetsim.model.uncertainty import interval
-from hetsim.prediction.results import TRANSFERS, Result
+from hetsim.model.attribution import breakdown, critical_shares
+from hetsim.prediction.program import Program, Selection, V
+from hetsim.prediction.results import TRANSFERS, Answer, Result, judged
 from hetsim.prediction.search import Search, choose_strategies
 from hetsim.prediction.search_space import Settings
-from hetsim.strategies.planner import build_plan
+from hetsim.prediction.workload_program import WorkloadProgram
 
 
-class Predictor:
-    """Remembers each strategy's plan and timeline. An unusable one raises `NotApplicableError`."""
+class ProgramPredictor(Generic[V]):
+    """Simulates a program's variants on a system, and remembers each one's timeline and result.
+
+    A variant that cannot run there raises `NotApplicableError`. Plans do not depend on the
+    system, so predictors of one program on several systems may share a dictionary of `plans`.
+    """
+
+    def __init__(
+        self, program: Program[V], system: System, plans: dict[V, Plan] | None = None
+    ) -> None:
+        self.program, self.system = program, system
+        self.commands_simulated = 0
+        self._plans = {} if plans is None else plans
+        self._simulated: dict[V, tuple[Plan, Timeline]] = {}
+        self._results: dict[V, Result] = {}
+
+    def plan(self, variant: V) -> Plan:
+        """The variant's plan, once it is known to fit on the system."""
+        for device in variant.devices:
+            self.system.processor(device)
+        if (plan := self._plans.get(variant)) is None:
+            plan = self._plans[variant] = self.program.plan(variant)
+        self.program.require_fit(plan, self.system)
+        return plan
+
+    def simulated(self, variant: V) -> tuple[Plan, Timeline]:
+        if variant not in self._simulated:
+            plan = self.plan(variant)
+            timeline = self.program.simulate(plan, self.system)
+            self._simulated[variant] = plan, timeline
+            self.commands_simulated += len(timeline.spans)
+        return self._simulated[variant]
+
+    def seconds(self, variant: V) -> float:
+        return self.simulated(variant)[1].seconds
+
+    def usable(self, variants: Iterable[V]) -> list[V]:
+        """Those of the variants that can run on the system, each once."""
+        kept = []
+        for variant in dict.fromkeys(variants):
+            with suppress(NotApplicableError):
+                self.simulated(variant)
+                kept.append(variant)
+        return kept
+
+    def result(self, variant: V) -> Result:
+        """The variant's time with its interval and its bottleneck."""
+        if variant not in self._results:
+            plan, timeline = self.simulated(variant)
+            shares = critical_shares(timeline)
+            low, high = self.program.interval(variant, plan, self.system, timeline, shares)
+            self._results[variant] = Result(
+                mode=variant.mode,
+                seconds=timeline.seconds,
+                low=low,
+                high=high,
+                kernel_seconds=timeline.busy("kernel"),
+                transfer_seconds=timeline.busy(*TRANSFERS),
+                bottleneck=next(iter(shares), ""),
+                settings=variant.settings(),
+                strategy=variant if isinstance(variant, Strategy) else None,
+                critical_path=shares,
+                timeline=timeline,
+            )
+        return self._results[variant]
+
+    def kernel_times(self, variants: Iterable[V]) -> dict[str, str]:
+        """Where the kernels' times come from, by device."""
+        return self.program.kernel_times(map(self.plan, variants), self.system)
+
+    def answer(self, target: Target, selection: Selection[V]) -> Answer:
+        """The selected variants side by side. `target` describes this predictor's system."""
+        program, shown = self.program, selection.shown
+        facts, results = program.facts(), {variant: self.result(variant) for variant in shown}
+        for variant, result in results.items():
+            if facts:
+                result = structs.replace(result, breakdown=breakdown(result.timeline))
+            if target.slow_memory:
+                slow = program.simulate(self.simulated(variant)[0], target.slow_memory)
+                result = structs.replace(result, seconds_at_host_bandwidth=slow.seconds)
+            results[variant] = result
+        baselines = {
+            name: self.seconds(variant)
+            for name, variant in program.baselines(shown).items()
+            if self.usable([variant])
+        }
+        rivals = [variant for variant in shown if program.competes(variant)]
+        results.update(zip(rivals, judged([results[v] for v in rivals], baselines), strict=True))
+        notes = program.notes(self.system, shown)
+        return Answer(
+            system=self.system.name,
+            title=target.title,
+            workload=program.name,
+            params=program.params,
+            results=list(results.values()),
+            skipped=selection.skipped,
+            kernel_times=self.kernel_times(shown),
+            warnings=program.warnings(self.system),
+            notes=[*notes, *selection.notes, *_slow_memory_note(target), *self.system.notes],
+            trace=facts,
+        )
+
+
+class Predictor(ProgramPredictor[Strategy]):
+    """A predictor for a workload whose kernel costs are already known."""
 
     def __init__(self, workload: Workload, system: System, timings: Timings) -> None:
-        self.workload, self.system, self.timings = workload, system, timings
-        self.commands_simulated = 0
-        self._simulated: dict[Strategy, tuple[Plan, Timeline]] = {}
-
-    def simulated(self, strategy: Strategy) -> tuple[Plan, Timeline]:
-        if strategy not in self._simulated:
-            for device in strategy.devices:
-                self.system.processor(device)
-            plan = build_plan(self.workload, strategy, self.timings)
-            require_fit(plan, self.system)
-            self._simulated[strategy] = plan, simulate(plan, self.system)
-            self.commands_simulated += len(self._simulated[strategy][1].spans)
-        return self._simulated[strategy]
-
-    def seconds(self, strategy: Strategy) -> float:
-        return self.simulated(strategy)[1].seconds
+        super().__init__(WorkloadProgram(workload, timings), system)
+        self.workload, self.timings = workload, timings
 
     def search(self, settings: Settings) -> Search:
         return Search(settings, self.seconds, self.system.copies_in_one_queue)
@@ -43,52 +138,17 @@ class Predictor:
         """The best strategy in each mode, and why any mode cannot be used."""
         return choose_strategies(settings, self.seconds, self.system.copies_in_one_queue)
 
-    def result(self, strategy: Strategy) -> Result:
-        plan, timeline = self.simulated(strategy)
-        return result_of(plan, timeline, self.system, strategy.mode, strategy)
 
-    def kernel_times(self, strategies: list[Strategy]) -> dict[str, str]:
-        """Where the kernels' times come from, by device."""
-        sources: dict[str, dict[str, None]] = {}
-        for strategy in strategies:
-            for command, _ in self.simulated(strategy)[0].commands():
-                if isinstance(command, Launch):
-                    sources.setdefault(command.device, {})[self._source(command)] = None
-        return {device: "; ".join(found) for device, found in sources.items()}
-
-    def _source(self, launch: Launch) -> str:
-        timing = launch.timing
-        if timing is None and launch.work.counts:
-            return (
-                f"from source{' counted at another size' * launch.work.counts.resized}, never timed"
-            )
-        if timing is None:
-            stated = "flops and bytes" if launch.work.flops else "bytes alone"
-            return f"roofline from {stated}, never timed"
-        same = timing.processor.name == self.system.processor(launch.device).name
-        return (
-            timing.source
-            + ("" if same else f" on {timing.processor.name}")
-            + " at another size" * timing.resized
-        )
+def unknown_energy(system: str, parts: Sequence[str]) -> InputError:
+    """The error for a question about energy on a system that gives no power for these parts."""
+    keys = " and ".join(f"{part}.power" for part in parts)
+    return InputError(f"the energy of {system} is unknown: its file needs {keys}")
 
 
-def result_of(
-    plan: Plan, timeline: Timeline, system: System, mode: str, strategy: Strategy | None = None
-) -> Result:
-    """A simulated plan with its interval and its bottleneck."""
-    low, high = interval(plan, system, timeline.seconds)
-    shares = critical_shares(timeline)
-    return Result(
-        mode=mode,
-        seconds=timeline.seconds,
-        low=low,
-        high=high,
-        kernel_seconds=timeline.busy("kernel"),
-        transfer_seconds=timeline.busy(*TRANSFERS),
-        bottleneck=next(iter(shares), ""),
-        settings=strategy.settings() if strategy else "",
-        strategy=strategy,
-        critical_path=shares,
-        timeline=timeline,
-    )
+def _slow_memory_note(target: Target) -> list[str]:
+    if not (target.slow_memory and target.slow_memory.memory):
+        return []
+    rate = target.slow_memory.memory.bandwidth / 1e9
+    return [
+        f"'slow memory' is the time if that memory is only as fast as the host's {rate:.3g} GB/s"
+    ]

@@ -13,35 +13,30 @@ from hetsim.core.timeline import Timeline
 from hetsim.model.attribution import Breakdown
 
 TRANSFERS = ("h2d", "d2h", "d2d")
-_OF_TRACES = ("trace", "gain_over_recorded", "breakdown")
+_ONLY_FOR_TRACES = ("trace", "gain_over_recorded", "breakdown")
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    """One way of running. The time lies between `low` and `high` nine times in ten.
-
-    `kernel_seconds` and `transfer_seconds` are how long at least one of each was running.
-    `gain` is the pinned copy's time over this one, and `gain_over_pageable` the pageable copy's.
-    A trace's result also has a `gain_over_recorded` and a `breakdown`.
-    """
+    """The time of one way to run a program. All times are in seconds."""
 
     mode: str
-    seconds: float
-    low: float
-    high: float
-    kernel_seconds: float
-    transfer_seconds: float
-    bottleneck: str
-    settings: str = ""
-    strategy: Strategy | None = None
-    critical_path: Mapping[str, float] = {}
-    gain: float | None = None
-    gain_over_pageable: float | None = None
-    gain_over_recorded: float | None = None
-    breakdown: Breakdown | None = None
-    verdict: str = ""
-    seconds_at_host_bandwidth: float | None = None
-    predicted_seconds: float | None = None
-    timeline: Timeline = Timeline(0.0)
+    seconds: float  # from the first enqueue until the results can be read on the host
+    low: float  # the lower end of the 90% interval
+    high: float  # the upper end of the 90% interval
+    kernel_seconds: float  # how long at least one kernel was running
+    transfer_seconds: float  # how long at least one copy was running
+    bottleneck: str  # the resource with the largest share of the critical path
+    settings: str = ""  # the mode's settings, in words
+    strategy: Strategy | None = None  # the mode and its settings; None for a trace
+    critical_path: Mapping[str, float] = {}  # each resource's share of the time, largest first
+    gain: float | None = None  # the speed-up over explicit copies from pinned memory
+    gain_over_pageable: float | None = None  # the speed-up over copies from pageable memory
+    gain_over_recorded: float | None = None  # for a trace: the speed-up over the unchanged program
+    breakdown: Breakdown | None = None  # for a trace: where the time goes
+    verdict: str = ""  # "fastest", "too close to call" or empty
+    seconds_at_host_bandwidth: float | None = None  # if unified memory had the host's bandwidth
+    predicted_seconds: float | None = None  # for a real run: the time that the model predicts
+    timeline: Timeline = Timeline(0.0)  # when each command ran
 
     @property
     def unsplit(self) -> bool:
@@ -54,41 +49,34 @@ class Result(Struct, frozen=True, kw_only=True):
 
 
 class TraceFacts(Struct, frozen=True, kw_only=True):
-    """A trace of so many GPU `commands` spans `recorded_seconds`; its replay is off by a share.
+    """What a trace contains, and how well hetsim can replay it."""
 
-    `flaws` has any of `sampled`, `cut`, `no host records`, `collectives` and `driver delays`.
-    `kernel_shares` is each class's share of the kernels' time.
-    """
-
-    tool: str
-    gpu: str
-    recorded_on: str | None
-    commands: int
-    recorded_seconds: float
-    replay_error: float
-    flaws: Sequence[str]
-    kernel_shares: Mapping[str, float]
-    unclassified_share: float
-    peak_memory: float | None
+    tool: str  # the profiler that wrote it
+    gpu: str  # the GPU's name in the trace
+    recorded_on: str | None  # the system that stands for that GPU, if one is known
+    commands: int  # kernels, copies and fills
+    recorded_seconds: float  # from the first enqueue to the end of the last command
+    replay_error: float  # the simulated time over the recorded time, minus 1
+    flaws: Sequence[str]  # any of: sampled, cut, no host records, collectives, driver delays
+    kernel_shares: Mapping[str, float]  # each kernel class's share of the kernels' time
+    unclassified_share: float  # the share in kernels whose bottleneck is unknown
+    peak_memory: float | None  # bytes of GPU memory, if known
 
 
 class Answer(Shown, frozen=True, kw_only=True):
-    """Results side by side. `skipped` says why a mode is missing, and `notes` what was assumed.
+    """The ways to run one workload or trace on one system, side by side."""
 
-    `warnings` are the assumptions that decide the answer. They are shown before the results.
-    """
-
-    system: str
-    title: str
-    workload: str
-    params: Mapping[str, Number] = {}
-    measured: bool = False
+    system: str  # the system's name
+    title: str  # the system's name with any changes that were made to it
+    workload: str  # the name of the workload or the trace
+    params: Mapping[str, Number] = {}  # the workload's parameters
+    measured: bool = False  # whether the times come from real runs
     results: Sequence[Result]
-    skipped: Mapping[str, str] = {}
-    kernel_times: Mapping[str, str] = {}
-    warnings: Sequence[str] = ()
-    notes: Sequence[str] = ()
-    trace: TraceFacts | None = None
+    skipped: Mapping[str, str] = {}  # why a mode cannot be used, by mode
+    kernel_times: Mapping[str, str] = {}  # where the kernels' times come from, by device
+    warnings: Sequence[str] = ()  # the assumptions that decide the answer
+    notes: Sequence[str] = ()  # the other assumptions
+    trace: TraceFacts | None = None  # None for a workload
 
     @property
     def fastest(self) -> Result:
@@ -100,7 +88,7 @@ class Answer(Shown, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the timelines, as JSON's types."""
-        hidden = {"timeline", *(() if self.trace else _OF_TRACES)}
+        hidden = {"timeline", *(() if self.trace else _ONLY_FOR_TRACES)}
 
         def shown(struct: Struct) -> dict[str, Any]:
             return {
@@ -112,8 +100,12 @@ class Answer(Shown, frozen=True, kw_only=True):
         return data
 
 
-def judged(results: Sequence[Result], copies: Mapping[str, float]) -> list[Result]:
-    """The results with their gains over `copies` (seconds by baseline), and a verdict each."""
+def judged(results: Sequence[Result], baselines: Mapping[str, float]) -> list[Result]:
+    """The results with their speed-ups and verdicts.
+
+    `baselines` has the seconds of any of `pinned`, `pageable` and `recorded`. A result is too close
+    to call if its interval overlaps that of the fastest.
+    """
     rivals = [result for result in results if not result.unsplit] or results
     best = min(rivals, key=lambda result: result.seconds)
     close = [result for result in rivals if result.low <= best.high]
@@ -123,8 +115,8 @@ def judged(results: Sequence[Result], copies: Mapping[str, float]) -> list[Resul
             return ""
         return "fastest" if len(close) == 1 else "too close to call"
 
-    def gain(memory: str, result: Result) -> float | None:
-        return copies[memory] / result.seconds if memory in copies and result.seconds else None
+    def gain(name: str, result: Result) -> float | None:
+        return baselines[name] / result.seconds if name in baselines and result.seconds else None
 
     return [
         structs.replace(

@@ -1,149 +1,280 @@
-"""What a recorded program would do, rewritten or on other hardware."""
+"""A recorded trace as a `Program`. Its variants are the recording itself and its rewrites."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError, NotApplicableError, unknown
-from hetsim.core.system import System
+from hetsim.core.expressions import Expression
+from hetsim.core.plan import Plan
+from hetsim.core.progress import Progress
+from hetsim.core.runtime import uncollected
+from hetsim.core.system import System, parameters
+from hetsim.core.system.files import SystemLike
 from hetsim.core.system.target import Target
-from hetsim.model.attribution import breakdown, critical_shares
+from hetsim.core.timeline import Timeline
+from hetsim.core.workload import DeviceKind
+from hetsim.importers.traces.formats import TraceLike
 from hetsim.model.capacity import DoesNotFitError
-from hetsim.model.costs.commands import HOST_THREAD, STAGING
-from hetsim.prediction.results import TRANSFERS, Answer, Result, TraceFacts, judged
-from hetsim.prediction.search_space import Settings
+from hetsim.prediction.loading import refuse_options
+from hetsim.prediction.predictor import ProgramPredictor
+from hetsim.prediction.program import Fixed, Program, Selection
+from hetsim.prediction.results import TraceFacts
+from hetsim.prediction.search_space import Settings, ranked
+from hetsim.traces.interval import interval
 from hetsim.traces.notes import flaws_of, notes_of
-from hetsim.traces.recording import Recording
+from hetsim.traces.recording import Recording, Rewrite
 from hetsim.traces.to_plan import LONG
-from hetsim.traces.warnings import warnings_of
-
-HOST_SPREAD = 0.15
-"""The host's own work differs by this much between runs."""
-SWEPT = 300e-6
-"""Staging a large copy sweeps the host's caches, which may cost its next work up to so long."""
-FORMS = {
-    "recorded": ("recorded", ""),
-    "unprofiled": ("unprofiled", ""),
-    "pinned": ("copy", "pinned"),
-    "pageable": ("copy", "pageable"),
-    "streams": ("streams", "pinned, prefetched"),
-    "zero-copy": ("zero-copy", ""),
-}
-"""Each form of a recorded program, with the mode and the settings that a result gives it."""
+from hetsim.traces.warnings import unknown_limit_note, warnings_of
 
 
-def forms_for(mode: str | None, **given: Any) -> list[str]:
-    """The forms that these settings ask for. Without any, all but the pageable one."""
-    if mode not in (None, "co-run", "cpu", *(modes := dict(FORMS.values()))):
-        raise unknown("mode", str(mode), modes)
-    unchanged = mode in ("recorded", "unprofiled")
-    settings = Settings(mode=None if unchanged else mode, **given)
-    memory = settings.host_memory
-    if mode in ("co-run", "cpu"):
-        raise NotApplicableError(f"{mode}: a trace does not say how its kernels run on a CPU")
-    if idle := [name for name in settings.fixed if name not in ("mode", "host_memory")]:
-        raise InputError(f"--{idle[0].replace('_', '-')} has no meaning for a trace")
-    if memory and (unchanged or (mode, memory) == ("streams", "pageable")):
-        raise InputError(f"--host-memory {memory} has no meaning in this mode, for a trace")
-    if mode is None:
-        return ["recorded", memory or "pinned", "streams", "zero-copy"]
-    return [memory or "pinned"] if mode == "copy" else [mode]
+class TraceVariant(Struct, frozen=True):
+    """One way to run a recorded program."""
+
+    rewrite: Rewrite  # which of the recording's plans it runs
+    mode: str
+    detail: str  # its settings, in words
+    complexity: int  # how much work it is for a programmer; only the order matters
+    advice: str  # what to change to get it
+
+    @property
+    def devices(self) -> tuple[DeviceKind, ...]:
+        return ("gpu",)
+
+    @property
+    def label(self) -> str:
+        return f"{self.mode} ({self.detail})" if self.detail else self.mode
+
+    def settings(self) -> str:
+        return self.detail
 
 
-def predict_trace(
-    recording: Recording, target: Target, forms: Sequence[str], however_long: bool = False
-) -> Answer:
-    """The program in each of `forms`, and as recorded after them if that is not among them.
+RECORDED = TraceVariant("recorded", "recorded", "", 0, "the program as recorded")
+UNPROFILED = TraceVariant(
+    "unprofiled", "unprofiled", "", 0, "the program as recorded, without the profiler"
+)
+PINNED = TraceVariant("pinned", "copy", "pinned", 1, "copy from pinned memory")
+PAGEABLE = TraceVariant("pageable", "copy", "pageable", 1, "copy from pageable memory")
+ZERO_COPY = TraceVariant(
+    "zero-copy", "zero-copy", "", 2, "drop the copies: let the kernels work on mapped host memory"
+)
+STREAMS = TraceVariant(
+    "streams",
+    "streams",
+    "pinned, prefetched",
+    3,
+    "move the copies to other streams, and upload each batch one batch early",
+)
+_UNCHANGED_MODES = RECORDED.mode, UNPROFILED.mode
+_BY_MODE = {variant.mode: variant for variant in (RECORDED, UNPROFILED, PINNED, STREAMS, ZERO_COPY)}
 
-    Of several forms, a `LONG` trace gets only the recorded one, unless `however_long`.
-    """
-    trace, results, skipped, long = recording.trace, [], {}, []
-    if len(forms) > 1 and recording.is_long and not however_long:
-        forms = ["recorded"]
-        long = [f"with over {LONG:,} GPU commands, other modes need --mode"]
-    first, *rest = (recording.plain if form == "unprofiled" else form for form in forms)
-    unchanged = ["recorded", recording.plain]
-    forms = [*unchanged, *rest] if first == "recorded" else [first, *rest, *unchanged[::-1]]
-    if recording.is_long and first != "recorded" and not however_long:
-        forms = [first, recording.plain]
-    for form in dict.fromkeys(forms):
-        try:
-            results.append(result_of(recording, target, form))
-        except NotApplicableError as error:
-            if form == forms[0] or isinstance(error, DoesNotFitError):
-                raise
-            skipped[FORMS[form][0]] = str(error)
-    by_label = {result.label: result.seconds for result in results}
-    pinned = {"pinned": by_label["copy (pinned)"]} if "copy (pinned)" in by_label else {}
-    results = judged(results, pinned | {"recorded": by_label[recording.plain]})
-    if recording.replay.unprofiled:
-        # The profiler is no way of running a program, so it neither wins nor loses.
-        blank: dict[str, Any] = {"gain": None, "gain_over_recorded": None, "verdict": ""}
-        results = [structs.replace(r, **blank) if r.mode == "recorded" else r for r in results]
-    return Answer(
-        system=target.system.name,
-        title=target.title,
-        workload=trace.name,
-        results=results,
-        skipped=skipped,
-        kernel_times={"gpu": f"recorded on {trace.gpu.name or recording.recorder.system.name}"},
-        warnings=warnings_of(recording, target.system),
-        notes=[*notes_of(recording, target, forms), *long],
-        trace=TraceFacts(
+
+class TraceProgram(Program[TraceVariant]):
+    """A trace with the options that `Recording` takes."""
+
+    def __init__(self, trace: TraceLike, **options: Any) -> None:
+        with uncollected():
+            self.recording = Recording(trace, **options)
+        # How the program runs when it is neither rewritten nor being profiled.
+        self.plain = UNPROFILED if self.recording.replay.unprofiled else RECORDED
+
+    @property
+    def name(self) -> str:
+        return self.recording.trace.name
+
+    @property
+    def is_modelled(self) -> bool:
+        return False
+
+    def sized(
+        self, params: Mapping[str, Expression] | None, size: str | None, progress: Progress
+    ) -> "TraceProgram":
+        refuse_options("a trace", {"param": params or None, "size": size})
+        return self
+
+    def target(
+        self,
+        system: SystemLike | None,
+        arch: str | None,
+        gpu: SystemLike | None,
+        set: Mapping[str, object] | None,
+    ) -> Target:
+        return self.recording.target(system, arch, gpu, set)
+
+    @property
+    def unchanged_modes(self) -> Sequence[str]:
+        return _UNCHANGED_MODES
+
+    @property
+    def own_system(self) -> System:
+        return self.recording.source.system
+
+    def base_system(self, system: SystemLike | None) -> System:
+        return self.recording.base(system)
+
+    def require_scalable(self) -> None:
+        self.recording.require_known()
+
+    def check(self, settings: Fixed) -> None:
+        _requested(settings)
+
+    def variants(
+        self, predictor: ProgramPredictor[TraceVariant], settings: Fixed
+    ) -> Selection[TraceVariant]:
+        """A long trace takes seconds to simulate, so it gets only the rows that were asked for."""
+        requested = self._requested(settings)
+        if not self.recording.is_long:
+            return self._beside_recording(predictor, requested)
+        shown, notes = [requested[0], self.plain], []
+        if len(requested) > 1:
+            notes.append(f"with over {LONG:,} GPU commands, other modes need --mode")
+        return Selection(list(dict.fromkeys(shown)), {}, notes)
+
+    def search(
+        self,
+        predictor: ProgramPredictor[TraceVariant],
+        settings: Fixed,
+        score: Callable[[TraceVariant], float],
+    ) -> Selection[TraceVariant]:
+        requested = self._requested(settings)
+        selection = self._beside_recording(predictor, requested)
+        candidates = (self.plain if variant == RECORDED else variant for variant in requested)
+        scores = {variant: score(variant) for variant in candidates if variant in selection.shown}
+        if ZERO_COPY in scores and predictor.system.link:
+            # A trace does not show how often kernels reread their inputs, and each read crosses
+            # the link. So zero-copy is advised only if it wins at the slow end of its interval.
+            scores[ZERO_COPY] = predictor.result(ZERO_COPY).high
+        shown = sorted(selection.shown, key=score)
+        return Selection(shown, selection.skipped, ranked=_ranked(scores))
+
+    def _requested(self, settings: Fixed) -> list[TraceVariant]:
+        return [self.plain if each == UNPROFILED else each for each in _requested(settings)]
+
+    def _beside_recording(
+        self, predictor: ProgramPredictor[TraceVariant], requested: Sequence[TraceVariant]
+    ) -> Selection[TraceVariant]:
+        """The requested variants that can run, and the unchanged program to compare them with."""
+        first, *others = requested
+        rows = [first, *others, self.plain, RECORDED]
+        if first == RECORDED:
+            rows = [RECORDED, self.plain, *others]
+        shown, skipped = [], {}
+        for variant in dict.fromkeys(rows):
+            try:
+                predictor.simulated(variant)
+            except NotApplicableError as error:
+                if variant == first or isinstance(error, DoesNotFitError):
+                    raise
+                skipped[variant.mode] = str(error)
+            else:
+                shown.append(variant)
+        return Selection(shown, skipped)
+
+    def changes(
+        self, predictor: ProgramPredictor[TraceVariant], goal: TraceVariant
+    ) -> Mapping[TraceVariant, str]:
+        path = [self.plain, goal]
+        if goal == STREAMS:  # It pins the memory too, which is a step of its own if it pays.
+            path.insert(1, _ranked({v: predictor.seconds(v) for v in (self.plain, PINNED)})[0])
+        return {variant: variant.advice for variant in path}
+
+    def baselines(self, shown: Sequence[TraceVariant]) -> Mapping[str, TraceVariant]:
+        if PINNED in shown:
+            return {"recorded": self.plain, "pinned": PINNED}
+        return {"recorded": self.plain}
+
+    def competes(self, variant: TraceVariant) -> bool:
+        """Running under a profiler is not one of the user's choices."""
+        return variant != RECORDED or variant == self.plain
+
+    def plan(self, variant: TraceVariant) -> Plan:
+        return self.recording.plan(variant.rewrite)
+
+    def require_fit(self, plan: Plan, system: System) -> None:
+        self.recording.require_fit(system)
+
+    def simulate(self, plan: Plan, system: System) -> Timeline:
+        return self.recording.simulate(plan, system)
+
+    def interval(
+        self,
+        variant: TraceVariant,
+        plan: Plan,
+        system: System,
+        timeline: Timeline,
+        shares: Mapping[str, float],
+    ) -> tuple[float, float]:
+        return interval(self.recording, variant.rewrite, system, timeline.seconds, shares)
+
+    def kernel_times(self, plans: Iterable[Plan], system: System) -> dict[str, str]:
+        return {"gpu": f"recorded on {self.recording.trace.gpu.name or self.own_system.name}"}
+
+    def warnings(self, system: System) -> Sequence[str]:
+        return warnings_of(self.recording, system)
+
+    def notes(self, system: System, variants: Sequence[TraceVariant]) -> Sequence[str]:
+        return list(notes_of(self.recording, system, [variant.rewrite for variant in variants]))
+
+    def facts(self) -> TraceFacts:
+        recording, trace = self.recording, self.recording.trace
+        shares = recording.kernel_shares()
+        return TraceFacts(
             tool=trace.tool,
             gpu=trace.gpu.name,
-            recorded_on=recording.recorder.system.name if recording.recorder.known else None,
+            recorded_on=self.own_system.name if recording.source.known else None,
             commands=len(trace.activities),
             recorded_seconds=recording.replay.seconds,
             replay_error=recording.error,
             flaws=list(flaws_of(recording)),
-            kernel_shares=recording.kernel_shares(),
-            unclassified_share=recording.kernel_shares().get("unclassified", 0.0),
+            kernel_shares=shares,
+            unclassified_share=shares.get("unclassified", 0.0),
             peak_memory=recording.footprint,
-        ),
-    )
+        )
+
+    @property
+    def recorded_commands(self) -> int:
+        return len(self.recording.trace.activities)
+
+    def swept_variant(self, settings: Fixed) -> TraceVariant:
+        """A trace is swept as it was recorded, unless the settings name a rewrite."""
+        if settings.get("host_memory") and not settings.get("mode"):
+            settings = {**settings, "mode": "copy"}
+        variant = _requested(settings)[0]
+        if variant == RECORDED:
+            return structs.replace(RECORDED, rewrite=self.plain.rewrite)
+        return variant
+
+    def sweep_notes(self, system: System, varied: Sequence[str]) -> Sequence[str]:
+        notes: list[str] = []
+        gpu_varies = any(k.startswith(("gpu.", "memory.")) and "capacity" not in k for k in varied)
+        if gpu_varies and not self.recording.gpu_differs(system):
+            # Halving the bandwidth shows which kernels' limits matter as the GPU changes.
+            key = "gpu.memory.bandwidth" if system.link else "memory.bandwidth"
+            notes += unknown_limit_note(self.recording, parameters.assign(system, {key: "0.5x"}))
+        notes.append("the host's time and the driver's delays stay as recorded at every point")
+        return notes
 
 
-def interval_of(
-    recording: Recording, form: str, system: System, seconds: float, shares: Mapping[str, float]
-) -> tuple[float, float]:
-    """Bounds around `seconds` that cover what the trace hides, and the error of its replay.
-
-    `shares` are the critical path's: the host and its staging differ from one run to the next.
-    """
-    errors = system.uncertainty
-    low, high = seconds / (1 + errors.repeat), seconds * (1 + errors.repeat)
-    if not recording.unchanged(recording.plan(form), system):
-        fast, slow = recording.bounds(form, system, seconds)
-        low, high = min(low, fast), max(high, slow)
-    host, staged = shares.get(HOST_THREAD, 0.0), errors.pageable * shares.get(STAGING, 0.0)
-    replay = recording.replay
-    removed = replay.overhead / replay.seconds if replay.unprofiled and form != "recorded" else 0.0
-    doubt = math.hypot(HOST_SPREAD, recording.other_host(system), removed)
-    if form in ("pinned", "streams", "zero-copy"):
-        low -= min(SWEPT * recording.staged_copies, host * low / 2)
-    missed = (1 + abs(recording.error)) * (1 + staged)
-    return low * (1 - host * doubt / (1 + doubt)) / missed, high * (1 + host * doubt) * missed
+def _requested(settings: Fixed) -> list[TraceVariant]:
+    """The variants that these settings ask for. Without a mode, that is one in each mode."""
+    mode = settings.get("mode")
+    if mode in ("co-run", "cpu"):
+        raise NotApplicableError(f"{mode}: a trace does not say how its kernels run on a CPU")
+    if mode is not None and mode not in _BY_MODE:
+        raise unknown("mode", str(mode), _BY_MODE)
+    unchanged = mode in _UNCHANGED_MODES
+    fixed = Settings(**{**settings, "mode": None if unchanged else mode}).fixed
+    fixed.pop("mode", None)
+    memory = fixed.pop("host_memory", None)
+    refuse_options("a trace", fixed)
+    if memory and (unchanged or (mode, memory) == ("streams", "pageable")):
+        raise InputError(f"--host-memory {memory} has no meaning in this mode, for a trace")
+    copy = PAGEABLE if memory == "pageable" else PINNED
+    if mode is None:
+        return [RECORDED, copy, STREAMS, ZERO_COPY]
+    return [copy if mode == "copy" else _BY_MODE[mode]]
 
 
-def result_of(recording: Recording, target: Target, form: str) -> Result:
-    plan = recording.plan(form)
-    timeline = recording.simulate(plan, target.system)
-    shares, slow = critical_shares(timeline), target.slow_memory
-    low, high = interval_of(recording, form, target.system, timeline.seconds, shares)
-    return Result(
-        mode=FORMS[form][0],
-        settings=FORMS[form][1],
-        seconds=timeline.seconds,
-        low=low,
-        high=high,
-        kernel_seconds=timeline.busy("kernel"),
-        transfer_seconds=timeline.busy(*TRANSFERS),
-        bottleneck=next(iter(shares), ""),
-        critical_path=shares,
-        breakdown=breakdown(timeline),
-        seconds_at_host_bandwidth=recording.simulate(plan, slow).seconds if slow else None,
-        timeline=timeline,
-    )
+def _ranked(scores: Mapping[TraceVariant, float]) -> list[TraceVariant]:
+    return ranked(scores, lambda variant: variant.complexity)

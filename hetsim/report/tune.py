@@ -6,10 +6,11 @@ from msgspec import structs
 
 from hetsim.core.strategy import Strategy
 from hetsim.core.units import Dimension, format_quantity, format_time
-from hetsim.prediction.trace_variants import Form
+from hetsim.prediction.results import Result
+from hetsim.prediction.workload_program import PINNED, PLAIN
 from hetsim.report.predict import answer_records, answer_table
 from hetsim.report.tables import Table, times
-from hetsim.studies.tune import PINNED, PLAIN, Tuning
+from hetsim.studies.tune import Tuning
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,10 +27,18 @@ def options(strategy: Strategy) -> str:
         words.append(f"--cpu-share {strategy.cpu_share:g} --gpu-mode {strategy.gpu_mode}")
     if strategy.copies:
         words.append(f"--host-memory {strategy.host_memory}")
-    if strategy.on_gpu == "streams" and not isinstance(strategy, Form):
+    if strategy.on_gpu == "streams":
         words.append(f"--chunks {strategy.chunks} --streams {strategy.streams}")
         words.append(f"--order {strategy.order}")
     return " ".join(words)
+
+
+def _options_of(result: Result) -> str:
+    if result.strategy:
+        return options(result.strategy)
+    if result.mode == "copy":
+        return f"--mode copy --host-memory {result.settings}"
+    return f"--mode {result.mode}"
 
 
 def _headline(tuning: Tuning) -> str:
@@ -40,11 +49,11 @@ def _headline(tuning: Tuning) -> str:
         tuning.joules if by_energy else tuning.measured if ran else [r.seconds for r in results]
     )
     scores = {r.strategy: value for r, value in zip(results, values, strict=True) if value}
-    own = scores[tuning.best.strategy]
+    own = values[0] or 0.0
     gains = [
         f"{times(scores[copy] / own)} over the {copy.host_memory} copy"
         for copy in (PLAIN, PINNED)
-        if copy in scores and copy != tuning.best.strategy
+        if own and copy in scores and copy != tuning.best.strategy
     ]
     if len(gains) == 2 and scores[PLAIN] == scores[PINNED]:
         gains = [f"{times(scores[PLAIN] / own)} over the plain copy"]
@@ -65,7 +74,6 @@ def tuning_table(tuning: Tuning) -> Table:
         [*row[:-1], _joules(joules), format_time(measured) if measured else "", row[-1]]
         for row, joules, measured in zip(table.rows, tuning.joules, tuning.measured, strict=True)
     ]
-    assert best.strategy is not None
     close = "Too close to call" + " in time" * (tuning.objective == "energy")
     verb = "predict" if tuning.answer.trace else "run"
     return structs.replace(
@@ -75,7 +83,7 @@ def tuning_table(tuning: Tuning) -> Table:
         rows=rows,
         right=[*table.right, "energy", "measured"],
         below=[
-            f"Best of {tuning.tried} tried; to {verb} it: {options(best.strategy)}",
+            f"Best of {tuning.tried} tried; to {verb} it: {_options_of(best)}",
             *(line.replace("Too close to call", close, 1) for line in table.below),
         ],
     ).without_empty_columns()

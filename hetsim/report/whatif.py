@@ -47,7 +47,7 @@ def whatif_tables(study: WhatIf) -> list[Table]:
 
 def _heading(study: WhatIf) -> Iterator[str]:
     sweep = study.grid.sweep
-    titles = dict.fromkeys(contender.target.title for contender in sweep.contenders)
+    titles = dict.fromkeys(configuration.target.title for configuration in sweep.configurations)
     yield f"System{'s' * (len(titles) > 1)}: {'; '.join(titles)}"
     for workload in sweep.workloads:
         yield f"Workload: {workload.name}, {parameters(workload.params)}".rstrip(", ")
@@ -60,7 +60,7 @@ def _heading(study: WhatIf) -> Iterator[str]:
 def _answer(study: WhatIf) -> list[str]:
     grid, lines = study.grid, []
     several = len(grid.sweep.workloads) > 1
-    if not grid.sweep.axes and len(grid.sweep.contenders) > 1:
+    if not grid.sweep.axes and len(grid.sweep.configurations) > 1:
         lines = [
             f"{name}: " * several + _verdict(grid, row) for row, name in enumerate(row_names(grid))
         ]
@@ -71,7 +71,10 @@ def _answer(study: WhatIf) -> list[str]:
 
 
 def _verdict(grid: Grid, row: int) -> str:
-    values, names = scores(grid)[row], [contender.name for contender in grid.sweep.contenders]
+    values, names = (
+        scores(grid)[row],
+        [configuration.name for configuration in grid.sweep.configurations],
+    )
     best, second = np.argsort(values)[:2]
     if np.isinf(values[best]):
         return "no system can run it."
@@ -117,12 +120,13 @@ def _points_table(study: WhatIf) -> Table:
         rows.append(
             [
                 names[point[0]] * (len(names) > 1),
-                sweep.contenders[point[1]].name * (len(sweep.contenders) > 1),
+                sweep.configurations[point[1]].name * (len(sweep.configurations) > 1),
                 *(axis.text(axis.values[i]) for axis, i in zip(sweep.axes, point[2:], strict=True)),
                 format_time(seconds[point]) if runs else "cannot run",
                 "–".join(filter(None, ends)),
                 _quantity(joules[point], Dimension.ENERGY),
-                _quantity(study.dollars[point[1:]], Dimension.PRICE) * (len(sweep.contenders) > 1),
+                _quantity(study.dollars[point[1:]], Dimension.PRICE)
+                * (len(sweep.configurations) > 1),
                 grid.plans[plan].label if plan >= 0 else "",
                 grid.limits[limit] if limit >= 0 else "",
             ]
@@ -148,7 +152,7 @@ def _summary_table(grid: Grid) -> Table:
     sweep, values, rows = grid.sweep, scores(grid), []
     for row, name in enumerate(row_names(grid)):
         winners = np.where(np.isfinite(values[row].min(axis=0)), values[row].argmin(axis=0), -1)
-        for index, contender in enumerate(sweep.contenders):
+        for index, configuration in enumerate(sweep.configurations):
             own, modes = values[row, index][np.isfinite(values[row, index])], Counter[str]()
             if row < len(sweep.workloads):
                 plans = grid.columns["plan"][row, index]
@@ -157,9 +161,9 @@ def _summary_table(grid: Grid) -> Table:
             ends = (
                 [score_text(grid, end) for end in (own.min(), own.max())] if own.size else ["", ""]
             )
-            wins = percent((winners == index).mean()) * (len(sweep.contenders) > 1)
+            wins = percent((winners == index).mean()) * (len(sweep.configurations) > 1)
             shares = ", ".join(f"{m} {percent(n / modes.total())}" for m, n in modes.most_common())
-            rows.append([name, contender.name, *ends, wins, shares])
+            rows.append([name, configuration.name, *ends, wins, shares])
     numbers = ["best", "worst", "wins at"]
     return Table(columns=["workload", "system", *numbers, "best mode"], rows=rows, right=numbers)
 
@@ -167,14 +171,14 @@ def _summary_table(grid: Grid) -> Table:
 def _sensitivity_table(study: WhatIf) -> Table:
     sweep, rows = study.grid.sweep, []
     first = {(v.workload, v.system): v for v in reversed(study.sensitivity)}
-    for lever in study.sensitivity:
+    for entry in study.sensitivity:
         rows.append(
             [
-                lever.workload * (len(sweep.workloads) > 1),
-                lever.system * (len(sweep.contenders) > 1),
-                f"{lever.key} {'doubled' if lever.factor > 1 else 'halved'}",
-                f"{lever.gain:.2f}×",
-                lever.limit,
+                entry.workload * (len(sweep.workloads) > 1),
+                entry.system * (len(sweep.configurations) > 1),
+                f"{entry.key} {'doubled' if entry.factor > 1 else 'halved'}",
+                f"{entry.gain:.2f}×",
+                entry.limit,
             ]
         )
     above = [
@@ -212,7 +216,7 @@ def _front_table(study: WhatIf) -> Table:
         ]
     numbers = [*(axis.key for axis in sweep.axes), "time", "energy", "price"]
     overall = [c.system for c in study.front if c.workload == row_names(study.grid)[-1]]
-    which = f" has {'; '.join(dict.fromkeys(overall))}" * (len(sweep.contenders) > 1)
+    which = f" has {'; '.join(dict.fromkeys(overall))}" * (len(sweep.configurations) > 1)
     which = " of the mean" * bool(which and len(sweep.workloads) > 1) + which
     above = [f"The Pareto front{which}: no other choice is predicted to be as good in everything."]
     return Table(

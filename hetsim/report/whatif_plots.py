@@ -66,9 +66,9 @@ def whatif_figure(study: WhatIf) -> Figure:
     panels: list[Callable[[int, Axes], None]] = []
     if count > 1:
         panels = [partial(_winners, grid), partial(_heat, grid)]
-    elif count or len(grid.sweep.contenders) > 1:
+    elif count or len(grid.sweep.configurations) > 1:
         panels = [partial(_curves if count else _bars, study)]
-    panels += [partial(_levers, study)] * bool(study.sensitivity)
+    panels += [partial(_gains, study)] * bool(study.sensitivity)
     panels += [partial(_front, study)] * bool(study.front)
     rows = range(len(names)) if len(names) <= MOST_WORKLOADS + 1 else [len(names) - 1]
     drawn = [(row, panel) for row in rows for panel in panels]
@@ -82,7 +82,7 @@ def whatif_figure(study: WhatIf) -> Figure:
     if count > 2:
         held = (f"{a.key} = {a.text(a.values[len(a.values) // 2])}" for a in grid.sweep.axes[2:])
         figure.supxlabel(plain(f"at {', '.join(held)}"), fontsize=9)
-    systems = dict.fromkeys(c.target.base.name for c in grid.sweep.contenders)
+    systems = dict.fromkeys(c.target.base.name for c in grid.sweep.configurations)
     figure.suptitle(plain(study.title or f"Predicted from {', '.join(systems)}"), fontsize=11)
     return figure
 
@@ -99,8 +99,8 @@ def _curves(study: WhatIf, row: int, axes: Axes) -> None:
     values = np.where(np.isnan(seconds), np.nan, scores(grid)[row][:, every])
     low, high = (values * column(grid, end)[row][:, every] / seconds for end in ("low", "high"))
     handles, used = [], set[str]()
-    for index, contender in enumerate(grid.sweep.contenders):
-        handles += axes.plot(x, values[index], color=colour(index), label=plain(contender.name))
+    for index, configuration in enumerate(grid.sweep.configurations):
+        handles += axes.plot(x, values[index], color=colour(index), label=plain(configuration.name))
         axes.fill_between(x, low[index], high[index], color=colour(index), alpha=0.12, linewidth=0)
         if row < len(grid.sweep.workloads):
             modes = _modes(grid, grid.columns["plan"][row, index, every])
@@ -145,7 +145,7 @@ def _bars(study: WhatIf, row: int, axes: Axes) -> None:
         ]
         axes.plot(ends, [place, place], color=colour(index), linewidth=6, alpha=0.3)
         axes.plot(values[index], place, "o", color=colour(index))
-    axes.set_yticks(range(len(order)), [plain(grid.sweep.contenders[i].name) for i in order])
+    axes.set_yticks(range(len(order)), [plain(grid.sweep.configurations[i].name) for i in order])
     axes.set_ylim(len(order) - 0.5, -0.6)
     log_scale(axes, "x", partial(score_text, grid))
     axes.set_title(f"{grid.sweep.objective}, with 90% intervals")
@@ -174,7 +174,7 @@ def _mesh(grid: Grid, axes: Axes, cells: Any, **style: Any) -> Any:
 
 def _winners(grid: Grid, row: int, axes: Axes) -> None:
     values = _plane(grid, scores(grid)[row])
-    names: Sequence[str] = [contender.name for contender in grid.sweep.contenders]
+    names: Sequence[str] = [configuration.name for configuration in grid.sweep.configurations]
     cells = values.argmin(axis=0)
     axes.set_title("which wins" if len(names) > 1 else "where it can run")
     if len(names) == 1 and row < len(grid.sweep.workloads):
@@ -196,12 +196,12 @@ def _heat(grid: Grid, row: int, axes: Axes) -> None:
         log_scale(bar.ax, "y", partial(score_text, grid))
 
 
-def _levers(study: WhatIf, row: int, axes: Axes) -> None:
-    own = [lever for lever in study.sensitivity if lever.workload == row_names(study.grid)[row]]
-    keys = list(dict.fromkeys(v.key for v in sorted(own, key=lambda lever: -lever.gain)))
-    systems = [contender.name for contender in study.grid.sweep.contenders]
+def _gains(study: WhatIf, row: int, axes: Axes) -> None:
+    own = [entry for entry in study.sensitivity if entry.workload == row_names(study.grid)[row]]
+    keys = list(dict.fromkeys(v.key for v in sorted(own, key=lambda entry: -entry.gain)))
+    systems = [configuration.name for configuration in study.grid.sweep.configurations]
     for index, system in enumerate(systems):
-        gains = {lever.key: lever.gain - 1 for lever in own if lever.system == system}
+        gains = {entry.key: entry.gain - 1 for entry in own if entry.system == system}
         places = [keys.index(key) + 0.8 * ((index + 0.5) / len(systems) - 0.5) for key in gains]
         axes.barh(
             places,
@@ -231,11 +231,11 @@ def _front(study: WhatIf, row: int, axes: Axes) -> None:
     axes.scatter(
         others.ravel()[every], column(grid, "seconds")[row].ravel()[every], s=12, color="0.75"
     )
-    for index, contender in enumerate(grid.sweep.contenders):
-        if chosen := [choice for choice in own if choice.system == contender.name]:
+    for index, configuration in enumerate(grid.sweep.configurations):
+        if chosen := [choice for choice in own if choice.system == configuration.name]:
             x = [(choice.dollars if priced else choice.joules) or 0.0 for choice in chosen]
             axes.scatter(
-                x, [c.seconds for c in chosen], color=colour(index), label=plain(contender.name)
+                x, [c.seconds for c in chosen], color=colour(index), label=plain(configuration.name)
             )
     dimension = Dimension.PRICE if priced else Dimension.ENERGY
     log_scale(axes, "x", lambda value: format_quantity(value, dimension))

@@ -32,7 +32,7 @@ def point_columns(
         own = {name: values[at] for name, values in grid.columns.items()}
         columns = {
             "workload": words([workload.name for workload in sweep.workloads], at[0]),
-            "system": words([contender.name for contender in sweep.contenders], at[1]),
+            "system": words([configuration.name for configuration in sweep.configurations], at[1]),
         }
         for axis, indices in zip(sweep.axes, at[2:], strict=True):
             values = axis.values[indices].astype(int if axis.whole else float)

@@ -1,62 +1,59 @@
-"""The best way to run a workload on a system, what to change to get there, and what that gains."""
+"""The best way to run a program on a system, what to change to get there, and what that gains."""
 
 import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hetsim.core.errors import InputError, NotApplicableError
 from hetsim.core.expressions import Expression
 from hetsim.core.progress import Progress, silent
-from hetsim.core.runtime import Shown
+from hetsim.core.runtime import Shown, uncollected
 from hetsim.core.strategy import Strategy
 from hetsim.core.system.files import SystemLike
-from hetsim.core.system.target import choose_target
+from hetsim.core.system.target import Target
 from hetsim.core.workload import Workload
-from hetsim.core.workload.files import WorkloadLike, load_workload
-from hetsim.kernel_costs.analysis import Analysis
+from hetsim.core.workload.files import WorkloadLike
 from hetsim.kernel_costs.stored_profiles import store_profile
-from hetsim.kernel_costs.timings import from_profile, timings_for
+from hetsim.kernel_costs.timings import from_profile
 from hetsim.measure.rounds import Rule, budget, exactly
 from hetsim.model.energy import energy
 from hetsim.prediction.configurations import stale_costs
-from hetsim.prediction.predictor import Predictor
-from hetsim.prediction.results import Answer, Result, judged
-from hetsim.prediction.search import FULL, Objective, Search, objective_of
-from hetsim.prediction.search_space import Settings, ranked, without_cpu_share
-from hetsim.prediction.trace_variants import OPTIONS, as_traced, refuse, tuned
+from hetsim.prediction.loading import TRACE_OPTIONS, load_programs
+from hetsim.prediction.predictor import Predictor, ProgramPredictor, unknown_energy
+from hetsim.prediction.program import Fixed, V
+from hetsim.prediction.results import Answer, Result
+from hetsim.prediction.search import Objective, objective_of
+from hetsim.prediction.workload_program import PINNED, PLAIN, WorkloadProgram
 
-BUDGET = 60_000
-"""The search stops refining once it has simulated this many commands."""
-VERIFIED, WORTH_RUNNING = 5, 2.5
+VERIFIED = 5
+"""How many of the best strategies `verify` runs."""
+WORTH_RUNNING = 2.5
+"""It runs another mode only if that is predicted to take under this multiple of the best time."""
 VERIFY_RULE = budget(seconds=5.0)
-PLAIN, PINNED = Strategy("copy", "pageable"), Strategy("copy")
 
 
 class Change(Struct, frozen=True):
-    """One step from the plain copy: the time and energy after it, and what it alone gains."""
+    """One step on the way from the plainest version of a program to the best one."""
 
-    what: str
-    seconds: float
-    joules: float | None
-    gain: float | None
+    what: str  # what to change, in words
+    seconds: float  # the predicted time after this step
+    joules: float | None  # the predicted energy after this step, if it is known
+    gain: float | None  # the factor by which this step improves the objective; None for the start
 
 
 class Tuning(Shown, frozen=True, kw_only=True):
-    """`answer` has the pick first, then the best of each other mode and the plain copies.
+    """What `tune` recommends. `joules` and `measured` have one entry for each result."""
 
-    `joules` and `measured` (seconds) go with those results; each is None where it is unknown.
-    """
-
-    answer: Answer
+    answer: Answer  # the recommendation first, then the best of each other mode and the baselines
     objective: Objective
-    changes: Sequence[Change]
-    joules: Sequence[float | None]
-    measured: Sequence[float | None]
-    tried: int
+    changes: Sequence[Change]  # how to get to the recommendation
+    joules: Sequence[float | None]  # the predicted energy, where it is known
+    measured: Sequence[float | None]  # the seconds that `verify` measured, where it ran
+    tried: int  # how many ways of running were compared
 
     @property
     def best(self) -> Result:
@@ -92,169 +89,93 @@ def tune(
     With `verify`, the kernels are timed on this machine first, and the top few are run for real.
     `workload` may be a trace, with the options that `predict` takes for one.
     """
-    options = {name: settings.pop(name, None) for name in OPTIONS}
-    if traced := as_traced(workload, options):
-        live = {"verify": verify, "device": device, "halves": halves, "rounds": rounds}
-        live |= {"param": params, "size": size}
-        refuse("a trace", {name: value or None for name, value in live.items()})
-        if objective_of(objective) == "energy":
-            raise InputError("a trace is tuned for time: its energy is unknown")
-        recording = traced.recording
-        answer, steps = tuned(recording, recording.target(system, arch, gpu, set), settings)
-        before = [None, *(seconds for _, seconds in steps)]
-        changes = [
-            Change(w, t, None, b and b / t) for (w, t), b in zip(steps, before, strict=False)
-        ]
-        blank = [None] * len(answer.results)
-        return Tuning(
-            answer=answer,
-            objective="time",
-            changes=changes,
-            joules=blank,
-            measured=blank,
-            tried=len(blank),
-        )
-    refuse("a workload", options)
-    fixed, goal, declared = Settings(**settings), objective_of(objective), load_workload(workload)
-    loaded = load_workload(declared, params, size)
+    goal = objective_of(objective)
+    trace_options = {name: settings.pop(name, None) for name in TRACE_OPTIONS}
+    program = load_programs([workload], trace_options)[0].sized(params, size, progress)
+    program.check(settings)
+    if goal == "energy" and not program.is_modelled:
+        raise InputError("a trace is tuned for time: its energy is unknown")
     if verify:
+        if not isinstance(program, WorkloadProgram):
+            raise InputError("--verify has no meaning for a trace")
         if arch or gpu or set:
             raise InputError("--verify runs on this machine, so --arch, --gpu and --set cannot")
         rule = VERIFY_RULE if rounds is None else exactly(rounds)
-        return _verified(loaded, fixed, goal, system, device, halves, rule, progress)
+        return _verified(program.workload, settings, goal, system, device, halves, rule, progress)
     if device or halves or rounds is not None:
         raise InputError("--device, --halves and --rounds have a meaning only with --verify")
-    target = choose_target(system, arch, gpu, set)
-    timings = timings_for(loaded, declared, target, analysis=Analysis(loaded, progress=progress))
-    predictor = Predictor(loaded, target.system, timings)
-    tuner = Tuner(predictor, fixed, goal)
-    return tuner.tuning(target.title, tuner.ranked[0], {}, stale_costs(target))
+    target = program.target(system, arch, gpu, set)
+    with uncollected():
+        tuner = Tuner(ProgramPredictor(program.on(target), target.system), settings, goal)
+        notes = stale_costs(target) if program.is_modelled else []
+        return tuner.tuning(target, tuner.ranked[0], {}, notes)
 
 
-class Tuner:
-    """Searches with the simulator. `ranked` has every strategy that it tried, best first."""
+class Tuner(Generic[V]):
+    """Searches when it is created. `ranked` then has every variant that it tried, best first."""
 
-    def __init__(self, predictor: Predictor, settings: Settings, objective: Objective) -> None:
+    def __init__(
+        self, predictor: ProgramPredictor[V], settings: Fixed, objective: Objective
+    ) -> None:
         self.predictor, self.objective = predictor, objective
-        search = Search(
-            settings,
-            self._score,
-            predictor.system.copies_in_one_queue,
-            FULL,
-            exhausted=lambda: predictor.commands_simulated > BUDGET,
-        )
-        self._search, self.ranked, self.skipped = search, ranked(search.scores), search.skipped
+        self._selection = predictor.program.search(predictor, settings, self._score)
+        self.ranked = self._selection.ranked
 
-    def _score(self, strategy: Strategy) -> float:
-        plan, timeline = self.predictor.simulated(strategy)
+    def _score(self, variant: V) -> float:
+        plan, timeline = self.predictor.simulated(variant)
         if self.objective == "time":
             return timeline.seconds
         spent = energy(plan, timeline, self.predictor.system)
         if spent.total is None:
-            raise no_power(self.predictor.system.name, spent.missing)
+            raise unknown_energy(self.predictor.system.name, spent.missing)
         return spent.total
 
-    def joules(self, strategy: Strategy) -> float | None:
-        return energy(*self.predictor.simulated(strategy), self.predictor.system).total
-
-    def usable(self, strategies: Sequence[Strategy]) -> list[Strategy]:
-        kept = []
-        for strategy in dict.fromkeys(strategies):
-            with suppress(NotApplicableError):
-                self.predictor.simulated(strategy)
-                kept.append(strategy)
-        return kept
-
-    def leaders(self) -> list[Strategy]:
-        """The best of each mode, best first."""
-        modes = dict.fromkeys(strategy.mode for strategy in self.ranked)
-        best = (self._search.best(mode) for mode in modes)
-        return [strategy for strategy in best if strategy in self.ranked]
-
-    def shortlist(self) -> list[Strategy]:
-        """The top few. Other ways of running come before other settings of the best one."""
-        limit = WORTH_RUNNING * self.predictor.seconds(self.ranked[0])
-        first = {(s.mode, s.on_gpu): s for s in reversed(self.ranked)}.values()
-        ways = [s for s in self.ranked if s in first and self.predictor.seconds(s) < limit]
-        return list(dict.fromkeys([*ways[: VERIFIED - 1], *self.ranked]))[:VERIFIED]
+    def _joules(self, variant: V) -> float | None:
+        if not self.predictor.program.is_modelled:
+            return None
+        return energy(*self.predictor.simulated(variant), self.predictor.system).total
 
     def tuning(
-        self,
-        title: str,
-        pick: Strategy,
-        measured: Mapping[Strategy, float],
-        notes: Sequence[str] = (),
+        self, target: Target, best: V, measured: Mapping[V, float], notes: Sequence[str] = ()
     ) -> Tuning:
-        predictor = self.predictor
-        shown = self.usable([pick, *measured, *self.leaders(), PINNED, PLAIN])
-        copies: dict[str, float] = {
-            s.host_memory: predictor.seconds(s) for s in shown if s.mode == "copy"
-        }
-        answer = Answer(
-            system=predictor.system.name,
-            title=title,
-            workload=predictor.workload.name,
-            params=predictor.workload.params,
-            results=judged([predictor.result(strategy) for strategy in shown], copies),
-            skipped=self.skipped,
-            kernel_times=predictor.kernel_times(shown),
-            warnings=predictor.timings.notes,
-            notes=[*self._untimed(pick), *notes, *predictor.system.notes],
-        )
+        """The result that recommends `best`. `measured` has the seconds of any real runs."""
+        shown = self.predictor.usable([best, *measured, *self._selection.shown])
+        if any("never timed" in source for source in self.predictor.kernel_times([best]).values()):
+            notes = ["the pick rests on kernels that were never timed; --verify times them", *notes]
+        selection = structs.replace(self._selection, shown=shown, notes=notes)
         return Tuning(
-            answer=answer,
+            answer=self.predictor.answer(target, selection),
             objective=self.objective,
-            changes=self._changes(pick),
-            joules=[self.joules(strategy) for strategy in shown],
-            measured=[measured.get(strategy) for strategy in shown],
+            changes=self._changes(best),
+            joules=[self._joules(variant) for variant in shown],
+            measured=[measured.get(variant) for variant in shown],
             tried=len(self.ranked),
         )
 
-    def _untimed(self, pick: Strategy) -> list[str]:
-        sources = self.predictor.kernel_times([pick]).values()
-        doubt = "the pick rests on kernels that were never timed; --verify times them"
-        return [doubt] * any("never timed" in source for source in sources)
-
-    def _changes(self, pick: Strategy) -> list[Change]:
-        """From the plain copy to the pick, one idea at a time."""
-        path = {PLAIN: "copy from pageable memory, as most programs do"}
-        if pick.copies and pick.host_memory == "pinned" and self.predictor.system.link:
-            path[PINNED] = "pin the host memory"
-        alone = Strategy("cpu") if pick.cpu_share == 1 else without_cpu_share(pick)
-        path.setdefault(alone, _advice(alone))
-        if pick.splits:
-            path.setdefault(pick, f"give the CPU {pick.cpu_share:.1%} of the work")
-        changes, before = [], None
-        for strategy in self.usable(list(path)):
-            seconds, joules = self.predictor.seconds(strategy), self.joules(strategy)
+    def _changes(self, best: V) -> list[Change]:
+        path = self.predictor.program.changes(self.predictor, best)
+        changes, previous = [], 0.0
+        for variant in self.predictor.usable(path):
+            seconds, joules = self.predictor.seconds(variant), self._joules(variant)
             score = joules if self.objective == "energy" and joules else seconds
-            changes.append(Change(path[strategy], seconds, joules, before and before / score))
-            before = score
+            gain = previous / score if previous and score else None
+            changes.append(Change(path[variant], seconds, joules, gain))
+            previous = score
         return changes
 
 
-def no_power(system: str, parts: Sequence[str]) -> InputError:
-    keys = " and ".join(f"{part}.power" for part in parts)
-    return InputError(f"the energy of {system} is unknown: its file needs {keys}")
-
-
-def _advice(strategy: Strategy) -> str:
-    if strategy.mode == "streams":
-        order = "stage by stage" if strategy.order == "stage" else "chunk by chunk"
-        return (
-            f"cut the work into {strategy.chunks} chunks on {strategy.streams} streams, "
-            f"issued {order}{', reusing device buffers' * strategy.reuse}"
-        )
-    return {
-        "copy": "copy from pinned memory",
-        "zero-copy": "drop the copies: let the kernels work on mapped host memory",
-        "cpu": "run it on the CPU",
-    }[strategy.mode]
+def _shortlist(tuner: Tuner[Strategy]) -> list[Strategy]:
+    """The strategies to run for real. Other modes come before other settings of the best mode."""
+    ranked, seconds = tuner.ranked, tuner.predictor.seconds
+    limit = WORTH_RUNNING * seconds(ranked[0])
+    best_in_mode = {(s.mode, s.on_gpu): s for s in reversed(ranked)}.values()
+    modes = [s for s in ranked if s in best_in_mode and seconds(s) < limit]
+    return list(dict.fromkeys([*modes[: VERIFIED - 1], *ranked]))[:VERIFIED]
 
 
 def _verified(
     workload: Workload,
-    settings: Settings,
+    settings: Fixed,
     objective: Objective,
     system: SystemLike | None,
     device: Sequence[str],
@@ -262,12 +183,15 @@ def _verified(
     rule: Rule,
     progress: Progress,
 ) -> Tuning:
-    """For time, the pick is the fastest that was measured. Energy is not measured."""
+    """Time the kernels on this machine, search with those times, and run the best strategies.
+
+    For time, the one that measures fastest is recommended. Energy is not measured.
+    """
     # Imported here, so that tuning from a system file loads no OpenCL library.
     from hetsim.measure.harness import Trial, rounds_note, time_together
     from hetsim.studies.validate.recording import calibrated_harness
 
-    harness, own = calibrated_harness(system, device, halves, progress)
+    harness, calibrated = calibrated_harness(system, device, halves, progress)
     trial = Trial(harness, workload)
     for kind in harness.machine.devices:
         with suppress(NotApplicableError):
@@ -276,10 +200,10 @@ def _verified(
     store_profile(profile := trial.profile(), workload, harness.system)
     for kind in harness.machine.devices:
         trial.drop_solo(kind)
-    predictor = Predictor(workload, own, from_profile(workload, profile, own))
+    predictor = Predictor(workload, calibrated, from_profile(workload, profile, calibrated))
     tuner = Tuner(predictor, settings, objective)
-    top = tuner.shortlist()
-    for strategy in tuner.usable([*top, PINNED, PLAIN]):
+    top = _shortlist(tuner)
+    for strategy in predictor.usable([*top, PINNED, PLAIN]):
         with suppress(NotApplicableError):
             trial.add(strategy)
     time_together([trial], rule, progress=progress)
@@ -288,4 +212,5 @@ def _verified(
     if not ran:
         raise NotApplicableError(f"none of the {len(top)} best strategies runs on this machine")
     pick = min(ran, key=measured.__getitem__) if objective == "time" else ran[0]
-    return tuner.tuning(f"this machine, {harness.name}", pick, measured, [rounds_note(trial.times)])
+    target = Target(calibrated, calibrated, f"this machine, {harness.name}")
+    return tuner.tuning(target, pick, measured, [rounds_note(trial.times)])

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from hetsim.core.plan import Copy
 from hetsim.core.system import System
-from hetsim.core.system.target import Target
 from hetsim.core.trace import MIGRATION
 from hetsim.core.units import Dimension, format_quantity, format_size, format_time
 from hetsim.traces.cross_gpu_scaling import unrated, vendor
-from hetsim.traces.recording import OTHER_HOST, Recording
+from hetsim.traces.recording import OTHER_HOST, Recording, Rewrite
 from hetsim.traces.source_system import UNNAMED
 from hetsim.traces.warnings import unknown_limit_note
 
@@ -25,23 +24,22 @@ _ASSUMED = {
 _COUNTED = "for zero-copy, kernels fetch over the link what their source reads of uploaded buffers"
 
 
-def notes_of(recording: Recording, target: Target, forms: Sequence[str]) -> Iterator[str]:
+def notes_of(recording: Recording, system: System, rewrites: Sequence[Rewrite]) -> Iterator[str]:
     """What was assumed of the trace, of its rewrites and of the hardware."""
-    yield from unknown_limit_note(recording, target.system)
-    yield from _migrations(recording, target.system)
+    yield from unknown_limit_note(recording, system)
+    yield from _migrations(recording, system)
     yield from _of_the_trace(recording)
     commands = recording.replay.plan.commands()
     if any(isinstance(command, Copy) and command.direction != "d2d" for command, _ in commands):
-        linked = [form for form in forms if form != "zero-copy" or target.system.link]
+        linked = [rewrite for rewrite in rewrites if rewrite != "zero-copy" or system.link]
         counted = recording.kernel_shares().keys() == {"from source"}
         assumed = _ASSUMED | ({"zero-copy": _COUNTED} if counted else {})
-        yield from (f"assumed: {assumed[form]}" for form in linked if form in assumed)
-        if recording.recorder.unseen_link and set(forms) - {"recorded", "unprofiled"}:
-            yield from _unseen_link(recording, target.system)
-    elif len(forms) > 1 and not any(activity.paging for activity in recording.trace.activities):
+        yield from (f"assumed: {assumed[rewrite]}" for rewrite in linked if rewrite in assumed)
+        if recording.source.unseen_link and set(rewrites) - {"recorded", "unprofiled"}:
+            yield from _unseen_link(recording, system)
+    elif len(rewrites) > 1 and not any(activity.paging for activity in recording.trace.activities):
         yield "the trace has no copies between host and GPU, so the rewrites change nothing"
-    yield from _carried(recording, target.system)
-    yield from target.system.notes
+    yield from _carried(recording, system)
 
 
 def _migrations(recording: Recording, system: System) -> Iterator[str]:
@@ -64,7 +62,7 @@ def _migrations(recording: Recording, system: System) -> Iterator[str]:
 
 
 def _unseen_link(recording: Recording, system: System) -> Iterator[str]:
-    if (link := system.link) and link == recording.recorder.system.link:
+    if (link := system.link) and link == recording.source.system.link:
         yield (
             f"assumed: the link, which no large pinned copy shows, runs at {system.name}'s "
             f"{format_quantity(link.bandwidth.h2d, Dimension.BANDWIDTH)}; the interval's top is "
@@ -73,7 +71,7 @@ def _unseen_link(recording: Recording, system: System) -> Iterator[str]:
 
 
 def _carried(recording: Recording, system: System) -> Iterator[str]:
-    then = recording.recorder.system
+    then = recording.source.system
     old, new = then.processor("gpu"), system.processor("gpu")
     others = (vendor(name) != "nvidia" for name in (old.name, new.name) if name != UNNAMED)
     if recording.trace.api in ("HIP", "SYCL") or any(others):
@@ -143,7 +141,7 @@ def _of_the_trace(recording: Recording) -> list[str]:
     notes = [
         *recording.trace.notes,
         *flaws_of(recording).values(),
-        *recording.recorder.notes,
+        *recording.source.notes,
         *recording.assumed,
     ]
     notes += recording.kernels.notes()

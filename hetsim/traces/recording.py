@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from statistics import fmean, median
+from typing import Literal
 
 from msgspec import structs
 
@@ -34,6 +35,9 @@ from hetsim.traces.source_system import (
     with_staging,
 )
 from hetsim.traces.to_plan import LONG, replay_of
+
+Rewrite = Literal["recorded", "unprofiled", "pinned", "pageable", "streams", "zero-copy"]
+"""The plans of a recorded program: as recorded, without the profiler, and its four rewrites."""
 
 MOST_SCALE = 1e3
 UNSIZED_SPREAD = 1.0
@@ -78,13 +82,13 @@ class Recording:
         )
         self._largest_command = max(sizes, default=0.0)
         with located("--recorded-on"):
-            self.recorder = recorder_of(trace, recorded_on)
-        self.trace, unsized = with_sizes(trace, self.recorder.system)
+            self.source = recorder_of(trace, recorded_on)
+        self.trace, unsized = with_sizes(trace, self.source.system)
         self.assumed += unsized
         self.copy_doubt = UNSIZED_SPREAD if unsized else 0.0
         self.footprint = footprint or self.trace.peak_memory
-        gpu = self.recorder.system.processor("gpu")
-        self.kernels = recorded_kernels(self.trace, gpu if self.recorder.known else None)
+        gpu = self.source.system.processor("gpu")
+        self.kernels = recorded_kernels(self.trace, gpu if self.source.known else None)
         self.replay = replay_of(self.trace, gpu, self.kernels.sampled, self.host_scale)
         self._plans: dict[tuple[str, bool], Plan] = {}
         self._pricers: dict[int, tuple[System, Pricer]] = {}
@@ -108,48 +112,43 @@ class Recording:
         target = choose_target(self.base(system), arch, gpu, set)
         target.system.processor("gpu")
         # A slower memory means nothing beside a bandwidth that nobody knows.
-        return target if self.recorder.known else structs.replace(target, slow_memory=None)
+        return target if self.source.known else structs.replace(target, slow_memory=None)
 
     def base(self, system: SystemLike | None) -> System:
         """The system so named. The recording's own is as the trace shows it."""
-        own = self.recorder.system
+        own = self.source.system
         by_name = isinstance(system, str) and system.lower() == own.name.lower()
         return own if system is None or by_name else with_staging(load_system(system), own)
 
     def require_known(self) -> None:
         """Raises `InputError` unless the figures of the recording's GPU are known."""
-        if not self.recorder.known:
+        if not self.source.known:
             raise InputError(
-                f"no system is known for {self.recorder.system.name}, on which {self.trace.name} "
+                f"no system is known for {self.source.system.name}, on which {self.trace.name} "
                 "was recorded, so its kernels cannot be carried to another GPU; name the nearest "
                 "with --recorded-on (see: hetsim systems)"
             )
 
-    def plan(self, form: str, independent: bool = True) -> Plan:
+    def plan(self, rewrite: Rewrite, independent: bool = True) -> Plan:
         """The program in one of the `FORMS`. Rewrites are of the program without its profiler."""
-        if form == "recorded":
+        if rewrite == "recorded":
             return self.replay.plan
-        key = form, independent or form != "streams" or not self._downloads
+        key = rewrite, independent or rewrite != "streams" or not self._downloads
         plan = self.replay.unprofiled or self.replay.plan
         if key not in self._plans:
-            if form in ("pinned", "pageable"):
-                changed = with_host_memory(plan, form == "pageable")
+            if rewrite in ("pinned", "pageable"):
+                changed = with_host_memory(plan, rewrite == "pageable")
                 plan = plan if changed == plan else changed
-            elif form == "streams":
+            elif rewrite == "streams":
                 plan = prefetched(plan, self._moving(plan), independent)
-            elif form == "zero-copy":
+            elif rewrite == "zero-copy":
                 plan = zero_copy(plan, self.kernels.sampled)
             self._plans[key] = plan
         return self._plans[key]
 
-    @property
-    def plain(self) -> str:
-        """The form in which the program runs when it is neither changed nor watched."""
-        return "unprofiled" if self.replay.unprofiled else "recorded"
-
     def other_host(self, system: System) -> float:
         """The spread of the host's own work on `system`, for being another machine."""
-        if system.name == self.recorder.system.name:
+        if system.name == self.source.system.name:
             return 0.0
         return OTHER_HOST if self.host_scale == 1 else SCALED_HOST
 
@@ -168,19 +167,19 @@ class Recording:
         call = self.replay.delays.call * self.host_scale
         return call + EVENT_CALLS[self.trace.api] * min(median(gaps or [0.0]), SLOWEST_CALL * call)
 
-    def carried_to(self, system: System) -> bool:
+    def gpu_differs(self, system: System) -> bool:
         """Whether kernels run on `system` otherwise than they did in the recording."""
-        return not Carrier(Move(self.recorder.system, system), 0).same
+        return not Carrier(Move(self.source.system, system), 0).same
 
     @property
     def on_cpu(self) -> bool:
         """Whether the program was recorded on a CPU's OpenCL driver."""
-        device = self.recorder.system.processor("gpu")
+        device = self.source.system.processor("gpu")
         return self.trace.gpu.is_cpu or isinstance(costs_of(device), Cores)
 
     def unchanged(self, plan: Plan, system: System) -> bool:
         """Whether this is the recording itself, but for the host's scale."""
-        own = structs.replace(self.recorder.system, notes=system.notes)
+        own = structs.replace(self.source.system, notes=system.notes)
         return plan is self.replay.plan and system == own and self.kernel_scale == 1
 
     def require_fit(self, system: System) -> None:
@@ -203,20 +202,20 @@ class Recording:
             return self.replayed
         return self._run(plan, self.pricer(system))
 
-    def bounds(self, form: str, system: System, seconds: float) -> tuple[float, float]:
+    def bounds(self, rewrite: Rewrite, system: System, seconds: float) -> tuple[float, float]:
         """The fast and the slow time of a form that likely takes `seconds`.
 
         Those of a long trace are as far from that as its longest path is from its likely length.
         """
-        ends = (self.plan(form), -1), (self.plan(form, False), 1)
-        if self.is_long and len(self.plan(form).threads) == 1:
+        ends = (self.plan(rewrite), -1), (self.plan(rewrite, False), 1)
+        if self.is_long and len(self.plan(rewrite).threads) == 1:
 
             def length(plan: Plan, way: int) -> float:
                 price = self.pricer(system, way)
                 return self._path(plan, price).seconds(price)
 
-            holds = self._path(self.plan(form), self.pricer(system)).holds
-            likely = seconds if holds else length(self.plan(form), 0)
+            holds = self._path(self.plan(rewrite), self.pricer(system)).holds
+            likely = seconds if holds else length(self.plan(rewrite), 0)
             fast, slow = (length(*end) * seconds / (likely or 1.0) for end in ends)
             return fast, slow
         fast, slow = (self._run(plan, self.pricer(system, way)).seconds for plan, way in ends)
@@ -229,7 +228,7 @@ class Recording:
     def pricer(self, system: System, way: int = 0) -> Pricer:
         """The forms share most commands, so the pricers of the latest system are kept."""
         if way not in self._pricers or self._pricers[way][0] is not system:
-            own, doubt, known = self.recorder.system, self.recorder.doubt, self.recorder.known
+            own, doubt, known = self.source.system, self.source.doubt, self.source.known
             move = Move(own, self._doubted(system, way), doubt, self.kernel_scale, known)
             self._pricers[way] = system, Pricer(move, self.replay.delays, way)
         return self._pricers[way][1]
@@ -249,8 +248,8 @@ class Recording:
     def _doubted(self, system: System, way: int) -> System:
         """`system` with the rates of its copies as uncertain as the trace leaves them."""
         origins = dict(system.origins)
-        unknown = 0.0 if self.recorder.known else self.recorder.doubt
-        unseen = way > 0 and self.recorder.unseen_link and system.link == self.recorder.system.link
+        unknown = 0.0 if self.source.known else self.source.doubt
+        unseen = way > 0 and self.source.unseen_link and system.link == self.source.system.link
         for key, origin in system.origins.items():
             if key.startswith(("link.", "gpu.copies.")) and "bandwidth" in key:
                 more = self.copy_doubt + unknown * key.startswith("gpu.")
@@ -261,7 +260,7 @@ class Recording:
     @cached_property
     def replayed(self) -> Timeline:
         """The recording simulated with nothing changed, which shows how well it is understood."""
-        own, plan = self.recorder.system, self.replay.plan
+        own, plan = self.source.system, self.replay.plan
         if self.host_scale != 1:
             plan = replay_of(self.trace, own.processor("gpu"), self.kernels.sampled).plan
         return self._run(plan, Pricer(Move(own, own), self.replay.delays))

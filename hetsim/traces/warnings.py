@@ -15,7 +15,7 @@ DECISIVE = 0.25
 
 def warnings_of(recording: Recording, system: System) -> list[str]:
     """What a reader must know before the figures."""
-    if not recording.carried_to(system):
+    if not recording.gpu_differs(system):
         return []
     times = _predicted(recording, system)
     total = sum(seconds for _, seconds in times)
@@ -31,7 +31,7 @@ def warnings_of(recording: Recording, system: System) -> list[str]:
 
 
 def unknown_limit_note(recording: Recording, system: System) -> Iterator[str]:
-    if not recording.carried_to(system):
+    if not recording.gpu_differs(system):
         return
     times = _predicted(recording, system)
     total = sum(seconds for _, seconds in times)
@@ -63,7 +63,7 @@ def _geometry(
     recording: Recording, system: System, times: list[tuple[Launch, float]], run: float
 ) -> Iterator[str]:
     """Libraries size some launches by the device's units, and would size them anew elsewhere."""
-    old, new = recording.recorder.system.processor("gpu"), system.processor("gpu")
+    old, new = recording.source.system.processor("gpu"), system.processor("gpu")
     on_cpu = recording.on_cpu
     small = [
         (launch.work, seconds)

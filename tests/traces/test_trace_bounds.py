@@ -135,7 +135,7 @@ MORE = (
 
 
 def assert_more_is_never_slower(recording, forms, factors):
-    own = recording.recorder.system
+    own = recording.source.system
     for key in (key for key in MORE if parameters.get(own, parameters.expand(key)[0])):
         systems = [parameters.assign(own, {key: f"{factor}x"}) for factor in factors]
         for form in forms:

@@ -1,4 +1,4 @@
-"""What a study varies: `LO..HI`, `LO..HI:N`, `LO..HI:N:lin`, a list, or a key by itself."""
+"""Parses what a study varies: `LO..HI`, `LO..HI:N`, `LO..HI:N:lin`, a list, or a key by itself."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -10,36 +10,37 @@ from hetsim.core.errors import InputError, located, unknown
 from hetsim.core.expressions import evaluate
 from hetsim.core.system import System, parameters
 from hetsim.core.units import Dimension, format_quantity, split_quantity
-from hetsim.core.workload import Workload
+from hetsim.prediction.program import Program
 
 MAX_POINTS = 10_000_000
 MAX_FACTOR = 1e6
 OPEN_RANGE = "0.0625x..16x"
 """The range of a key that is given without one."""
 ALIKE = 4
-"""If its values in the study are within this factor, that range is in their unit."""
+"""If a key's present values are within this factor, all systems share one absolute range."""
 LOGARITHMIC = 4
-"""A range that spans this factor or more is spaced by ratios."""
+"""A range that spans this factor or more is spaced logarithmically."""
 SETTINGS = {"chunks": Dimension.COUNT, "streams": Dimension.COUNT, "cpu_share": Dimension.RATIO}
 
 
 class Axis(Struct, frozen=True):
-    """`values` rise, in base units or, if `relative`, as multiples of each system's own.
+    """One variable of a sweep, and the values that it takes.
 
-    A `switch` is a system's key that is true (1) or false (0).
+    Its `kind` is `hardware` for a system's numeric parameter, `switch` for one that is true (1) or
+    false (0), `param` for a workload's parameter, and `setting` for one of `SETTINGS`.
     """
 
     key: str
-    kind: Literal["figure", "switch", "param", "setting"]
+    kind: Literal["hardware", "switch", "param", "setting"]
     dimension: Dimension
-    values: Any
-    relative: bool = False
+    values: Any  # a rising NumPy array, in base units such as bytes per second
+    relative: bool = False  # whether the values are multiples of each system's own value instead
 
     @property
     def structural(self) -> bool:
         """Whether its value decides which plans there are, and not only what they cost."""
         decisive = "memory.capacity", "gpu.capacity", "cpu.capacity", "copies.engines"
-        return self.kind != "figure" or self.key.endswith(decisive)
+        return self.kind != "hardware" or self.key.endswith(decisive)
 
     @property
     def whole(self) -> bool:
@@ -47,6 +48,7 @@ class Axis(Struct, frozen=True):
 
     @property
     def by_ratio(self) -> bool:
+        """Whether it is spaced logarithmically by default."""
         return bool(0 < LOGARITHMIC * self.values[0] <= self.values[-1])
 
     def text(self, value: float) -> str:
@@ -57,6 +59,7 @@ class Axis(Struct, frozen=True):
         return f"{value:,.0f}" if self.whole else format_quantity(value, self.dimension)
 
     def between(self, low: float, high: float, count: int, by_ratio: bool | None = None) -> "Axis":
+        """The same axis with `count` values from `low` to `high`."""
         by_ratio = self.by_ratio if by_ratio is None else by_ratio
         values = (np.geomspace if by_ratio else np.linspace)(low, high, count)
         if self.whole or low == high:
@@ -64,37 +67,42 @@ class Axis(Struct, frozen=True):
         return structs.replace(self, values=values)
 
     def thinned(self, count: int) -> "Axis":
+        """The same axis with at most `count` of its values, evenly spread."""
         kept = np.unique(np.linspace(0, len(self.values) - 1, count).round().astype(int))
         return structs.replace(self, values=self.values[kept])
 
 
 def keys_in(system: System, key: str) -> list[str]:
-    """What `key` stands for in this system. Where memory is shared, that is the GPU's memory."""
+    """The parameters that `key` stands for. On an integrated GPU, `gpu.memory` means `memory`."""
     shared = key.removeprefix("gpu.") if system.memory and key.startswith("gpu.memory.") else key
     return [each for each in parameters.expand(shared) if parameters.get(system, each) is not None]
 
 
 def parse_axis(
-    key: str, given: object, points: int, systems: Sequence[System], workloads: Sequence[Workload]
+    key: str,
+    given: object,
+    points: int,
+    systems: Sequence[System],
+    workloads: Sequence[Program[Any]],
 ) -> Axis:
     """`given` is text or a list. A range without a count of its own has `points` values."""
     with located(f"--vary {key}"):
-        axis, own = _blank(key, systems, workloads)
+        axis, present = _blank(key, systems, workloads)
         listed = isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
         text = "" if listed else str(given).strip()
-        if not (text or listed) and own and max(own) <= ALIKE * min(own):
-            own = {max(own)}
+        if not (text or listed) and present and max(present) <= ALIKE * min(present):
+            present = {max(present)}
         text = text or ("false,true" if axis.kind == "switch" else OPEN_RANGE)
         span, count, spacing = _range(text) if ".." in text and not listed else ([], 0, "")
         items: Any = given if listed else text.split(",")
         words = _with_units(span or [str(item).strip() for item in items])
         relative = [word.endswith(("x", "×")) for word in words]
-        if any(relative) and not (all(relative) and own):
+        if any(relative) and not (all(relative) and present):
             raise InputError("multiples such as 2x need a value to multiply, and cannot be mixed")
         axis = structs.replace(axis, relative=any(relative))
         values = np.array([_value(axis, word) for word in words])
-        if axis.relative and len(own) == 1:
-            axis, values = structs.replace(axis, relative=False), values * own.pop()
+        if axis.relative and len(present) == 1:
+            axis, values = structs.replace(axis, relative=False), values * present.pop()
             values = np.maximum(1, values.round()) if axis.whole else values
         axis = structs.replace(axis, values=np.unique(values))
         if spacing == "log" and axis.values[0] <= 0:
@@ -104,30 +112,31 @@ def parse_axis(
 
 
 def _blank(
-    key: str, systems: Sequence[System], workloads: Sequence[Workload]
+    key: str, systems: Sequence[System], workloads: Sequence[Program[Any]]
 ) -> tuple[Axis, set[float]]:
-    """An axis without values, and the values that its key has as things stand."""
-    own: set[Any] = {w.params[key] for w in workloads if key in w.params}
-    if own:
-        whole = any(isinstance(value, int) for value in own)
-        return Axis(key, "param", Dimension.COUNT if whole else Dimension.RATIO, ()), own
+    """An axis without values, and the values that its key has in the study before it is varied."""
+    present: set[Any] = {w.params[key] for w in workloads if key in w.params}
+    if present:
+        whole = any(isinstance(value, int) for value in present)
+        return Axis(key, "param", Dimension.COUNT if whole else Dimension.RATIO, ()), present
     if (name := key.replace("-", "_")) in SETTINGS:
-        return Axis(name, "setting", SETTINGS[name], ()), own
+        return Axis(name, "setting", SETTINGS[name], ()), present
     if "." not in key:
         names = [name for workload in workloads for name in workload.params]
         raise unknown("key", key, [*names, *SETTINGS, *parameters.kinds()])
     found = [(system, each) for system in systems for each in keys_in(system, key)]
     if not found:
-        raise InputError("no system in this study has that figure")
+        raise InputError("no system in this study has that parameter")
     kind = parameters.schema()[found[0][1]]
     if kind is bool:
-        return Axis(key, "switch", Dimension.COUNT, ()), own
+        return Axis(key, "switch", Dimension.COUNT, ()), present
     if not isinstance(kind, parameters.Kind):
         raise InputError("is text, and cannot be varied")
-    return Axis(key, "figure", kind.dimension, ()), {parameters.get(*each) for each in found}
+    return Axis(key, "hardware", kind.dimension, ()), {parameters.get(*each) for each in found}
 
 
 def _range(text: str) -> tuple[list[str], int, str]:
+    """The two ends, the number of points (0 if not given) and the spacing of `LO..HI:N:lin`."""
     span, *more = (part.strip() for part in text.split(":"))
     spacing = more.pop().lower() if more and more[-1].lower() in ("lin", "log") else ""
     ends = [end.strip() for end in span.split("..")]
@@ -144,7 +153,7 @@ def _with_units(words: list[str]) -> list[str]:
     if not words or not all(words):
         raise InputError("has an empty value")
     if any(len(word) > 1 and word[0] == "0" and word[1].isdigit() for word in words):
-        raise InputError("commas part the values of a list; write numbers without separators")
+        raise InputError("commas separate the values of a list; write numbers without separators")
     try:
         units = [split_quantity(word)[1] for word in words]
     except InputError:
@@ -160,7 +169,7 @@ def _value(axis: Axis, word: str) -> float:
         if not 1 / MAX_FACTOR <= (factor := split_quantity(word)[0]) <= MAX_FACTOR:
             raise InputError(f"'{word}' must be from {1 / MAX_FACTOR:g}x to {MAX_FACTOR:g}x")
         return factor
-    if axis.kind == "figure":
+    if axis.kind == "hardware":
         return parameters.parse_figure(parameters.expand(axis.key)[0], word, "assumed")[0]
     value = evaluate(word, {})
     if axis.whole and value != int(value):

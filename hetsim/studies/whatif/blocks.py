@@ -1,6 +1,6 @@
-"""One piece of a sweep: a workload on a box of systems that differ only in their figures.
+"""A block is one piece of a sweep: one program on a box of systems that differ only in numbers.
 
-A block holds all that it needs, so any process on any machine can work it out.
+A block holds all that it needs, so any process on any machine can evaluate it.
 """
 
 import hashlib
@@ -12,11 +12,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from hetsim.core.plan import Timings
 from hetsim.core.strategy import Strategy
 from hetsim.core.system import System, parameters
 from hetsim.core.units import Dimension
-from hetsim.core.workload import Workload
+from hetsim.prediction.program import Program
 from hetsim.prediction.search import Objective
 from hetsim.prediction.search_space import Settings
 
@@ -25,38 +24,36 @@ Box = tuple[slice, ...]
 
 
 class Range(Struct, frozen=True):
-    """Along one dimension of a box, each of `keys` takes `values` times its entry in `scales`."""
+    """One dimension of a block. At index i, the parameter `keys[k]` is `values[i] * scales[k]`."""
 
-    keys: tuple[str, ...]
-    scales: tuple[float, ...]
-    values: Any
+    keys: tuple[
+        str, ...
+    ]  # the system's parameters that change together; none if the axis is unused
+    scales: tuple[float, ...]  # one for each key
+    values: Any  # a NumPy array
 
 
 class Block(Struct, frozen=True, kw_only=True):
-    """Each point runs as `fixed` or else at its best. `checks` closed forms are simulated too.
+    """The question to answer at every point of a box."""
 
-    If `thrifty`, the search for the best leaves out co-runs that can gain little.
-    """
-
-    workload: Workload
-    timings: Timings
-    system: System
-    ranges: tuple[Range, ...]
-    settings: Settings
-    fixed: Strategy | None
+    program: Program[Any]  # with its kernel costs
+    system: System  # before the ranges are applied
+    ranges: tuple[Range, ...]  # one for each axis of the sweep
+    settings: Settings  # what the user fixed
+    fixed: Any  # the variant to run at every point, or None to find the best at each
     objective: Objective
     method: Method
-    energy: bool
-    intervals: bool
-    checks: int
-    thrifty: bool
+    energy: bool  # whether to compute joules
+    intervals: bool  # whether to compute 90% intervals
+    checks: int  # how many closed-form points to compare with the simulator
+    quick_search: bool  # whether to skip strategies that gain little on average over the block
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(each.values) for each in self.ranges)
 
     def at(self, indices: Any, precision: Any = np.float64) -> System:
-        """The system at these indices, one for each dimension: numbers, or arrays of them."""
+        """The system at these indices, one for each dimension. Arrays give many systems at once."""
         values: dict[str, Any] = {}
         for each, index in zip(self.ranges, indices, strict=True):
             for key, scale in zip(each.keys, each.scales, strict=True):
@@ -68,22 +65,20 @@ class Block(Struct, frozen=True, kw_only=True):
 
 
 class Solved(Struct):
-    """`columns` has arrays in the block's shape, as bytes; `plan` and `limit` index the lists.
+    """A block's results."""
 
-    `errors` are the closed form's against the simulator. `why` says why nothing can run, and
-    `skipped` why a mode was not among those that the best was chosen from.
-    """
-
-    columns: dict[str, bytes] = {}
-    plans: list[Strategy] = []
-    limits: list[str] = []
-    errors: list[float] = []
-    why: str = ""
-    skipped: dict[str, str] = {}
+    columns: dict[str, bytes] = {}  # float64 arrays in the block's shape; see `Grid.columns`
+    plans: list[
+        Strategy
+    ] = []  # what the column `plan` indexes, unless the block's variant is fixed
+    limits: list[str] = []  # the bottlenecks that the column `limit` indexes
+    errors: list[float] = []  # the closed form's relative error at each checked point
+    why: str = ""  # the reason, if nothing can run
+    skipped: dict[str, str] = {}  # why a mode was left out of the search, by mode
 
 
 def digest(*parts: object) -> str:
-    """The same for the same values, in any process."""
+    """A hash of structs and arrays, which is the same for the same values in any process."""
 
     def plain(value: Any) -> object:
         return value.tobytes() if isinstance(value, np.ndarray | np.generic) else str(value)
@@ -92,7 +87,7 @@ def digest(*parts: object) -> str:
 
 
 def boxes(shape: tuple[int, ...], most: int) -> Iterator[Box]:
-    """Boxes of at most `most` points that cover a grid, as near to cubes as halving makes them."""
+    """Cover a grid with boxes of at most `most` points, by halving the longest side."""
     pending = [tuple(slice(0, length) for length in shape)]
     while pending:
         box = pending.pop()

@@ -1,4 +1,4 @@
-"""Where a tile's values lie very close together, a few of them, and straight lines between."""
+"""Where a tile's values lie very close together, prices a few and interpolates the rest."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,22 +10,27 @@ from hetsim.core.units import Dimension
 from hetsim.studies.whatif.blocks import Box, Range
 
 CLOSE = 0.01
-"""Values that are kept differ by this share at most, unless they are neighbours."""
+"""The values that are kept differ by at most this share, unless they are neighbours."""
 
 
 class Lattice:
-    """`indices` has those that are kept of each side of a tile; with `thin`, not all."""
+    """The points of a tile that are priced: `indices` along each axis. Unless `thin`, all are."""
 
     def __init__(self, ranges: Sequence[Range], tile: Box, thin: bool) -> None:
         self._values = [each.values[side] for each, side in zip(ranges, tile, strict=True)]
         self._kept = [
-            np.unique(np.r_[0 : len(own) : _stride(each, own) if thin else 1, len(own) - 1])
-            for each, own in zip(ranges, self._values, strict=True)
+            np.unique(
+                np.r_[
+                    0 : len(axis_values) : _stride(each, axis_values) if thin else 1,
+                    len(axis_values) - 1,
+                ]
+            )
+            for each, axis_values in zip(ranges, self._values, strict=True)
         ]
         self.indices = [side.start + kept for side, kept in zip(tile, self._kept, strict=True)]
 
     def filled(self, array: Any) -> Any:
-        """What is known at the `indices`, at every point of the tile."""
+        """Interpolate an array of values at the `indices` to every point of the tile."""
         for axis, (values, kept) in enumerate(zip(self._values, self._kept, strict=True)):
             if np.ndim(array) and len(values) > array.shape[axis] > 1:
                 place = np.interp(values, values[kept], np.arange(len(kept)))
@@ -37,7 +42,7 @@ class Lattice:
 
 
 def _stride(along: Range, values: Any) -> int:
-    """A count changes a time in steps, so all of its values are kept."""
+    """The step between kept values. A count changes a time in steps, so all its values are kept."""
     counts = any(parameters.kinds()[key].dimension is Dimension.COUNT for key in along.keys)
     if counts or len(values) < 3 or values[0] <= 0:
         return 1

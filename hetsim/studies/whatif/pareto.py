@@ -1,4 +1,4 @@
-"""The choices that nothing else beats on time, energy and price together."""
+"""The Pareto front: the choices that no other beats on time, energy and price together."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,45 +18,45 @@ SAME = 1.01
 
 
 class Choice(Struct, frozen=True, kw_only=True):
-    """A point of the front. What was left out of the comparison is None."""
+    """A point of the Pareto front."""
 
     workload: str
     system: str
-    at: Mapping[str, float]
+    at: Mapping[str, float]  # its value on each axis, by key
     seconds: float
-    joules: float | None = None
-    dollars: float | None = None
+    joules: float | None = None  # None if energy was left out of the comparison
+    dollars: float | None = None  # None if price was left out of the comparison
 
 
 def parse_costs(costs: Mapping[str, object], sweep: Sweep) -> dict[str, float]:
-    """The price of each doubling of a varied figure."""
-    varied = [axis.key for axis in sweep.axes if axis.kind == "figure"]
+    """The price in dollars of each doubling of a varied parameter, by key."""
+    varied = [axis.key for axis in sweep.axes if axis.kind == "hardware"]
     with located("--cost"):
         for key in costs.keys() - set(varied):
-            raise unknown("varied figure", key, varied)
+            raise unknown("varied parameter", key, varied)
         prices = {key: parse_quantity(str(text), Dimension.PRICE) for key, text in costs.items()}
         if any(axis.key in prices and axis.values[0] <= 0 for axis in sweep.axes):
-            raise InputError("a figure with a cost must stay above zero")
+            raise InputError("a parameter with a cost must stay above zero")
     return prices
 
 
 def _parts(system: System) -> list[str]:
-    """A GPU that was rewired to share the memory is still paid for."""
+    """The keys of a system's prices. A GPU that was rewired to be integrated is still paid for."""
     has_card = system.link or parameters.get(system, "price.gpu")
     return ["price.host", "price.gpu"] if has_card else ["price.host"]
 
 
 def prices(sweep: Sweep, costs: Mapping[str, float]) -> Any:
-    """Dollars by contender and then each axis, or NaN where a part has no price."""
+    """Dollars by configuration and then each axis, or NaN where a part has no price."""
     dollars = np.empty(sweep.shape[1:])
-    spread = np.ix_(*(axis.values for axis in sweep.axes))
-    for index, contender in enumerate(sweep.contenders):
-        system = contender.target.system
+    axis_values = np.ix_(*(axis.values for axis in sweep.axes))
+    for index, configuration in enumerate(sweep.configurations):
+        system = configuration.target.system
         parts = {key: parameters.get(system, key) or np.nan for key in _parts(system)}
-        for axis, values in zip(sweep.axes, spread, strict=True):
-            if axis.kind == "figure" and (keys := keys_in(system, axis.key)):
-                own = parameters.get(system, keys[0])
-                ratio = values if axis.relative else values / (own or np.nan)
+        for axis, values in zip(sweep.axes, axis_values, strict=True):
+            if axis.kind == "hardware" and (keys := keys_in(system, axis.key)):
+                present = parameters.get(system, keys[0])
+                ratio = values if axis.relative else values / (present or np.nan)
                 parts |= {key: parts[key] * ratio for key in keys if key in parts}
                 if axis.key in costs:
                     parts[f"cost of {axis.key}"] = costs[axis.key] * np.log2(ratio)
@@ -67,7 +67,10 @@ def prices(sweep: Sweep, costs: Mapping[str, float]) -> Any:
 
 
 def front(table: Any) -> list[int]:
-    """The columns of `table` that no other matches in every row, in order of the first row."""
+    """The indices of the columns that no other column dominates, sorted by the first row.
+
+    `table` has a row for each objective and a column for each point. Lower is better.
+    """
     left, kept = np.lexsort(table[::-1]), []
     table = table[:, left]
     while left.size:
@@ -94,7 +97,7 @@ def choices(grid: Grid, dollars: Any) -> tuple[list[Choice], list[str]]:
             lacking = (np.isnan(values) & runs).reshape(len(values), -1).any(axis=1)
             if lacking.any():
                 names = "; ".join(
-                    c.name for c, lacks in zip(sweep.contenders, lacking, strict=True) if lacks
+                    c.name for c, lacks in zip(sweep.configurations, lacking, strict=True) if lacks
                 )
                 notes[what] = f"the front leaves out {word}, which is unknown for {names}"
             else:
@@ -103,8 +106,8 @@ def choices(grid: Grid, dollars: Any) -> tuple[list[Choice], list[str]]:
         for index in front(np.array([values[runs] for values in measures.values()])):
             point = np.unravel_index(points[index], runs.shape)
             at = {a.key: float(a.values[i]) for a, i in zip(sweep.axes, point[1:], strict=True)}
-            own = {what: float(values[point]) for what, values in measures.items()}
+            at_point = {what: float(values[point]) for what, values in measures.items()}
             found.append(
-                Choice(workload=name, system=sweep.contenders[point[0]].name, at=at, **own)
+                Choice(workload=name, system=sweep.configurations[point[0]].name, at=at, **at_point)
             )
     return found, list(notes.values())

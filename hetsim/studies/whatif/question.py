@@ -1,35 +1,34 @@
-"""From a study as it was asked to the sweep that answers it."""
+"""Turns a study, as the user wrote it, into the sweep that answers it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from msgspec import structs
 
 from hetsim.core.errors import InputError, located, unknown
+from hetsim.core.progress import Progress, silent
 from hetsim.core.units import Dimension, parse_quantity
-from hetsim.core.workload import Workload
-from hetsim.core.workload.files import load_workload
 from hetsim.prediction.configurations import choose_configurations
+from hetsim.prediction.loading import TRACE_OPTIONS, load_programs
+from hetsim.prediction.program import Program
 from hetsim.prediction.search import objective_of
 from hetsim.prediction.search_space import Settings
-from hetsim.prediction.trace_variants import OPTIONS, Traced, as_traced, refuse
-from hetsim.studies.predict import DEFAULT_WORKLOAD
 from hetsim.studies.subset.saved import saved_among
 from hetsim.studies.whatif.axes import MAX_POINTS, keys_in, parse_axis
 from hetsim.studies.whatif.blocks import Method
-from hetsim.studies.whatif.grid import Sweep
+from hetsim.studies.whatif.grid import Sweep, announce_parameters
 from hetsim.studies.whatif.spec import Study, several
-from hetsim.studies.whatif.traces import systems_for, traces_in, with_traces
 
 SIMULATED_UP_TO = 500
-"""By default, a sweep of more points than this uses closed forms."""
+"""By default, a sweep of more points than this uses the closed form."""
 USUAL_POINTS, FEW_POINTS = {1: 17, 2: 33}, 5
-"""The values in a range: by the number of axes, and with more axes than that."""
+"""The default number of values in a range: with one axis, with two, and with more."""
 MAX_AXES = 16
 
 
-def sweep_of(study: Study) -> Sweep:
-    """Raises `InputError` if it is past a limit, before anything is worked out."""
+def sweep_of(study: Study, progress: Progress = silent) -> Sweep:
+    """Raises `InputError` if the study is invalid or too large, before anything is evaluated."""
     method: Any = study.method
     if method not in (None, *get_args(Method)):
         raise unknown("method", method, get_args(Method))
@@ -40,50 +39,76 @@ def sweep_of(study: Study) -> Sweep:
         raise InputError(f"the sweep has {len(study.vary)} axes; the limit is {MAX_AXES}")
     if saved := saved_among(several(study.workloads)):
         study = structs.replace(study, workloads=saved.workloads, size=study.size or saved.size)
-    options = {name: getattr(study, name) for name in OPTIONS}
-    declared = [
-        as_traced(each, options) or load_workload(each or DEFAULT_WORKLOAD)
-        for each in several(study.workloads)
-    ]
-    loaded, modes = _sized(declared, study), several(study.mode)
-    if traces_in(declared):
-        modes = [None if mode in ("recorded", "unprofiled") else mode for mode in modes]
-    else:
-        refuse("a workload", options)
-    ways = [_settings(study, mode, len(modes) > 1) for mode in modes]
-    named = systems_for(declared, several(study.system), several(study.gpu))
-    contenders = choose_configurations(
-        named, several(study.arch), several(study.gpu), ways, study.set
+    trace_options = {name: getattr(study, name) for name in TRACE_OPTIONS}
+    programs = _sized(load_programs(several(study.workloads), trace_options), study, progress)
+    unchanged = {mode for program in programs for mode in program.unchanged_modes}
+    modes = [None if mode in unchanged else mode for mode in several(study.mode)]
+    settings = [_settings(study, mode, len(modes) > 1) for mode in modes]
+    named = _systems(programs, study)
+    configurations = choose_configurations(
+        named, several(study.arch), several(study.gpu), settings, study.set
     )
-    systems = [contender.target.system for contender in contenders]
+    systems = [configuration.target.system for configuration in configurations]
     sweep = Sweep(
-        workloads=loaded,
-        declared=declared,
-        contenders=contenders,
-        axes=[parse_axis(key, given, points, systems, loaded) for key, given in study.vary.items()],
+        workloads=programs,
+        configurations=configurations,
+        axes=[parse_axis(key, text, points, systems, programs) for key, text in study.vary.items()],
         objective=objective_of(study.objective),
+        fixed={
+            (program.name, configuration.name): variant
+            for program in programs
+            for configuration in configurations
+            if (variant := program.swept_variant(configuration.settings.fixed))
+        },
         alone=len(named) == 1,
         weights=saved.weights if saved else {},
     )
+    if not all(program.is_modelled for program in programs):
+        if method == "closed" or sweep.objective == "energy":
+            raise InputError("a trace is always simulated, and for time: its energy is unknown")
+        method = "simulator"
     method = method or ("simulator" if math.prod(sweep.shape) <= SIMULATED_UP_TO else "closed")
     sweep = structs.replace(sweep, method=method, energy=study.pareto or method == "simulator")
-    sweep = with_traces(sweep, study.method, list(study.set))
+    _check_axes(sweep, study)
     sweep.require_within_limits()
-    if study.fixed and any(axis.kind == "setting" for axis in sweep.axes):
-        raise InputError("--fixed keeps one plan, so its settings cannot be varied")
-    for axis in sweep.axes:
-        if axis.kind == "setting" and not any(way.has_meaning(axis.key) for way in ways):
-            raise InputError(f"--vary {axis.key}: has no meaning in this mode")
-    hardware = [axis for axis in sweep.axes if axis.kind in ("figure", "switch")]
-    for system in systems:
-        keys = [key for axis in hardware for key in keys_in(system, axis.key)]
-        if twice := [key for key in keys if keys.count(key) > 1]:
-            raise InputError(f"--vary: {twice[0]} is varied twice")
+    announce_parameters(sweep)
     return sweep
 
 
+def _check_axes(sweep: Sweep, study: Study) -> None:
+    """Raises `InputError` for an axis that these workloads and systems cannot be varied along."""
+    for axis in (axis for axis in sweep.axes if axis.kind == "setting"):
+        if sweep.fixed:
+            raise InputError(f"--vary: {axis.key} has no meaning for a trace")
+        if study.fixed:
+            raise InputError("--fixed keeps one plan, so its settings cannot be varied")
+        if not any(each.settings.has_meaning(axis.key) for each in sweep.configurations):
+            raise InputError(f"--vary {axis.key}: has no meaning in this mode")
+    if any(key.startswith(("gpu.", "memory.")) for key in (*study.set, *study.vary)):
+        for program in sweep.workloads:
+            program.require_scalable()
+    hardware = [axis for axis in sweep.axes if axis.kind in ("hardware", "switch")]
+    for configuration in sweep.configurations:
+        keys = [key for axis in hardware for key in keys_in(configuration.target.system, axis.key)]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise InputError(f"--vary: {twice[0]} is varied twice")
+
+
+def _systems(programs: Sequence[Program[Any]], study: Study) -> list[Any]:
+    """The systems that the study names. If a program was recorded, its system is the default."""
+    named = several(study.system)
+    recorded_on = {program: program.own_system for program in programs if program.own_system}
+    if not recorded_on:
+        return named
+    first = next(iter(recorded_on))
+    for program, system in recorded_on.items():
+        if any(named) or any(several(study.gpu)) or system.name != recorded_on[first].name:
+            program.require_scalable()
+    return [first.base_system(system) for system in named]
+
+
 def goal_of(study: Study) -> float | None:
-    """The seconds or joules to reach."""
+    """The seconds or joules that `--reach` asks for."""
     if study.reach is None:
         return None
     with located("--reach"):
@@ -95,27 +120,25 @@ def goal_of(study: Study) -> float | None:
     return goal
 
 
-def _sized(declared: list[Workload], study: Study) -> list[Workload]:
-    """A parameter applies to the workloads that have it, and one must."""
-    if len({workload.name for workload in declared}) < len(declared):
+def _sized(
+    programs: Sequence[Program[Any]], study: Study, progress: Progress
+) -> list[Program[Any]]:
+    """A parameter applies to the programs that have it. One that none has is an error."""
+    if len({program.name for program in programs}) < len(programs):
         raise InputError("two workloads have the same name")
-    known = {name for workload in declared for name in workload.params}
-    if len(traces_in(declared)) == len(declared):
-        refuse("a trace", {"param": study.params or None, "size": study.size})
+    known = {name for program in programs for name in program.params}
     return [
-        workload
-        if isinstance(workload, Traced)
-        else load_workload(
-            workload,
-            {k: v for k, v in study.params.items() if k in workload.params or k not in known},
-            study.size,
+        program.sized(
+            {k: v for k, v in study.params.items() if k in program.params or k not in known},
+            study.size if program.params or not known else None,
+            progress,
         )
-        for workload in declared
+        for program in programs
     ]
 
 
 def _settings(study: Study, mode: str | None, among_others: bool) -> Settings:
-    """Among several modes, each takes the settings that mean something in it."""
+    """The settings for one mode. Among several modes, each takes only those that apply to it."""
     names = [name for name in Settings.__struct_fields__ if name != "mode"]
     given = Settings(**{name: getattr(study, name) for name in names}).fixed
     bare = Settings(mode=mode)

@@ -21,6 +21,8 @@ CHOICES = ("arch", "mode", "objective", "method", "host_memory", "order", "gpu_m
 
 
 class Study(Struct, forbid_unknown_fields=True):
+    """Each field is the option of `hetsim whatif` that has its name."""
+
     workloads: Names
     title: str = ""
     system: Names | None = None
@@ -65,10 +67,10 @@ def several(given: Any) -> list[Any]:
 
 
 def read_study(path: Path, given: Sequence[WorkloadLike] = ()) -> Study:
-    """The files that it names are looked for beside it.
+    """Read a study file. The files that it names are looked for beside it.
 
-    `given` is what the user named: the study, and any of the files that it lists. A Python
-    workload is refused unless it is among them.
+    `given` is what the user named: the study, and any of the files that it lists. A Python workload
+    runs code, so it is refused unless it is among them.
     """
     data = read_toml(path, upgrade_study)
     with located(path):

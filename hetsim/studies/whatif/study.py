@@ -11,31 +11,31 @@ from msgspec import structs
 from hetsim.core.errors import InputError, NotApplicableError, located, unknown
 from hetsim.core.progress import Progress, silent
 from hetsim.core.runtime import Shown
-from hetsim.core.strategy import Strategy
 from hetsim.core.workload.files import WorkloadLike
+from hetsim.prediction.program import Variant
 from hetsim.studies.whatif.assumptions import assumptions, left_out, warnings
 from hetsim.studies.whatif.break_even import Finding, findings
-from hetsim.studies.whatif.grid import Grid, Sweep, run_sweep, run_sweeps, with_analyses
+from hetsim.studies.whatif.grid import Grid, Sweep, run_sweep, run_sweeps
 from hetsim.studies.whatif.pareto import Choice, choices, parse_costs, prices
 from hetsim.studies.whatif.question import goal_of, sweep_of
-from hetsim.studies.whatif.sensitivity import Lever, levers
+from hetsim.studies.whatif.sensitivity import Sensitivity, sensitivities
 from hetsim.studies.whatif.spec import TABLES, Study, is_study, read_study
 from hetsim.studies.whatif.workers import Workers
 
 LINE_POINTS = 9
-"""The values of an axis at which findings are looked for, beside a large grid."""
+"""Beside a large grid, findings are looked for at this many values of each axis."""
 
 
 class WhatIf(Shown, frozen=True, kw_only=True):
-    """`grid` has every point, and `dollars` its price by contender and axis, or NaN."""
+    """The results of a sweep, and what they show."""
 
     title: str
-    grid: Grid
-    dollars: Any
-    findings: Sequence[Finding]
-    sensitivity: Sequence[Lever]
-    front: Sequence[Choice]
-    notes: Sequence[str]
+    grid: Grid  # every point
+    dollars: Any  # the price by configuration and then each axis; NaN where it is unknown
+    findings: Sequence[Finding]  # break-even points, winners, goals and plateaus
+    sensitivity: Sequence[Sensitivity]  # what doubling each hardware parameter gains
+    front: Sequence[Choice]  # the Pareto front of time, energy and price
+    notes: Sequence[str]  # what was assumed
     warnings: Sequence[str] = ()  # the assumptions that decide the answer
 
     @property
@@ -59,7 +59,10 @@ class WhatIf(Shown, frozen=True, kw_only=True):
         return {
             "title": self.title,
             "workloads": [workload.name for workload in sweep.workloads],
-            "systems": {contender.name: contender.target.title for contender in sweep.contenders},
+            "systems": {
+                configuration.name: configuration.target.title
+                for configuration in sweep.configurations
+            },
             "axes": axes,
             "objective": sweep.objective,
             "method": sweep.method,
@@ -76,11 +79,11 @@ def whatif(
     progress: Progress = silent,
     **study: Any,
 ) -> WhatIf:
-    """Sweep workloads, or run the study in a TOML file, over which `study` wins.
+    """Sweep workloads or traces, or run the study in a TOML file. Options override the file.
 
-    `study` takes what `predict` takes, with lists for `system`, `arch`, `gpu` and `mode`, and
-    `vary`, `points`, `fixed`, `objective`, `method`, `reach`, `sensitivity`, `pareto`, `cost` and
-    `title`. The work goes to `jobs` processes, or to the cluster of a Dask `scheduler`.
+    `study` takes what `predict` takes, with lists for `system`, `arch`, `gpu` and `mode`. It also
+    takes `vary`, `points`, `fixed`, `objective`, `method`, `reach`, `sensitivity`, `pareto`, `cost`
+    and `title`. The work goes to `jobs` processes, or to the cluster of a Dask `scheduler`.
     """
     for key, value in study.items():
         if key not in Study.__struct_fields__:
@@ -99,49 +102,49 @@ def whatif(
 
 
 def _answer(study: Study, workers: Workers) -> WhatIf:
-    sweep, goal = with_analyses(sweep_of(study), workers.progress), goal_of(study)
+    sweep, goal = sweep_of(study, workers.progress), goal_of(study)
     dollars = prices(sweep, parse_costs(study.cost, sweep))
     if study.fixed:
-        standing = structs.replace(sweep, axes=[], method="simulator", intervals=False)
-        sweep = structs.replace(sweep, fixed=_plans(run_sweep(standing)))
+        unvaried = structs.replace(sweep, axes=[], method="simulator", intervals=False)
+        sweep = structs.replace(sweep, fixed=_plans(run_sweep(unvaried)))
     grid, *lines = run_sweeps([sweep, *_lines(sweep, goal)], workers, keep=True)
     if np.isnan(grid.seconds).all():
         raise NotApplicableError("; ".join(f"{name}: {why}" for name, why in grid.skipped.items()))
     lines = lines or [grid] * len(sweep.axes)
     found = [finding for line in lines for finding in findings(line, goal)]
-    front, unknowns = choices(grid, dollars) if study.pareto else ([], [])
-    free = [a.key for a in sweep.axes if a.kind == "figure" and a.key not in study.cost]
+    front, front_notes = choices(grid, dollars) if study.pareto else ([], [])
+    free = [a.key for a in sweep.axes if a.kind == "hardware" and a.key not in study.cost]
     if study.pareto and (free := [key for key in free if not key.startswith("price.")]):
-        unknowns.append(f"the front takes any {' or '.join(free)} as free; --cost prices it")
-    nothing_else = not sweep.axes and len(sweep.contenders) == 1
+        front_notes.append(f"the front takes any {' or '.join(free)} as free; --cost prices it")
+    nothing_else = not sweep.axes and len(sweep.configurations) == 1
     return WhatIf(
         title=study.title,
         grid=grid,
         dollars=dollars,
         findings=found,
-        sensitivity=levers(sweep) if study.sensitivity or nothing_else else [],
+        sensitivity=sensitivities(sweep) if study.sensitivity or nothing_else else [],
         front=front,
-        notes=[*left_out(grid), *unknowns, *assumptions(grid)],
+        notes=[*left_out(grid), *front_notes, *assumptions(grid)],
         warnings=warnings(grid),
     )
 
 
-def _plans(standing: Grid) -> dict[tuple[str, str], Strategy]:
-    """The best plan of each workload on each contender, with nothing varied."""
-    for name, why in standing.skipped.items():
+def _plans(unvaried: Grid) -> dict[tuple[str, str], Variant]:
+    """The best plan of each workload on each configuration, with nothing varied."""
+    for name, why in unvaried.skipped.items():
         raise NotApplicableError(f"--fixed: there is no plan to keep for {name}: {why}")
-    sweep, plans = standing.sweep, standing.columns["plan"]
+    sweep, plans = unvaried.sweep, unvaried.columns["plan"]
     return {
-        (sweep.workloads[w].name, sweep.contenders[c].name): standing.plans[plan]
+        (sweep.workloads[w].name, sweep.configurations[c].name): unvaried.plans[plan]
         for (w, c), plan in np.ndenumerate(plans)
     }
 
 
 def _lines(sweep: Sweep, goal: float | None) -> list[Sweep]:
-    """A simulated sweep of each axis by itself, unless `sweep` is that."""
+    """A simulated sweep along each axis alone, for the findings. None if `sweep` is one already."""
     if len(sweep.axes) == 1 and sweep.method == "simulator":
         return []
-    # Only a contest or a goal has a use for intervals, which cost two more simulations a point.
-    judged, closed = goal is not None or len(sweep.contenders) > 1, sweep.method == "closed"
-    line = structs.replace(sweep, method="simulator", intervals=judged, thrifty=closed)
+    # Intervals cost two more simulations a point, and only a comparison or a goal needs them.
+    intervals, closed = goal is not None or len(sweep.configurations) > 1, sweep.method == "closed"
+    line = structs.replace(sweep, method="simulator", intervals=intervals, quick_search=closed)
     return [structs.replace(line, axes=[axis.thinned(LINE_POINTS)]) for axis in sweep.axes]

@@ -1,20 +1,17 @@
-"""Solving blocks here, on this machine's cores or on a Dask cluster, and keeping what is done."""
+"""Evaluates blocks in this process, on this machine's cores or on a Dask cluster."""
 
-import shutil
 from collections.abc import Generator, Mapping
 from concurrent.futures import as_completed
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from hetsim.core.errors import HetsimError, InputError
-from hetsim.core.files import write_file
 from hetsim.core.progress import Progress, silent
-from hetsim.core.store import user_folder
+from hetsim.core.store import Store
 from hetsim.prediction.parallel import cores, processes
 from hetsim.studies.whatif.blocks import Block, Solved, digest
 from hetsim.studies.whatif.evaluate import solve
@@ -26,10 +23,10 @@ Results = Generator[tuple[int, Solved], None, None]
 
 
 class Workers(Struct, frozen=True):
-    """`jobs` local processes (by default one a core), or the cluster of a Dask `scheduler`."""
+    """Where a sweep is evaluated."""
 
-    jobs: int | None = None
-    scheduler: str | None = None
+    jobs: int | None = None  # local processes; by default one for each core
+    scheduler: str | None = None  # the address of a Dask scheduler, to use its cluster instead
     progress: Progress = silent
 
     def __post_init__(self) -> None:
@@ -39,7 +36,7 @@ class Workers(Struct, frozen=True):
 
 @cache
 def code_digest() -> str:
-    """Changes with any line that a result depends on, so old blocks never mix with new ones."""
+    """A hash of hetsim's source, so that blocks from different versions are never mixed."""
     root = Path(__file__).parents[2]
     folders = ("core", "strategies", "model", "prediction", "studies")
     return digest(
@@ -52,32 +49,35 @@ def solve_all(blocks: list[Block], workers: Workers, keep: bool) -> Results:
 
     With `keep`, each is stored until all are done, and those of an interrupted run are reused.
     """
+    if not all(block.program.is_modelled for block in blocks):
+        # A recording is too large to send to a worker, or to hash.
+        for index, block in enumerate(blocks):
+            workers.progress("sweeping", index / len(blocks))
+            yield index, solve(block)
+        return
     if not keep or len(blocks) < 2:
         yield from _solved(dict(enumerate(blocks)), workers)
         return
-    folder, left = user_folder() / "sweeps" / digest(code_digest(), *map(digest, blocks)), {}
+    store = Store(f"sweeps/{digest(code_digest(), *map(digest, blocks))}", Solved, binary=True)
+    left = {}
     for index, block in enumerate(blocks):
-        try:
-            stored = msgspec.msgpack.decode((folder / str(index)).read_bytes(), type=Solved)
-        except (OSError, msgspec.DecodeError):
-            left[index] = block
-        else:
+        if stored := store.get(str(index)):
             yield index, stored
+        else:
+            left[index] = block
     done = len(blocks) - len(left)
     doing = f"resuming after {done:,} of {len(blocks):,} blocks" if done else "sweeping"
     try:
         with closing(_solved(left, workers)) as results:
             for index, solved in results:
-                # A full or read-only disk costs the chance to resume, and nothing else.
-                with suppress(HetsimError):
-                    write_file(folder / str(index), msgspec.msgpack.encode(solved))
+                store.put(str(index), solved)
                 done += 1
                 workers.progress(doing, done / len(blocks))
                 yield index, solved
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(RESUMES)
         raise
-    shutil.rmtree(folder, ignore_errors=True)
+    store.clear()
 
 
 def _solved(blocks: Mapping[int, Block], workers: Workers) -> Results:
@@ -92,10 +92,10 @@ def _solved(blocks: Mapping[int, Block], workers: Workers) -> Results:
 
 def _on_cores(blocks: Mapping[int, Block], jobs: int) -> Results:
     # With a core for each block, this process takes one, and has its plans for the next sweep.
-    own = list(blocks)[:1] if len(blocks) == jobs else []
-    with processes(jobs - len(own), RESUMES) as pool:
-        futures = {pool.submit(solve, b): index for index, b in blocks.items() if index not in own}
-        yield from ((index, solve(blocks[index])) for index in own)
+    here = list(blocks)[:1] if len(blocks) == jobs else []
+    with processes(jobs - len(here), RESUMES) as pool:
+        futures = {pool.submit(solve, b): index for index, b in blocks.items() if index not in here}
+        yield from ((index, solve(blocks[index])) for index in here)
         for future in as_completed(futures):
             yield futures.pop(future), future.result()
 
