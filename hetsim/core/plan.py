@@ -1,7 +1,8 @@
-"""Commands in the order that host threads issue them. The simulator and the executor both run this.
+"""A plan: the commands that host threads issue, in order.
 
-A command carries its own demands, so a plan simulates without source or data. The regions, calls
-and functions that only the executor needs are optional.
+The simulator and the executor both run plans. Each command carries its own sizes and operation
+counts, so a plan can be simulated without kernel source or data. The regions, calls and functions
+that only the executor needs are optional.
 """
 
 import math
@@ -19,29 +20,26 @@ from hetsim.core.workload import Arrays, DeviceKind, Precision, element_size
 from hetsim.core.workload.build_options import BuildOptions
 
 Place = Literal["pageable", "pinned", "mapped", "device"]
-"""Plain host memory, pinned host memory, host memory that kernels address, or a device's own."""
+"""Pageable or pinned host memory, host memory mapped for zero-copy, or device memory."""
 Direction = Literal["h2d", "d2h", "d2d"]
-"""From the host to a device, from a device to the host, or inside a device."""
+"""Host to device, device to host, or within a device."""
 KernelClass = Literal["matrix", "memory", "collective", "unknown"]
-"""A recorded kernel is bound by arithmetic, by memory or by other GPUs, or nobody knows."""
+"""What limits a recorded kernel: matrix arithmetic, memory bandwidth or other GPUs."""
 
 
 class Allocation(Struct, frozen=True):
-    """Memory for `buffer`, from index `start` along `axis`.
+    """Memory that holds one of a workload's buffers, or a slice of it."""
 
-    If `preloaded`, it holds the input when the clock starts; if `mutable` too, a run changes that.
-    """
-
-    name: str
-    buffer: str
+    name: str  # unique within the plan
+    buffer: str  # the name of the workload's buffer
     place: Place
-    device: DeviceKind | None
-    type: str
-    shape: tuple[int, ...]
-    axis: int = 0
-    start: int = 0
-    preloaded: bool = False
-    mutable: bool = False
+    device: DeviceKind | None  # None for host memory that no kernel addresses
+    type: str  # the element type
+    shape: tuple[int, ...]  # in elements
+    axis: int = 0  # the axis along which the buffer is sliced
+    start: int = 0  # the index along that axis at which this slice starts
+    preloaded: bool = False  # whether it holds the input when the clock starts
+    mutable: bool = False  # whether a run overwrites that input
 
     @property
     def bytes(self) -> int:
@@ -49,124 +47,103 @@ class Allocation(Struct, frozen=True):
 
 
 class Region(Struct, frozen=True):
-    """`rows` runs of `length` bytes, `pitch` bytes apart, from `offset` in an allocation."""
+    """One end of a copy: a contiguous range of an allocation, or a rectangle of rows."""
 
     allocation: str
-    offset: int
-    length: int
+    offset: int  # bytes from the start of the allocation
+    length: int  # bytes in each row
     rows: int = 1
-    pitch: int = 0
+    pitch: int = 0  # bytes from the start of one row to the start of the next
 
 
 class Piece(Struct, frozen=True):
-    """Indices `start` to `stop` of an output, along its axis, end the run in this allocation."""
+    """The allocation that holds a slice of an output when the run ends."""
 
     allocation: str
-    start: int
-    stop: int
+    start: int  # the first index along the buffer's axis
+    stop: int  # one past the last index
 
 
 class Work(Struct, frozen=True, kw_only=True):
-    """What a launch asks of a device. A demand of zero is one that nobody stated.
+    """What one kernel launch asks of a device. An amount of zero means that none was stated.
 
-    `bytes` is traffic to memory and `footprint` the distinct bytes touched. Of the footprint,
-    `mapped` bytes lie in host memory, and `mapped_inputs` of those are read. There, work-groups
-    read `mapped_reads` and write `mapped_writes` bytes in all, in runs of which so many are
-    `misaligned`, and with so many `sparse` sectors, which cross a link without the rest of their
-    line; they are `mapped_loads` of all its loads. A part whose last work-groups are not full has
-    `padding` times its share of them. Where its source has been counted, the launch does `share` of
-    that `counts`. So many `parts` take turns in the device's cache.
-
-    Each work-item holds `registers` 32-bit registers, and each work-group `local_memory` bytes.
+    The `mapped`, `misaligned` and `sparse` fields describe zero-copy access to host memory.
     """
 
-    groups: float
-    group_size: int
-    flops: float = 0.0
-    precision: Precision = "fp32"
-    bytes: float = 0.0
-    footprint: float = 0.0
-    mapped: float = 0.0
-    mapped_reads: float = 0.0
-    mapped_writes: float = 0.0
-    mapped_inputs: float = 0.0
-    misaligned_reads: float = 0.0
-    misaligned_writes: float = 0.0
-    sparse_reads: float = 0.0
-    sparse_writes: float = 0.0
-    mapped_loads: float = 1.0
-    padding: float = 1.0
-    rounding: float = 1.0  # the undivided work-groups, over the fraction that the size needs
-    counts: KernelCounts | None = None
-    share: float = 1.0
-    parts: int = 1
-    registers: int = 0
-    local_memory: int = 0
+    groups: float  # work-groups (thread blocks)
+    group_size: int  # work-items (threads) in each
+    flops: float = 0.0  # floating-point operations
+    precision: Precision = "fp32"  # of those operations
+    bytes: float = 0.0  # memory traffic
+    footprint: float = 0.0  # distinct bytes touched
+    mapped: float = 0.0  # bytes of the footprint that lie in host memory
+    mapped_reads: float = 0.0  # bytes read from host memory, counting repeated reads
+    mapped_writes: float = 0.0  # bytes written to host memory
+    mapped_inputs: float = 0.0  # distinct bytes read from host memory
+    misaligned_reads: float = 0.0  # contiguous runs of reads that start inside a cache line
+    misaligned_writes: float = 0.0  # contiguous runs of writes that start inside a cache line
+    sparse_reads: float = 0.0  # sectors read without the rest of their cache line
+    sparse_writes: float = 0.0  # sectors written without the rest of their cache line
+    mapped_loads: float = 1.0  # the share of the kernel's loads that go to host memory
+    padding: float = 1.0  # a chunk's work-groups over its exact share of the whole grid's
+    rounding: float = 1.0  # the whole grid's work-groups over the fractional number needed
+    counts: KernelCounts | None = None  # instructions and accesses, if the source was analysed
+    share: float = 1.0  # the size of this launch relative to the launch that `counts` describes
+    parts: int = 1  # chunks that run on this device, and so share its L2 cache
+    registers: int = 0  # 32-bit registers for each work-item; 0 if unknown
+    local_memory: int = 0  # bytes of local (shared) memory for each work-group
 
 
 class Timing(Struct, frozen=True):
-    """`work` took `seconds` alone on `processor`. `source` says who timed it.
-
-    It is `resized` if the workload then had other parameters than it has now.
-    """
+    """A known time of a kernel that ran alone."""
 
     seconds: float
-    work: Work
-    processor: Processor
-    source: Literal["given", "profiled", "recorded"]
-    spread: float = 0.0
-    resized: bool = False
+    work: Work  # the launch that was timed
+    processor: Processor  # the device on which it was timed
+    source: Literal["given", "profiled", "recorded"]  # by the user, by hetsim or in a trace
+    spread: float = 0.0  # the relative uncertainty of `seconds`
+    resized: bool = False  # whether the workload had other parameters when it was timed
 
 
 class AnalysedStep(Struct, frozen=True):
-    """A kernel step's `features`, and the `work` of the undivided launch that they describe.
-
-    Where they were extracted, the rows of the `straddling` buffers were not whole cache lines.
-    """
+    """What the analysis of a kernel step's source found."""
 
     features: Features
-    work: Work
-    counts: KernelCounts | None  # None if the counts rest on invented loop counts
-    straddling: frozenset[str] = frozenset()
+    work: Work  # the undivided launch that the features describe
+    counts: KernelCounts | None  # None if they would depend on guessed loop counts
+    straddling: frozenset[str] = frozenset()  # buffers whose rows were not whole cache lines
 
 
 class Timings(Struct, frozen=True):
-    """Known solo times of a workload's steps, and their features, by step key.
+    """Everything that is known about the cost of a workload's steps, by step key."""
 
-    `notes` says what had to be assumed to get them. Every answer that uses them shows these first.
-    """
-
-    kernels: Mapping[tuple[str, DeviceKind], Timing] = {}
-    host: Mapping[str, float] = {}
-    features: Mapping[str, AnalysedStep] = {}
-    notes: tuple[str, ...] = ()
+    kernels: Mapping[tuple[str, DeviceKind], Timing] = {}  # for each step and device
+    host: Mapping[str, float] = {}  # seconds of each host step
+    features: Mapping[str, AnalysedStep] = {}  # for each step whose source was analysed
+    notes: tuple[str, ...] = ()  # assumptions, which every answer that uses these shows first
     unpriced: Mapping[DeviceKind, str] = {}  # devices on which a kernel's cost is unknown, and why
 
 
 class Recorded(Struct, frozen=True, gc=False):
-    """A command of a trace took `seconds`, and `share` of the engine or the units that it ran on.
+    """What a trace recorded of a command. The model never reads this; a trace prices it."""
 
-    A kernel's `nature` says what limits it. A copy's host memory was `pageable` or not, and the
-    host spent `staging` seconds on that before the copy could start.
-    """
-
-    seconds: float
-    share: float = 1.0
-    nature: KernelClass = "unknown"
-    precision: Precision = "fp32"
-    pageable: bool = False
-    staging: float = 0.0
+    seconds: float  # its duration
+    share: float = 1.0  # of its copy engine or of the SMs
+    nature: KernelClass = "unknown"  # what limits a kernel
+    precision: Precision = "fp32"  # of a kernel's arithmetic
+    pageable: bool = False  # whether a copy's host memory was pageable
+    staging: float = 0.0  # seconds that the host spent staging before the copy could start
 
 
 class Call(Struct, frozen=True):
-    """How to really launch a kernel. An argument that is a string names an allocation."""
+    """What the executor needs to launch a kernel on a real device."""
 
     source: Path
-    kernel: str
-    defines: tuple[tuple[str, Number | str], ...]
-    args: tuple[str | Number, ...]
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...] | None
+    kernel: str  # its name in the source
+    defines: tuple[tuple[str, Number | str], ...]  # preprocessor macros
+    args: tuple[str | Number, ...]  # a string names an allocation
+    global_size: tuple[int, ...]  # work-items in each dimension
+    local_size: tuple[int, ...] | None  # None leaves the work-group size to the driver
     options: BuildOptions = BuildOptions()
 
     @property
@@ -176,44 +153,38 @@ class Call(Struct, frozen=True):
 
 
 class Command(Struct, frozen=True, kw_only=True, gc=False):
-    """What every command has.
+    """The fields that every command has.
 
-    It starts after the command before it in `queue`, and after the latest command issued with
-    each label in `after`. Without a queue it runs on the host thread. `issue` replaces the
-    system's host cost of issuing it, which otherwise grows with the `first_uses` of allocations
-    that it makes. `step` is the key of the workload's step that made it. It is `in_co_run` if its
-    host thread drives both processors.
-
-    A command from a trace comes after `gap` seconds of the host's own work, and has `recorded`
-    in place of demands.
+    A command starts after the command before it in its queue, and after the most recently issued
+    command with each of the labels in `after`. Labels play the part of OpenCL or CUDA events.
     """
 
     name: str
-    queue: str | None = None
+    queue: str | None = None  # None runs the command on the host thread
     device: DeviceKind = "gpu"
-    label: str | None = None
-    after: tuple[str, ...] = ()
-    issue: float | None = None
-    first_uses: int = 0
-    step: str = ""
-    in_co_run: bool = False
-    gap: float = 0.0
-    recorded: Recorded | None = None
+    label: str | None = None  # a name by which later commands can wait for this one
+    after: tuple[str, ...] = ()  # labels to wait for
+    issue: float | None = None  # host seconds to enqueue it, in place of the system's cost
+    first_uses: int = 0  # allocations that no earlier command has used, which slow the enqueue
+    step: str = ""  # the key of the workload's step that it belongs to
+    in_co_run: bool = False  # whether its host thread drives both the CPU and the GPU
+    gap: float = 0.0  # seconds of other host work before it is enqueued
+    recorded: Recorded | None = None  # set if the command comes from a trace
 
 
 class Copy(Command, frozen=True, kw_only=True):
-    """A transfer. If `blocking`, the host thread waits for its end."""
+    """A transfer between two allocations."""
 
     bytes: float
     direction: Direction
-    pageable: bool = False
-    blocking: bool = False
+    pageable: bool = False  # whether its host memory is pageable, and not pinned
+    blocking: bool = False  # whether the host thread waits for its end
     source: Region | None = None
     target: Region | None = None
 
     @property
     def aligned(self) -> bool:
-        """Whether both ends start at the same place in a cache line."""
+        """Whether the source and the target start at the same offset in a 64-byte line."""
         return not (self.source and self.target and (self.source.offset - self.target.offset) % 64)
 
     @property
@@ -222,25 +193,27 @@ class Copy(Command, frozen=True, kw_only=True):
 
     @property
     def pitch(self) -> int:
-        """The distance between its rows in the host's memory."""
+        """The bytes between its rows in host memory, or 0 if it is contiguous."""
         host = self.source if self.direction == "h2d" else self.target
         return host.pitch if host and host.rows > 1 else 0
 
 
 class Fill(Command, frozen=True, kw_only=True):
+    """Sets every element of an allocation to `value`."""
+
     bytes: float
     allocation: str | None = None
     value: Number = 0
 
 
 class Launch(Command, frozen=True, kw_only=True):
-    """A kernel. Unless it is the `first` with these arguments, the host has it ready."""
+    """A kernel launch."""
 
     work: Work
-    timing: Timing | None = None
+    timing: Timing | None = None  # a known time, from which this launch is scaled
     call: Call | None = None
-    allocations: tuple[str, ...] = ()
-    first: bool = True
+    allocations: tuple[str, ...] = ()  # the names of those that it uses
+    first: bool = True  # the first launch with these arguments takes longer to enqueue
 
 
 class Map(Command, frozen=True, kw_only=True):
@@ -252,65 +225,64 @@ class Map(Command, frozen=True, kw_only=True):
 
 
 class Host(Command, frozen=True, kw_only=True):
-    """A step on the host thread, which touches `bytes`, of which `mapped` lie in mapped memory.
+    """A computation on the host thread."""
 
-    `seconds` is its time on ordinary memory, where known. `function` gets the `arrays`, each of
-    which names an allocation. Unless this is the `first` run of its step, its code is at hand.
-    """
-
-    first: bool = True
-    bytes: float = 0.0
-    mapped: float = 0.0
-    seconds: float | None = None
-    function: Callable[[Arrays], None] | None = None
-    arrays: Mapping[str, str] = {}
+    first: bool = True  # the first run of a step is slower, because its code is not yet cached
+    bytes: float = 0.0  # bytes touched
+    mapped: float = 0.0  # bytes of those that lie in mapped memory
+    seconds: float | None = None  # its time on ordinary memory, if known
+    function: Callable[[Arrays], None] | None = None  # what the executor calls
+    arrays: Mapping[str, str] = {}  # the allocation behind each of the function's arrays
 
 
 class Wait(Command, frozen=True, kw_only=True):
-    """The host thread waits for all that it issued to `queues`, in turn, and for `after`."""
+    """The host thread waits for each of `queues` in turn, and then for the labels in `after`."""
 
     queues: tuple[str, ...] = ()
 
 
 class Opaque(Command, frozen=True, kw_only=True):
-    """Something that only takes time: in its queue or, without one, on the host thread."""
+    """A fixed delay in its queue or, without a queue, on the host thread."""
 
     seconds: float
 
 
 class Repeat(Struct, frozen=True):
+    """A loop that runs `body` `count` times."""
+
     count: int
     body: "tuple[Command | Repeat, ...]"
 
 
 ThreadCommands = tuple[Command | Repeat, ...]
+"""What one host thread issues, in order."""
 
 
 class Plan(Struct, frozen=True):
-    """One program a host thread, the memory that they use, and where the outputs end."""
+    """The commands of a run, the memory that they use, and where the outputs end up."""
 
-    threads: tuple[ThreadCommands, ...]
-    allocations: Mapping[str, Allocation] = {}
-    results: tuple[Piece, ...] = ()
+    threads: tuple[ThreadCommands, ...]  # one entry for each host thread
+    allocations: Mapping[str, Allocation] = {}  # by name
+    results: tuple[Piece, ...] = ()  # where each output is when the run ends
 
     def commands(self) -> Iterator[tuple[Command, int]]:
         """Each command as written, with the number of times that it runs."""
-        for program in self.threads:
-            yield from counted(program)
+        for thread in self.threads:
+            yield from counted(thread)
 
 
-def counted(program: Iterable[Command | Repeat], times: int = 1) -> Iterator[tuple[Command, int]]:
-    """Each command of `program` as written, with the number of times that it runs."""
-    for item in program:
+def counted(commands: Iterable[Command | Repeat], times: int = 1) -> Iterator[tuple[Command, int]]:
+    """Each of `commands` as written, with the number of times that it runs."""
+    for item in commands:
         if isinstance(item, Repeat):
             yield from counted(item.body, times * item.count)
         else:
             yield item, times
 
 
-def unrolled(program: Iterable[Command | Repeat]) -> Iterator[Command]:
-    """Every command of `program`, each time that it runs."""
-    for item in program:
+def unrolled(commands: Iterable[Command | Repeat]) -> Iterator[Command]:
+    """Each of `commands`, each time that it runs."""
+    for item in commands:
         if isinstance(item, Repeat):
             for _ in range(item.count):
                 yield from unrolled(item.body)
@@ -337,23 +309,23 @@ def touched(command: Command) -> Iterator[str]:
         yield from command.arrays.values()
 
 
-def _again(command: Launch | Host) -> Hashable:
-    """Equal for commands of which the later finds the host prepared by the earlier."""
+def _warm_up_key(command: Launch | Host) -> Hashable:
+    """A key that is equal for a command and the later repetitions that it makes cheaper."""
     if isinstance(command, Host):
         return command.step, command.name
     return command.call or (command.step, command.allocations)
 
 
 def marked(command: Command, used: set[Hashable], **changes: Any) -> Command:
-    """`command` with these `changes`, and marked with what it is the first to use.
+    """`command` with these `changes`, and with `first` and `first_uses` set.
 
-    `used` holds what earlier commands have used, and is brought up to date.
+    `used` holds what earlier commands have used. This command's uses are added to it.
     """
     before = len(used)
     used.update(() if isinstance(command, Host) else touched(command))
     first_uses = len(used) - before
     if isinstance(command, Launch | Host):
-        key = _again(command)
+        key = _warm_up_key(command)
         changes["first"] = key not in used
         used.add(key)
     return structs.replace(command, first_uses=first_uses, **changes)

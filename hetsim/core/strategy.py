@@ -1,4 +1,4 @@
-"""How to run a workload."""
+"""A strategy says how a workload is run: its mode, and the settings of that mode."""
 
 from typing import Literal, get_args
 
@@ -19,19 +19,20 @@ MAX_STREAMS = 256
 class Strategy(Struct, frozen=True, omit_defaults=True):
     """A mode and its settings.
 
-    The GPU's share is cut into `chunks`, dealt in turn to `streams` queues and issued chunk by
-    chunk or stage by stage. In a co-run the CPU takes `cpu_share`, and the GPU runs the rest in
-    `gpu_mode`. With `reuse`, the chunks of a stream take turns in one set of device buffers.
+    `copy` copies the inputs to the GPU, runs the kernels and copies the outputs back. `streams`
+    cuts the work into chunks, so that copies overlap kernels. `zero-copy` lets kernels address host
+    memory. `co-run` splits the work between the CPU and the GPU, and `cpu` runs all of it on the
+    CPU.
     """
 
     mode: Mode
-    host_memory: HostMemory = "pinned"
-    streams: int = 1
-    chunks: int = 1
-    order: IssueOrder = "chunk"
-    cpu_share: float = 0.0
-    gpu_mode: GpuMode = "copy"
-    reuse: bool = False
+    host_memory: HostMemory = "pinned"  # the kind of host memory that copies use
+    streams: int = 1  # the number of queues, which take the chunks in turn
+    chunks: int = 1  # the number of pieces into which the GPU's share is cut
+    order: IssueOrder = "chunk"  # enqueue chunk by chunk, or stage by stage across the chunks
+    cpu_share: float = 0.0  # the share of the work that the CPU does in a co-run, from 0 to 1
+    gpu_mode: GpuMode = "copy"  # how the GPU runs its share of a co-run
+    reuse: bool = False  # whether the chunks of a stream take turns in one set of device buffers
 
     def __post_init__(self) -> None:
         for what, value, choices in (
@@ -58,6 +59,7 @@ class Strategy(Struct, frozen=True, omit_defaults=True):
 
     @property
     def copies(self) -> bool:
+        """Whether the GPU's data is copied to it, and not read from host memory."""
         return self.on_gpu in ("copy", "streams")
 
     @property
@@ -68,16 +70,13 @@ class Strategy(Struct, frozen=True, omit_defaults=True):
     @property
     def devices(self) -> tuple[DeviceKind, ...]:
         """The devices that the mode needs."""
-        return (
-            ("gpu", "cpu")
-            if self.mode == "co-run"
-            else ("cpu",)
-            if self.mode == "cpu"
-            else ("gpu",)
-        )
+        if self.mode == "co-run":
+            return "gpu", "cpu"
+        return ("cpu",) if self.mode == "cpu" else ("gpu",)
 
     @property
     def label(self) -> str:
+        """The mode with its settings, as tables show it."""
         return f"{self.mode} ({self.settings()})".removesuffix(" ()")
 
     def settings(self) -> str:
@@ -93,5 +92,8 @@ class Strategy(Struct, frozen=True, omit_defaults=True):
             words.append(self.host_memory)
         if self.on_gpu == "streams":
             words.append(f"{self.chunks} chunks on {self.streams} streams")
-            words += ["stage by stage"] * (self.order == "stage") + ["buffers reused"] * self.reuse
+            if self.order == "stage":
+                words.append("stage by stage")
+            if self.reuse:
+                words.append("buffers reused")
         return ", ".join(words)

@@ -4,24 +4,18 @@ from msgspec import Struct
 
 
 class Span(Struct, frozen=True, array_like=True):
-    """One command's run, in seconds from the first enqueue.
+    """One execution of a command. Times are in seconds from the plan's first enqueue."""
 
-    `lane` is its queue, or its host thread. `kind` is `h2d`, `d2h`, `d2d`, `fill`, `kernel`,
-    `map`, `host`, `wait` or `opaque`. `waited_for` is the index of the span whose end let it
-    start, or -1. `limit` is the resource that set its pace; a measurement does not know it.
-    A span of a long loop stands for `weight` iterations in a row.
-    """
-
-    name: str
-    kind: str
-    lane: str
-    issued: float
-    start: float
-    end: float
-    step: str = ""
-    waited_for: int = -1
-    limit: str = ""
-    weight: float = 1.0
+    name: str  # the kernel's, the buffer's or the host step's name
+    kind: str  # h2d, d2h, d2d, fill, kernel, map, host, wait or opaque
+    lane: str  # its queue, or its host thread
+    issued: float  # when the host began to enqueue it
+    start: float  # when it started to run
+    end: float  # when it ended
+    step: str = ""  # the key of the workload's step that it belongs to
+    waited_for: int = -1  # the index of the span whose end let it start, or -1
+    limit: str = ""  # the resource that set its speed; empty in a measurement
+    weight: float = 1.0  # how many iterations of a long loop it stands for
 
     @property
     def seconds(self) -> float:
@@ -29,13 +23,13 @@ class Span(Struct, frozen=True, array_like=True):
 
 
 class Timeline(Struct, frozen=True):
-    """A whole run, which took `seconds` until its results were readable on the host."""
+    """A whole run of a plan."""
 
-    seconds: float
-    spans: tuple[Span, ...] = ()
+    seconds: float  # from the first enqueue until the results are readable on the host
+    spans: tuple[Span, ...] = ()  # one for each command
 
     def busy(self, *kinds: str) -> float:
-        """How long at least one command of these kinds was running."""
+        """The seconds for which at least one command of these kinds was running."""
         total = reached = 0.0
         for start, end in sorted((s.start, s.end) for s in self.spans if s.kind in kinds):
             total += max(0.0, end - max(start, reached))

@@ -1,4 +1,4 @@
-"""Where each buffer lives for each part, and which bytes a range of units is."""
+"""Decides where each part's buffers are allocated, and turns index ranges into bytes."""
 
 import math
 
@@ -8,12 +8,15 @@ from hetsim.core.errors import located
 from hetsim.core.expressions import evaluate_count
 from hetsim.core.plan import Allocation, Place, Region
 from hetsim.core.strategy import HostMemory
-from hetsim.core.workload import Phase, Workload, element_size
+from hetsim.core.workload import Workload, element_size
 from hetsim.strategies.partition import Division, Part, Range, Slicing
 
 
 class Storage:
-    """Names allocations. Inputs start in host memory or, if `resident`, on the device."""
+    """Creates and names a plan's allocations.
+
+    Inputs start in host memory or, if `resident` is true, on the device.
+    """
 
     def __init__(
         self, workload: Workload, division: Division, host_memory: HostMemory, resident: bool
@@ -22,21 +25,24 @@ class Storage:
         self.host_memory = host_memory
         self.allocations: dict[str, Allocation] = {}
         self._lengths: dict[str, int] = {}
-        phases = [workload.body, *(s for _, s in workload.walk() if isinstance(s, Phase))]
-        self._merged = {m.buffer for phase in phases for m in phase.merge if m.into is None}
+        self._merged = {m.buffer for p in workload.phases() for m in p.merge if m.into is None}
 
     def home(self, buffer: str) -> Allocation:
-        """The whole buffer as the host sees it. A lone part that works in place shares it."""
+        """The whole buffer in host memory. An undivided zero-copy run maps this same memory."""
         whole = self.division.whole
         if len(self.division.parts) == 1 and self._place(buffer, whole) == "mapped":
             return self.of(buffer, whole)
         return self._allocate(buffer, buffer, self.host_memory, whole)
 
-    def of(self, buffer: str, part: Part, own: bool = False) -> Allocation:
-        """What `part` passes to a kernel: its slice, its `own` copy, or its device's."""
+    def of(self, buffer: str, part: Part, private: bool = False) -> Allocation:
+        """The allocation that `part` passes to its kernels for this buffer.
+
+        That is the part's slice, or a `private` copy, or else the one copy that all parts on the
+        device share.
+        """
         division = self.division
-        own = own or buffer in division.sliced or buffer in division.private
-        if own and part is not division.whole:
+        private = private or buffer in division.sliced or buffer in division.private
+        if private and part is not division.whole:
             name = f"{buffer}@{part.device}#{part.index}"
             return self.allocations.get(name) or self._allocate(
                 name, buffer, self._place(buffer, part), part
@@ -49,7 +55,7 @@ class Storage:
         return self._allocate(name, buffer, self._place(buffer, first), whole)
 
     def first_on(self, part: Part) -> Part:
-        """The part that is issued first on this part's device, and so fills what they share."""
+        """The first part on this part's device. It fills the allocations that they share."""
         return self.division.parts[0] if part.device == self.division.whole.device else part
 
     def stack(self, buffer: str, copies: int) -> Allocation:
@@ -59,20 +65,21 @@ class Storage:
         return self.allocations.setdefault(stack.name, stack)
 
     def preload(self, allocation: Allocation) -> None:
+        """Mark an allocation as holding its input when the clock starts."""
         mutable = self.workload.buffers[allocation.buffer].role == "inout"
         self.allocations[allocation.name] = structs.replace(
             allocation, preloaded=True, mutable=mutable
         )
 
-    def indices(self, buffer: str, units: Range) -> Range:
-        """`units` as indices along the buffer's axis; an unsliced buffer is always whole."""
+    def indices(self, buffer: str, part_range: Range) -> Range:
+        """A part's range as indices along the buffer's axis. An unsliced buffer is whole."""
         slicing = self.division.sliced.get(buffer)
         if slicing is None:
             if buffer not in self._lengths:
                 length = self.workload.buffers[buffer].shape[0]
                 self._lengths[buffer] = evaluate_count(length, self.division.whole.scope)
             return 0, self._lengths[buffer]
-        return units[0] * slicing.per_unit, units[1] * slicing.per_unit
+        return part_range[0] * slicing.per_unit, part_range[1] * slicing.per_unit
 
     def _place(self, buffer: str, part: Part) -> Place:
         # Partial results stay on the device even under zero-copy: atomics do not cross a link.
@@ -84,7 +91,7 @@ class Storage:
             declared = self.workload.buffers[buffer]
             slicing = self.division.sliced.get(buffer, Slicing(0, 0))
             with located(f"buffers.{buffer}.shape"):
-                shape = tuple([evaluate_count(extent, part.scope) for extent in declared.shape])
+                shape = self.workload.shape_of(buffer, part.scope)
             device = part.device if place in ("mapped", "device") else None
             start = part.seen[0] * slicing.per_unit
             self.allocations[name] = Allocation(

@@ -1,7 +1,8 @@
-"""Which allocations hold each buffer's current data, and the transfers that keep steps supplied.
+"""Tracks where each buffer's current data is, and inserts the copies that steps need.
 
-Data moves only when a step needs it somewhere else, and always by way of the host. That one rule
-makes uploads, downloads, halo exchanges and broadcasts, and keeps slices resident in between.
+Data moves only when a step needs it somewhere else, and it always passes through the host. That one
+rule produces uploads, downloads, halo exchanges and broadcasts, and it leaves slices on the device
+between steps. A buffer's *home* is its whole copy in host memory.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -9,49 +10,81 @@ from itertools import takewhile
 
 from hetsim.core.errors import InputError
 from hetsim.core.plan import Allocation, Copy, Direction, Map, Piece, Region
-from hetsim.strategies import partition
 from hetsim.strategies.allocations import Storage, extent, region
 from hetsim.strategies.issue_order import Schedule
-from hetsim.strategies.partition import Part, Range, Ranges
+from hetsim.strategies.partition import Part, Range
 
-Need = tuple[Part, Allocation, Range]
+Ranges = tuple[Range, ...]
+"""A set of indices, as sorted ranges that do not touch."""
+
+
+def union(ranges: Iterable[Range]) -> Ranges:
+    """The indices that are in any of the ranges."""
+    joined: list[Range] = []
+    for start, stop in sorted(ranges):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(stop, joined[-1][1]))
+        else:
+            joined.append((start, stop))
+    return tuple(joined)
+
+
+def without(ranges: Iterable[Range], removed: Ranges) -> Ranges:
+    """The indices of `ranges` that are not in `removed`."""
+    left: list[Range] = []
+    for start, stop in ranges:
+        for low, high in removed:
+            if low < stop and high > start:
+                if low > start:
+                    left.append((start, low))
+                start = high
+        if start < stop:
+            left.append((start, stop))
+    return tuple(left)
+
+
+def common(first: Ranges, second: Ranges) -> Ranges:
+    """The indices that are in both sets."""
+    return without(first, without(first, second))
 
 
 def _halo_label(buffer: str, part: Part) -> str:
     return f"{buffer} halo {part.index}"
 
 
-class Residency:
-    """Follows the data through a plan as it is written."""
+class Coherence:
+    """Follows the data while a plan is written, and adds copies and maps to the schedule."""
 
     def __init__(self, storage: Storage, schedule: Schedule) -> None:
         self._storage, self._schedule = storage, schedule
         self._buffers = storage.workload.buffers
+        # For each buffer and each of its allocations, the indices that are current there.
         self._valid: dict[str, dict[str, Ranges]] = {name: {} for name in self._buffers}
-        self._owner: dict[str, Part] = {}
-        self._written: set[str] = set()
-        self._held: set[str] = set()
-        self._uploading: set[str] = set()
-        self._halo_uploads: dict[str, set[int]] = {}  # by buffer, the parts with one under way
+        self._owner: dict[str, Part] = {}  # the part that last filled each allocation
+        self._written: set[str] = set()  # buffers that a step has written
+        self._mapped_on_host: set[str] = set()  # mapped allocations that the host holds
+        self._uploading: set[str] = set()  # buffers with an upload since the last wait
+        self._halo_uploads: dict[str, set[int]] = {}  # the parts uploading a halo, by buffer
 
     def holds_data(self, buffer: str) -> bool:
+        """Whether the buffer is an input or has been written."""
         return self._buffers[buffer].is_input or buffer in self._written
 
     def supply(self, needs: Sequence[tuple[Part, Allocation]]) -> None:
-        """Make each allocation current before its part reads it."""
-        missing: list[Need] = []
-        for part, allocation in {a.name: (self._filler(p, a), a) for p, a in needs}.values():
+        """Enqueue the copies that make each allocation current before its part reads it."""
+        missing: list[tuple[Part, Allocation, Range]] = []
+        for part, allocation in {a.name: (self._filling_part(p, a), a) for p, a in needs}.values():
             buffer = allocation.buffer
-            self._start(part, allocation)
-            wide = self._buffers[buffer].halo or buffer not in self._written
-            wanted = self._storage.indices(buffer, part.seen if wide else part.owned)
-            for gap in partition.without([wanted], self._valid[buffer].get(allocation.name, ())):
+            self._preload_input(part, allocation)
+            needs_halo = self._buffers[buffer].halo or buffer not in self._written
+            wanted = self._storage.indices(buffer, part.seen if needs_halo else part.owned)
+            for gap in without([wanted], self._valid[buffer].get(allocation.name, ())):
                 missing.append((part, allocation, gap))
         wanted_by_buffer: dict[str, list[Range]] = {}
         for _, allocation, gap in missing:
             wanted_by_buffer.setdefault(allocation.buffer, []).append(gap)
-        fetched = [self._fetch(b, partition.union(gaps)) for b, gaps in wanted_by_buffer.items()]
-        if any(fetched):
+        downloaded = [self._download(b, union(gaps)) for b, gaps in wanted_by_buffer.items()]
+        if any(downloaded):
             self.wait()
         self._schedule.stage += 1
         for part, allocation, gap in missing:
@@ -62,36 +95,36 @@ class Residency:
             if has_halo and self._buffers[allocation.buffer].role != "in":
                 self._halo_uploads.setdefault(allocation.buffer, set()).add(part.index)
             self.copy(part, "h2d", region(home, gap), region(allocation, gap))
-            self._add(allocation, [gap])
+            self._mark_valid(allocation, [gap])
             self._owner.setdefault(allocation.name, part)
             self._uploading.add(allocation.buffer)
 
     def release(self, part: Part, allocation: Allocation) -> None:
-        """Hand a mapped allocation to the device, if the host has it."""
-        if allocation.name in self._held:
-            self._held.remove(allocation.name)
-            self._map(self._filler(part, allocation), allocation, release=True)
+        """Unmap an allocation that the host holds, so that kernels may use it."""
+        if allocation.name in self._mapped_on_host:
+            self._mapped_on_host.remove(allocation.name)
+            self._map(self._filling_part(part, allocation), allocation, release=True)
 
     def wrote(self, buffer: str, writers: Iterable[tuple[Part, Allocation]]) -> None:
-        """From now on, only what these parts own of `buffer` is current."""
+        """Record a write. Only the ranges that these parts own are current from now on."""
         self._written.add(buffer)
         self._valid[buffer] = {}
         for part, allocation in writers:
             self._owner[allocation.name] = part
-            self._add(allocation, [self._storage.indices(buffer, part.owned)])
+            self._mark_valid(allocation, [self._storage.indices(buffer, part.owned)])
 
     def bring_home(self, reads: Iterable[str], writes: Iterable[str]) -> None:
-        """Queue what the host needs before it touches these buffers; it must then `wait`."""
+        """Enqueue the downloads and maps that a host step needs. The caller must then `wait`."""
         whole = self._storage.division.whole
         for buffer in reads:
             home = self._storage.home(buffer)
-            self._start(whole, home)
-            self._fetch(buffer, (extent(home),))
+            self._preload_input(whole, home)
+            self._download(buffer, (extent(home),))
         for buffer in (*reads, *writes):
-            self._hold(whole, self._storage.home(buffer))
+            self._map_to_host(whole, self._storage.home(buffer))
 
     def results(self) -> tuple[Piece, ...]:
-        """Queue what makes every output readable on the host, and say where it will be."""
+        """Enqueue what makes every output readable on the host, and return where it will be."""
         pieces = []
         for buffer in (name for name, declared in self._buffers.items() if declared.is_output):
             if not self.holds_data(buffer):
@@ -99,12 +132,12 @@ class Residency:
             left: Ranges = (self._storage.indices(buffer, self._storage.division.whole.owned),)
             for name, valid in self._valid[buffer].items():
                 allocation = self._storage.allocations[name]
-                if allocation.place == "mapped" and (here := partition.common(left, valid)):
-                    self._hold(self._owner[name], allocation)
+                if allocation.place == "mapped" and (here := common(left, valid)):
+                    self._map_to_host(self._owner[name], allocation)
                     pieces += [Piece(name, *indices) for indices in here]
-                    left = partition.without(left, here)
+                    left = without(left, here)
             if left:
-                self._fetch(buffer, left)
+                self._download(buffer, left)
                 pieces += [Piece(self._storage.home(buffer).name, *indices) for indices in left]
         return tuple(pieces)
 
@@ -116,7 +149,7 @@ class Residency:
         target: Region,
         behind: Sequence[Part] = (),
     ) -> None:
-        """Queue a transfer, which waits for the halo uploads of the parts that it is `behind`."""
+        """Enqueue a copy. It waits for the halo uploads of the parts in `behind`."""
         allocations = self._storage.allocations
         ends = allocations[source.allocation], allocations[target.allocation]
         command = Copy(
@@ -134,6 +167,7 @@ class Residency:
         self._schedule.add(part, command, (*uses, *labels), shares, behind)
 
     def wait(self) -> None:
+        """Have the host thread wait for every queue."""
         self._schedule.wait()
         self._uploading.clear()
         self._halo_uploads.clear()
@@ -153,51 +187,54 @@ class Residency:
         """Everything that decides which transfers later steps need."""
         valid = frozenset(item for holders in self._valid.values() for item in holders.items())
         halos = frozenset((name, *sorted(parts)) for name, parts in self._halo_uploads.items())
-        return valid, halos, *map(frozenset, (self._written, self._held, self._uploading))
+        return valid, halos, *map(frozenset, (self._written, self._mapped_on_host, self._uploading))
 
-    def _filler(self, part: Part, allocation: Allocation) -> Part:
-        lone = part is self._storage.division.whole
-        return self._storage.first_on(part) if not lone and self.shared(allocation) else part
+    def _filling_part(self, part: Part, allocation: Allocation) -> Part:
+        """The part whose queue fills an allocation: the device's first part, if it is shared."""
+        undivided = part is self._storage.division.whole
+        return self._storage.first_on(part) if not undivided and self.shared(allocation) else part
 
-    def _start(self, part: Part, allocation: Allocation) -> None:
-        """An input that nothing has changed is in host memory before the clock starts."""
+    def _preload_input(self, part: Part, allocation: Allocation) -> None:
+        """Place an unchanged input in host memory before the clock starts."""
         buffer = allocation.buffer
         if not self.holds_data(buffer):
             raise InputError(f"reads '{buffer}' before any step writes it")
-        there = allocation.place != "device" or self._storage.resident
-        if there and buffer not in self._written and allocation.name not in self._valid[buffer]:
+        starts_there = allocation.place != "device" or self._storage.resident
+        if (
+            starts_there
+            and buffer not in self._written
+            and allocation.name not in self._valid[buffer]
+        ):
             self._storage.preload(allocation)
             self._owner[allocation.name] = part
-            self._add(allocation, [extent(allocation)])
+            self._mark_valid(allocation, [extent(allocation)])
             if allocation.place == "mapped":
-                self._held.add(allocation.name)
+                self._mapped_on_host.add(allocation.name)
 
-    def _fetch(self, buffer: str, wanted: Ranges) -> bool:
-        """Queue the downloads that make `wanted` current on the host; true if there are any."""
+    def _download(self, buffer: str, wanted: Ranges) -> bool:
+        """Enqueue the downloads that make `wanted` current at home. True if there are any."""
         division, home = self._storage.division, self._storage.home(buffer)
-        self._start(division.whole, home)
-        gaps = partition.without(wanted, self._valid[buffer].get(home.name, ()))
+        self._preload_input(division.whole, home)
+        gaps = without(wanted, self._valid[buffer].get(home.name, ()))
         if not gaps:
             return False
         # A download overwrites what neighbours upload as their halos. An event orders the two on
         # one device; across devices, only the host can.
         uploading = {division.parts[index].device for index in self._halo_uploads.get(buffer, ())}
-        holders = (
-            name for name, valid in self._valid[buffer].items() if partition.common(valid, gaps)
-        )
+        holders = (name for name, valid in self._valid[buffer].items() if common(valid, gaps))
         if uploading and len(uploading | {self._owner[name].device for name in holders}) > 1:
             self.wait()
         self._schedule.stage += 1
         left = gaps
         for name, valid in list(self._valid[buffer].items()):
-            if not (here := partition.common(valid, left)):
+            if not (here := common(valid, left)):
                 continue
             holder, owner = self._storage.allocations[name], self._owner[name]
             behind = self._halo_readers(buffer, owner)
             for indices in here:
                 self.copy(owner, "d2h", region(holder, indices), region(home, indices), behind)
-            left = partition.without(left, here)
-        self._add(home, gaps)
+            left = without(left, here)
+        self._mark_valid(home, gaps)
         return True
 
     def _halo_readers(self, buffer: str, owner: Part) -> list[Part]:
@@ -209,9 +246,9 @@ class Residency:
         after = takewhile(lambda part: part.seen[0] < owner.owned[1], parts[owner.index + 1 :])
         return [part for part in (*before, *after) if part.index in uploading]
 
-    def _hold(self, part: Part, allocation: Allocation) -> None:
-        if allocation.place == "mapped" and allocation.name not in self._held:
-            self._held.add(allocation.name)
+    def _map_to_host(self, part: Part, allocation: Allocation) -> None:
+        if allocation.place == "mapped" and allocation.name not in self._mapped_on_host:
+            self._mapped_on_host.add(allocation.name)
             self._schedule.stage += 1
             self._map(part, allocation, release=False)
 
@@ -222,6 +259,6 @@ class Residency:
         )
         self._schedule.add(part, command, shares=self.shared(allocation))
 
-    def _add(self, allocation: Allocation, indices: Iterable[Range]) -> None:
+    def _mark_valid(self, allocation: Allocation, indices: Iterable[Range]) -> None:
         holders = self._valid[allocation.buffer]
-        holders[allocation.name] = partition.union([*holders.get(allocation.name, ()), *indices])
+        holders[allocation.name] = union([*holders.get(allocation.name, ()), *indices])

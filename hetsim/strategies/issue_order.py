@@ -14,16 +14,19 @@ MAX_COMMANDS = 50_000
 class Schedule:
     """Collects commands stage by stage, and issues them in the strategy's order.
 
-    If both processors work `together`, the CPU's commands come last in either order: once its
-    kernel runs, the host thread has no core to itself.
+    A stage is one operation of all the parts, such as their uploads or one of their kernels. In a
+    co-run, the CPU's commands are issued last in either order, because once a CPU kernel runs, the
+    host thread no longer has a core to itself.
     """
 
-    def __init__(self, order: IssueOrder, together: bool) -> None:
-        self.program: list[Command | Repeat] = []
+    def __init__(self, order: IssueOrder, in_co_run: bool) -> None:
+        self.commands: list[Command | Repeat] = []
         self.stage = 0
-        self._order, self._together = order, together
+        self._order, self._in_co_run = order, in_co_run
+        # Commands that have not been issued, each with the key by which it is sorted.
         self._pending: list[tuple[tuple[bool, int, int], Command]] = []
-        self._busy: set[str] = set()
+        self._busy: set[str] = set()  # queues with commands since the last wait
+        # For each shared allocation: the label of its last writer, and the queues ordered after it.
         self._shared: dict[str, tuple[str, set[str]]] = {}
         self._used: set[Hashable] = set()
         self._length = 0
@@ -36,10 +39,11 @@ class Schedule:
         shares: tuple[str, ...] = (),
         behind: Sequence[Part] = (),
     ) -> None:
-        """Queue `command` after whatever last filled the allocations that it `uses`.
+        """Add `command` to the part's queue, after whatever last wrote the allocations it `uses`.
 
-        Later users, in other queues, of the allocations that it `shares` will wait for it. It is
-        issued after what has been collected for the parts that it is `behind`.
+        `shares` names the allocations that it writes and that other queues may use; those queues
+        will wait for it. It is issued after the commands collected so far for the parts in
+        `behind`.
         """
         self._length += 1
         if self._length > MAX_COMMANDS:
@@ -52,30 +56,30 @@ class Schedule:
             if part.queue not in queues:
                 queues.add(part.queue)
                 after.add(label)
-        if own := " ".join(shares):
-            self._shared |= dict.fromkeys(shares, (own, {part.queue}))
+        if own_label := " ".join(shares):
+            self._shared |= dict.fromkeys(shares, (own_label, {part.queue}))
         placed = marked(
             command,
             self._used,
             queue=part.queue,
             device=part.device,
-            in_co_run=self._together,
+            in_co_run=self._in_co_run,
             after=(*sorted(after),),
-            label=own or None,
+            label=own_label or None,
         )
         by_stage = self._order == "stage"
-        turn = max(other.index for other in (part, *behind)) if behind else part.index
-        self._pending.append(((part.device == "cpu", self.stage * by_stage, turn), placed))
+        position = max(other.index for other in (part, *behind)) if behind else part.index
+        self._pending.append(((part.device == "cpu", self.stage * by_stage, position), placed))
         self._busy.add(part.queue)
 
     def on_host(self, command: Host) -> None:
         """Have the host thread run `command` itself, after what has been issued."""
-        self.program.append(marked(command, self._used))
+        self.commands.append(marked(command, self._used))
 
     def flush(self) -> None:
         """Issue what has been collected."""
         self._pending.sort(key=lambda item: item[0])
-        self.program += [command for _, command in self._pending]
+        self.commands += [command for _, command in self._pending]
         self._pending.clear()
 
     def wait(self) -> None:
@@ -84,7 +88,7 @@ class Schedule:
         if self._busy:
             # The CPU comes first: a GPU driver may spin while it waits, and take a core.
             queues = sorted(self._busy, key=lambda queue: (len(queue), queue))
-            self.program.append(Wait(name="wait", queues=tuple(queues)))
+            self.commands.append(Wait(name="wait", queues=tuple(queues)))
         self._busy.clear()
         self._shared.clear()
 

@@ -1,4 +1,8 @@
-"""A kernel step as one part launches it: its grid, its arguments and its demands."""
+"""Turns a kernel step into one part's launch: its grid, its arguments and its `Work`.
+
+Much of this estimates zero-copy traffic. A GPU reads host memory in cache lines that consist of
+sectors, and scattered or misaligned access moves more bytes over the link than the kernel uses.
+"""
 
 import math
 from collections.abc import Collection, Hashable, Mapping
@@ -12,37 +16,35 @@ from hetsim.core.plan import Allocation, AnalysedStep, Call, Launch, Timing, Wor
 from hetsim.core.workload import Kernel, Workload, element_size
 from hetsim.core.workload.build_options import macro_value
 
-EVICTED = 0.5
-"""Of the sectors that a crowded cache could lose between two loads, the share assumed lost."""
+L1_EVICTION_SHARE = 0.5
+"""Of the sectors that a thrashing L1 could evict between two loads, the share assumed evicted."""
 DRIVER_GROUP_SIZE = 256
 """The work-group size that costs assume where a step leaves it to the driver."""
 
 Grid = tuple[tuple[int, ...], tuple[int, ...] | None]
+"""The global size and the local size of a launch."""
 
 
 class Use(Struct, frozen=True):
-    """A step's buffers, as the allocations of one part, and which it reads and writes.
+    """How one part's launch uses the buffers of its step."""
 
-    Its features, where they are known, say how it does so. The device runs so many `parts`.
-    """
-
-    allocations: Mapping[str, Allocation]
-    reads: Collection[str]
-    writes: Collection[str]
-    counted: AnalysedStep | None = None
-    parts: int = 1
+    allocations: Mapping[str, Allocation]  # the part's allocation for each buffer
+    reads: Collection[str]  # buffer names
+    writes: Collection[str]  # buffer names
+    analysis: AnalysedStep | None = None  # the step's access patterns, if its source was analysed
+    parts: int = 1  # how many parts run on this device
 
 
 class Launcher:
-    """Makes one step's launches. Iterations and parts that are alike share the work of that."""
+    """Makes one step's launches, and reuses them for equal iterations and equal parts."""
 
     def __init__(self, workload: Workload, key: str, step: Kernel) -> None:
         self._workload, self._key, self._step = workload, key, step
         self._source, self._options = workload.source_path(step), workload.build_options(step)
-        # Unless more than its arguments ask where a part lies, parts of one size do the same work.
+        # Parts of one size do the same work, unless a size or a halo depends on the part's offset.
         halos = [buffer.halo for buffer in workload.buffers.values()]
         sizing = structs.replace(step, args=(), defines={}, options=""), halos
-        self._anywhere = {} if "offset" in repr(sizing) else {f"offset({workload.divide})": 0}
+        self._ignored_offset = {} if "offset" in repr(sizing) else {f"offset({workload.divide})": 0}
         self._launches: dict[Hashable, Launch] = {}
         self._sized: dict[Hashable, tuple[Grid, Work]] = {}
 
@@ -63,7 +65,7 @@ class Launcher:
 
     def _size(self, scope: Scope, use: Use) -> tuple[Grid, Work]:
         memory = [(allocation.place, allocation.shape) for allocation in use.allocations.values()]
-        key = *memory, *{**scope, **self._anywhere}.values(), *use.reads, use.parts
+        key = *memory, *{**scope, **self._ignored_offset}.values(), *use.reads, use.parts
         if key not in self._sized:
             grid = _grid(self._step, scope)
             self._sized[key] = grid, _work(self._workload, self._step, scope, use, *_groups(*grid))
@@ -88,6 +90,7 @@ def _grid(step: Kernel, scope: Scope) -> Grid:
 
 
 def _groups(grid: tuple[int, ...], local: tuple[int, ...] | None) -> tuple[int, int]:
+    """The number of work-groups, and the work-items in each."""
     items = math.prod(grid)
     size = math.prod(local) if local else min(DRIVER_GROUP_SIZE, items)
     return -(-items // size), size
@@ -96,21 +99,22 @@ def _groups(grid: tuple[int, ...], local: tuple[int, ...] | None) -> tuple[int, 
 def _work(
     workload: Workload, step: Kernel, scope: Scope, use: Use, groups: int, group_size: int
 ) -> Work:
+    """The operations and the traffic of one part's launch."""
     sizes = {name: allocation.bytes for name, allocation in use.allocations.items()}
-    once = sum(sizes[name] for name in (*use.reads, *use.writes))
-    traffic = once if step.bytes is None else evaluate(step.bytes, scope)
+    bytes_once = sum(sizes[name] for name in (*use.reads, *use.writes))
+    traffic = bytes_once if step.bytes is None else evaluate(step.bytes, scope)
     mapped = [name for name, allocation in use.allocations.items() if allocation.place == "mapped"]
 
     def fetched(name: str, is_read: bool) -> float:
         if name in step.traffic and (is_read or name not in use.reads):
             return evaluate(step.traffic[name], scope)
         rereads = _halo_rereads(workload, step, name, scope) if is_read else 1.0
-        return sizes[name] * max(traffic / once, rereads if traffic >= once else 0.0)
+        return sizes[name] * max(traffic / bytes_once, rereads if traffic >= bytes_once else 0.0)
 
     reads = {name: fetched(name, True) for name in mapped if name in use.reads}
     writes = {name: fetched(name, False) for name in mapped if name in use.writes}
-    buffers = use.counted.features.buffers if use.counted else {}
-    crooked = {n: _misaligned(step, scope, use.allocations[n], groups) for n in mapped}
+    buffers = use.analysis.features.buffers if use.analysis else {}
+    misaligned = {n: _misaligned(step, scope, use.allocations[n], groups) for n in mapped}
     written = {name: buffers[name].writes for name in writes if name in buffers}
     work = Work(
         groups=groups,
@@ -123,7 +127,7 @@ def _work(
         mapped_inputs=sum(sizes[name] for name in reads),
         mapped_reads=sum(reads.values()),
         mapped_writes=sum(writes.values()),
-        misaligned_reads=sum(size * crooked[name] for name, size in reads.items()),
+        misaligned_reads=sum(size * misaligned[name] for name, size in reads.items()),
         misaligned_writes=sum(
             size * _misaligned(step, scope, use.allocations[name], groups, written.get(name))
             for name, size in writes.items()
@@ -131,19 +135,27 @@ def _work(
         padding=_padding(workload, step, scope, groups),
         rounding=_rounding(workload, step, scope),
     )
-    if use.counted is None:
+    if use.analysis is None:
         return work
-    share = growth(step, use.counted.work, work)
-    known = {name: name in use.counted.straddling for name in mapped if name in buffers}
-    h2d = [_scattered(buffers[n].reads, share, reads[n], known[n]) for n in known if n in reads]
-    d2h = [_stored(buffers[n].writes, share, writes[n], known[n]) for n in known if n in writes]
+    share = growth(step, use.analysis.work, work)
+    straddles = {name: name in use.analysis.straddling for name in mapped if name in buffers}
+    h2d = [
+        _scattered_access(buffers[n].reads, share, reads[n], straddles[n])
+        for n in straddles
+        if n in reads
+    ]
+    d2h = [
+        _scattered_writes(buffers[n].writes, share, writes[n], straddles[n])
+        for n in straddles
+        if n in writes
+    ]
     loads = {name: each.reads.requests for name, each in buffers.items()}
     return structs.replace(
         work,
-        mapped_loads=sum(loads[name] for name in known) / max(1.0, sum(loads.values())),
-        mapped_reads=work.mapped_reads + sum(more for more, _ in h2d),
-        mapped_writes=work.mapped_writes + sum(more for more, _ in d2h),
-        counts=use.counted.counts,
+        mapped_loads=sum(loads[name] for name in straddles) / max(1.0, sum(loads.values())),
+        mapped_reads=work.mapped_reads + sum(extra for extra, _ in h2d),
+        mapped_writes=work.mapped_writes + sum(extra for extra, _ in d2h),
+        counts=use.analysis.counts,
         share=share,
         parts=use.parts,
         sparse_reads=sum(sparse for _, sparse in h2d),
@@ -151,47 +163,54 @@ def _work(
     )
 
 
-def growth(step: Kernel, was: Work, work: Work) -> float:
-    """`work` over `was`: by the step's flops if it states them, else its bytes, else its grid."""
-    if was.flops and work.flops:
-        return work.flops / was.flops
-    if was.bytes and step.bytes is not None:
-        return work.bytes / was.bytes
-    return work.groups * work.group_size / (was.groups * was.group_size) / work.padding
+def growth(step: Kernel, before: Work, work: Work) -> float:
+    """The ratio of `work` to `before`: in flops if stated, else in bytes, else in threads."""
+    if before.flops and work.flops:
+        return work.flops / before.flops
+    if before.bytes and step.bytes is not None:
+        return work.bytes / before.bytes
+    return work.groups * work.group_size / (before.groups * before.group_size) / work.padding
 
 
-def _scattered(
+def _scattered_access(
     traffic: Traffic, share: float, declared: float, straddling: bool
 ) -> tuple[float, float]:
-    """The bytes by which scattered access passes the `declared`, and the sectors that go alone.
+    """The bytes that scattered access moves beyond `declared`, and the sectors that travel alone.
 
-    Work-groups fetch each sector once, in requests as full as their warps make them. A line that
-    is partly used counts as a mix of whole lines and lone sectors, unless that only
-    comes from rows `straddling` lines: misaligned runs pay for those, at the size in hand.
+    A work-group fetches each sector once, in requests that are as full as its warps make them. A
+    partly used cache line counts as a mix of whole lines and lone sectors. Lines that are partly
+    used only because rows are `straddling` them are left to `_misaligned`.
     """
     if not traffic.sectors or (straddling and traffic.pattern == "coalesced"):
         return 0.0, 0.0
     moved, per_line = declared, LINE / SECTOR
     if traffic.pattern in ("strided", "random"):
-        # A unit's cache soon runs out of lines for warps whose every work-item wants its own.
-        lost = EVICTED * traffic.lines / traffic.requests / WARP * traffic.lines / traffic.sectors
+        # An SM's L1 soon runs out of lines when every thread of a warp needs its own.
+        lost = (
+            L1_EVICTION_SHARE
+            * traffic.lines
+            / traffic.requests
+            / WARP
+            * traffic.lines
+            / traffic.sectors
+        )
         sectors = traffic.group_sectors + lost * (traffic.sectors - traffic.group_sectors)
         moved = max(declared, share * sectors * SECTOR)
     alone = max(0.0, per_line * traffic.lines / traffic.sectors - 1) / (per_line - 1)
     return moved - declared, alone * moved / SECTOR
 
 
-def _stored(
+def _scattered_writes(
     traffic: Traffic, share: float, declared: float, straddling: bool
 ) -> tuple[float, float]:
-    """As `_scattered`, for writes. A packet has no holes, so sectors with gaps go alone."""
+    """The same for writes. A link packet has no holes, so sectors with gaps travel alone."""
     if traffic.pattern == "strided" and ONCE * traffic.bytes < SECTOR * traffic.sectors:
         return max(0.0, share * traffic.sectors * SECTOR - declared), share * traffic.sectors
-    return _scattered(traffic, share, declared, straddling)
+    return _scattered_access(traffic, share, declared, straddling)
 
 
 def _padding(workload: Workload, step: Kernel, scope: Scope, groups: int) -> float:
-    """A part's work-groups over its share of the whole's, if the grid grows with the work."""
+    """A part's work-groups over its exact share of the whole grid's, if that grid scales."""
     name = workload.divide
     if name is None or scope[name] == (total := scope[f"total({name})"]):
         return 1.0
@@ -219,7 +238,7 @@ def _rounding(workload: Workload, step: Kernel, scope: Scope) -> float:
 
 
 def _halo_rereads(workload: Workload, step: Kernel, buffer: str, scope: Scope) -> float:
-    """How often a buffer with a halo is fetched: each work-group reads a halo of its own."""
+    """How many times a buffer with a halo is read, as each work-group reads its own halo."""
     halo = evaluate(workload.buffers[buffer].halo, scope)
     for items, size in zip(step.global_size, step.local_size or (), strict=False):
         if halo and workload.divide in names_in(items):
@@ -231,10 +250,10 @@ def _halo_rereads(workload: Workload, step: Kernel, buffer: str, scope: Scope) -
 def _misaligned(
     step: Kernel, scope: Scope, allocation: Allocation, groups: int, written: Traffic | None = None
 ) -> float:
-    """Misaligned runs for each byte touched. They come from rows that are not whole lines.
+    """Misaligned runs of access for each byte, caused by rows that are not whole cache lines.
 
-    A unit's cache joins what the warps of a work-group read, but what is `written` goes out in the
-    runs of single warps.
+    An SM's L1 combines the reads of a work-group's warps. Writes are not combined, so a run of what
+    is `written` is one warp's.
     """
     row = allocation.shape[-1] * element_size(allocation.type)
     tiled = bool(step.local_size and len(step.local_size) > 1)

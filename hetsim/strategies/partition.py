@@ -1,7 +1,12 @@
-"""Sets of units, as sorted ranges that do not touch."""
+"""Splits a workload into parts, and merges the parts' partial results.
+
+A workload names one parameter to `divide`, such as the rows of an image. A *part* is a range of
+that parameter's values, called *indices* here: a chunk on the GPU, or the CPU's share of a co-run.
+A *halo* is the extra indices on either side that a part needs, as a stencil does.
+"""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
 
 from msgspec import Struct
@@ -10,50 +15,53 @@ from hetsim.core.errors import NotApplicableError
 from hetsim.core.expressions import Number, evaluate, names_in
 from hetsim.core.features import SplitCheck
 from hetsim.core.strategy import Strategy
-from hetsim.core.workload import Buffer, DeviceKind, Kernel, Phase, Workload
+from hetsim.core.workload import (
+    Arrays,
+    Buffer,
+    DeviceKind,
+    Kernel,
+    Merge,
+    Phase,
+    Workload,
+    element_size,
+)
 
 Range = tuple[int, int]
-"""Units from the first up to, but without, the second."""
+"""A half-open range of indices: the first, and one past the last."""
 
 
 class Part(Struct, frozen=True):
-    """A chunk or a co-run share. It computes the units in `seen` and is right about `owned`.
+    """A chunk on the GPU, or the CPU's share of a co-run."""
 
-    A part that works `in_place` keeps its inputs and outputs in mapped host memory.
-    """
-
-    index: int
+    index: int  # its position among the parts
     device: DeviceKind
     queue: str
-    in_place: bool
-    owned: Range
-    seen: Range
-    scope: Mapping[str, Number]
+    in_place: bool  # whether its inputs and outputs stay in mapped host memory (zero-copy)
+    owned: Range  # the indices whose results it delivers
+    seen: Range  # the indices that it computes: `owned` and the halo
+    scope: Mapping[str, Number]  # the parameters as its expressions see them
 
 
 class Slicing(Struct, frozen=True):
-    """A buffer has `per_unit` indices along `axis` for each unit of the dividing parameter."""
+    """How a buffer is sliced among the parts."""
 
-    axis: int
-    per_unit: int
+    axis: int  # the buffer's axis that is cut
+    per_unit: int  # positions along that axis for each index of the divided parameter
 
 
 class Division(Struct, frozen=True):
-    """The parts, and the buffers that are `sliced` among them or `private` to each.
-
-    `whole` is the part that runs undivided steps. With one part, no buffer is sliced.
-    """
+    """The parts of a workload, and how they share its buffers."""
 
     parts: tuple[Part, ...]
-    whole: Part
-    sliced: Mapping[str, Slicing] = {}
-    private: frozenset[str] = frozenset()
+    whole: Part  # the part that runs undivided steps
+    sliced: Mapping[str, Slicing] = {}  # buffers of which each part has a slice; none if undivided
+    private: frozenset[str] = frozenset()  # scratch buffers of which each part has its own
 
 
 def divide(workload: Workload, strategy: Strategy, checks: Collection[SplitCheck] = ()) -> Division:
     """Split `workload` as `strategy` says, within what the `checks` of its source allow.
 
-    Raises `NotApplicableError` if that would change the result.
+    Raises `NotApplicableError` if the split would change the result.
     """
     name, scope = workload.divide, workload.scope()
     if name is None and strategy.mode in ("streams", "co-run"):
@@ -65,10 +73,10 @@ def divide(workload: Workload, strategy: Strategy, checks: Collection[SplitCheck
     parts = []
     for index, (device, queue, in_place, (start, stop)) in enumerate(shares):
         seen = max(0, start - halo), min(total, stop + halo)
-        own = part_scope(scope, name, seen) if name else scope
-        parts.append(Part(index, device, queue, in_place, (start, stop), seen, own))
-    lead = parts[0]
-    whole = Part(0, lead.device, lead.queue, lead.in_place, (0, total), (0, total), scope)
+        local_scope = part_scope(scope, name, seen) if name else scope
+        parts.append(Part(index, device, queue, in_place, (start, stop), seen, local_scope))
+    first = parts[0]
+    whole = Part(0, first.device, first.queue, first.in_place, (0, total), (0, total), scope)
     if name is None or len(parts) == 1:
         return Division((whole,), whole)
     sliced, private = slice_buffers(workload, name)
@@ -79,14 +87,14 @@ def divide(workload: Workload, strategy: Strategy, checks: Collection[SplitCheck
 
 
 def halo_of(workload: Workload, multiple: int = 1) -> int:
-    """The units by which every part is widened: the largest halo, rounded up to `multiple`."""
+    """The indices that each part gains on each side: the largest halo, rounded to `multiple`."""
     scope = workload.scope()
     halo = max((int(evaluate(b.halo, scope)) for b in workload.buffers.values()), default=0)
     return halo + -halo % multiple
 
 
 def part_scope(scope: Mapping[str, Number], name: str, seen: Range) -> dict[str, Number]:
-    """The names that expressions see in a part that computes the units `seen` of `name`."""
+    """The parameters as seen by a part that computes the range `seen` of parameter `name`."""
     return {**scope, name: seen[1] - seen[0], f"offset({name})": seen[0]}
 
 
@@ -117,9 +125,9 @@ def divided_steps(workload: Workload) -> dict[str, Kernel]:
 def _shares(
     strategy: Strategy, total: int, multiple: int
 ) -> list[tuple[DeviceKind, str, bool, Range]]:
-    """The GPU's chunks, with the remainder spread over them, then the CPU's share.
+    """The device, queue, `in_place` and range of each GPU chunk, and then of the CPU's share.
 
-    Each starts at a multiple of `multiple` units.
+    The chunks are as equal as possible, and each starts at a multiple of `multiple`.
     """
     blocks = -(-total // multiple)
     cpu_share = {"cpu": 1.0, "co-run": strategy.cpu_share}.get(strategy.mode, 0.0)
@@ -142,8 +150,8 @@ def _slicing(key: str, buffer: Buffer, name: str, scope: dict[str, Number]) -> S
     """How a buffer whose shape depends on `name` is sliced; None if each part has its own."""
     axes = [axis for axis, extent in enumerate(buffer.shape) if name in names_in(extent)]
     trials = (1, 2, 7, scope[name])
-    sizes = [evaluate(buffer.shape[axes[0]], scope | {name: units}) for units in trials]
-    if len(axes) == 1 and sizes == [units * int(sizes[0]) for units in trials]:
+    sizes = [evaluate(buffer.shape[axes[0]], scope | {name: size}) for size in trials]
+    if len(axes) == 1 and sizes == [size * int(sizes[0]) for size in trials]:
         return Slicing(axes[0], int(sizes[0]))
     if buffer.role != "scratch":
         raise NotApplicableError(
@@ -154,8 +162,8 @@ def _slicing(key: str, buffer: Buffer, name: str, scope: dict[str, Number]) -> S
 
 
 def _check_phases(workload: Workload, name: str, dependent: set[str], halo: int) -> None:
-    phases = [workload.body, *(step for _, step in workload.walk() if isinstance(step, Phase))]
-    for phase in phases:
+    """Raise `NotApplicableError` if a repeat count or a merge rules out a split."""
+    for phase in workload.phases():
         if name in names_in(phase.repeat):
             raise NotApplicableError(f"a part cannot repeat '{phase.repeat}' times; use total()")
         for merge in phase.merge:
@@ -168,31 +176,27 @@ def _check_phases(workload: Workload, name: str, dependent: set[str], halo: int)
                 raise NotApplicableError(f"merging '{merge.buffer}' would count the halo twice")
 
 
-Ranges = tuple[Range, ...]
+def neutral(merge: Merge, element_type: str) -> Number | None:
+    """The value to which each part's copy of a merged buffer is cleared, or None if it is not."""
+    if not merge.clear or merge.how not in ("sum", "min", "max"):
+        return None
+    bits = 8 * element_size(element_type)
+    lowest, highest = {
+        "f": (-float("inf"), float("inf")),
+        "i": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1),
+        "u": (0, 2**bits - 1),
+    }[element_type[0]]
+    values: dict[str, Number] = {"sum": 0, "min": highest, "max": lowest}
+    return values[merge.how]
 
 
-def union(ranges: Iterable[Range]) -> Ranges:
-    joined: list[Range] = []
-    for start, stop in sorted(ranges):
-        if joined and start <= joined[-1][1]:
-            joined[-1] = (joined[-1][0], max(stop, joined[-1][1]))
+def combiner(merge: Merge) -> Callable[[Arrays], None]:
+    """The host function that reduces the parts' results, stacked in `parts`, into `result`."""
+
+    def combine(arrays: Arrays) -> None:
+        if callable(merge.how):
+            arrays["result"][...] = merge.how(arrays["parts"])
         else:
-            joined.append((start, stop))
-    return tuple(joined)
+            getattr(arrays["parts"], merge.how)(axis=0, out=arrays["result"])
 
-
-def without(ranges: Iterable[Range], removed: Ranges) -> Ranges:
-    left: list[Range] = []
-    for start, stop in ranges:
-        for low, high in removed:
-            if low < stop and high > start:
-                if low > start:
-                    left.append((start, low))
-                start = high
-        if start < stop:
-            left.append((start, stop))
-    return tuple(left)
-
-
-def common(first: Ranges, second: Ranges) -> Ranges:
-    return without(first, without(first, second))
+    return combine

@@ -1,4 +1,4 @@
-"""Rewrites from plan to plan."""
+"""Passes that turn one plan into another."""
 
 from collections.abc import Callable, Mapping
 
@@ -22,14 +22,14 @@ from hetsim.core.plan import (
 def rewritten(plan: Plan, change: Callable[[Command], Command | None]) -> Plan:
     """`plan` with each command replaced by `change(command)`, or dropped where that is None."""
 
-    def rewrite(program: ThreadCommands) -> ThreadCommands:
+    def rewrite(commands: ThreadCommands) -> ThreadCommands:
         items = (
             Repeat(item.count, rewrite(item.body)) if isinstance(item, Repeat) else change(item)
-            for item in program
+            for item in commands
         )
         return tuple(item for item in items if item is not None)
 
-    return structs.replace(plan, threads=tuple(rewrite(program) for program in plan.threads))
+    return structs.replace(plan, threads=tuple(rewrite(commands) for commands in plan.threads))
 
 
 def without_unused(plan: Plan) -> Plan:
@@ -42,17 +42,21 @@ def without_unused(plan: Plan) -> Plan:
 
 
 def reuse_allocations(plan: Plan) -> Plan:
-    """Let device allocations of one buffer take turns, where one queue uses them one by one."""
-    spans: dict[str, tuple[int, int, set[str | None]]] = {}
-    for position, item in enumerate(item for program in plan.threads for item in program):
+    """`plan` with chunks taking turns in the same device memory, so that less is needed.
+
+    Two allocations of a buffer are merged if one queue is finished with the first before it uses
+    the second.
+    """
+    lifetimes: dict[str, tuple[int, int, set[str | None]]] = {}
+    for position, item in enumerate(item for thread in plan.threads for item in thread):
         for command, _ in counted([item]):
             for name in touched(command):
-                first, _, queues = spans.get(name, (position, position, set()))
-                spans[name] = first, position, queues | {command.queue}
+                first, _, queues = lifetimes.get(name, (position, position, set()))
+                lifetimes[name] = first, position, queues | {command.queue}
     slots: dict[tuple[object, ...], tuple[str, int]] = {}
     renamed: dict[str, str] = {}
     allocations: dict[str, Allocation] = dict(plan.allocations)
-    for name, (first, last, queues) in spans.items():
+    for name, (first, last, queues) in lifetimes.items():
         allocation = allocations[name]
         if allocation.place != "device" or allocation.preloaded or len(queues) > 1:
             continue

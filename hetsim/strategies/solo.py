@@ -1,4 +1,7 @@
-"""A workload's undivided launches, against which times and features are rescaled."""
+"""The size of a workload when it runs undivided.
+
+A time or an analysis that was taken at one problem size is scaled to another by these sizes.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,22 +9,22 @@ from statistics import fmean
 
 from msgspec import structs
 
-from hetsim.core.expressions import Number, evaluate_count
+from hetsim.core.expressions import Number
 from hetsim.core.plan import Launch, Work
 from hetsim.core.workload import Workload, element_size
 from hetsim.strategies.planner import solo_plan
 
-REMEMBERED = 256
-_known: dict[str, Mapping[str, Work]] = {}
+MAX_CACHED = 256
+_cache: dict[str, Mapping[str, Work]] = {}
 
 
 def solo_work(workload: Workload) -> Mapping[str, Work]:
-    """What one undivided launch of each kernel step asks for; the mean, where launches differ."""
+    """The work of one undivided launch of each kernel step, or the mean if launches differ."""
     key = repr(workload)
-    if (found := _known.get(key)) is None:
-        if len(_known) >= REMEMBERED:
-            _known.clear()
-        found = _known[key] = _solo_work(workload)
+    if (found := _cache.get(key)) is None:
+        if len(_cache) >= MAX_CACHED:
+            _cache.clear()
+        found = _cache[key] = _solo_work(workload)
     return found
 
 
@@ -40,10 +43,9 @@ def _solo_work(workload: Workload) -> dict[str, Work]:
 
 
 def buffer_sizes(workload: Workload) -> dict[str, int]:
-    """Each whole buffer's bytes."""
-    scope = workload.scope()
+    """The bytes of each whole buffer."""
     return {
-        name: math.prod(evaluate_count(n, scope) for n in buffer.shape) * element_size(buffer.type)
+        name: math.prod(workload.shape_of(name)) * element_size(buffer.type)
         for name, buffer in workload.buffers.items()
     }
 

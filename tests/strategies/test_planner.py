@@ -6,7 +6,7 @@ from hetsim import Buffer, Kernel, Merge, NotApplicableError, Phase, Workload, l
 from hetsim.core.errors import InputError
 from hetsim.core.plan import Copy, Launch, Repeat
 from hetsim.core.strategy import Strategy
-from hetsim.strategies import partition
+from hetsim.strategies import coherence
 from hetsim.strategies.planner import build_plan
 
 FOUR = Strategy("streams", streams=2, chunks=4)
@@ -29,9 +29,9 @@ X, Y = Buffer("float32", ["n"], "in"), Buffer("float32", ["n"], "out")
 
 
 def test_ranges():
-    assert partition.union([(5, 7), (0, 2), (2, 3)]) == ((0, 3), (5, 7))
-    assert partition.without([(0, 10)], ((2, 3), (8, 12))) == ((0, 2), (3, 8))
-    assert partition.common(((0, 4), (6, 9)), ((3, 7),)) == ((3, 4), (6, 7))
+    assert coherence.union([(5, 7), (0, 2), (2, 3)]) == ((0, 3), (5, 7))
+    assert coherence.without([(0, 10)], ((2, 3), (8, 12))) == ((0, 2), (3, 8))
+    assert coherence.common(((0, 4), (6, 9)), ((3, 7),)) == ((3, 4), (6, 7))
 
 
 def test_remainders_are_spread():

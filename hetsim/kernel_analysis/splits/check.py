@@ -30,8 +30,7 @@ from hetsim.kernel_analysis.splits.reach import widest_step
 from hetsim.kernel_analysis.splits.runner import Counters, Runner, UnsafeSplitError
 from hetsim.kernel_analysis.splits.values import Budget, Log
 from hetsim.strategies.launches import DRIVER_GROUP_SIZE
-from hetsim.strategies.merges import combiner, neutral
-from hetsim.strategies.partition import Range, divided_steps
+from hetsim.strategies.partition import Range, combiner, divided_steps, neutral
 
 EFFORT, LAST_EFFORT = 2e9, 3e8
 """Steps times lanes for each step, and for each alignment beyond that of one work-group."""
