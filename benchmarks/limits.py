@@ -1,8 +1,8 @@
-"""Tries each limit of docs/limits.md under caps on memory and time: at it, and just past it.
+"""Runs hetsim at each limit of docs/limits.md and just past it, with memory and time capped.
 
     python benchmarks/limits.py [WORDS]...     # only the limits whose names have these words
 
-At a limit the command must answer; past it, it must exit with 2 and soon. Needs Linux.
+At a limit the command must answer. Past it, it must quickly exit with status 2. Needs Linux.
 """
 
 import gzip
@@ -35,8 +35,8 @@ from hetsim.studies.subset import metrics as characterised
 from hetsim.studies.whatif import axes, grid, question
 
 MEMORY, SECONDS, SECONDS_TO_REFUSE = 8 << 30, 300, 10
-"""The address space, and the processor time at a limit and past it."""
-FIGURES = """link.bandwidth.h2d link.bandwidth.d2h gpu.fp32 gpu.fp64 gpu.int32 gpu.bandwidth
+"""The caps: bytes of address space, and CPU seconds at a limit and past it."""
+PARAMETERS = """link.bandwidth.h2d link.bandwidth.d2h gpu.fp32 gpu.fp64 gpu.int32 gpu.bandwidth
 host.bandwidth host.step cpu.fp32 cpu.fp64 cpu.int32 cpu.bandwidth gpu.latency.start
 gpu.latency.wake gpu.enqueue.copy gpu.enqueue.launch gpu.enqueue.map""".split()  # noqa: SIM905
 STEP = 'kernel = "k", args = ["x"], global = ["n"], flops = "n"'
@@ -44,11 +44,11 @@ COPY = "--mode copy"
 
 
 class Limit(NamedTuple):
-    """`command(size)` writes its files in the current folder, and gives hetsim's arguments."""
+    """A documented limit, and how to reach it."""
 
     name: str
-    most: int
-    command: Callable[[int], str]
+    most: int  # the largest size that is allowed
+    command: Callable[[int], str]  # writes input files of a size, and returns hetsim's arguments
     needs_device: bool = False
 
 
@@ -74,11 +74,11 @@ def padded(name: str, size: int) -> str:
 
 
 def export(lines: int = 1000, cells: int = 6, characters: int = 0) -> str:
-    """Two of nvprof's lists of metrics and a long one, whose last column fills it out."""
+    """Three nvprof metric exports. The last has these many lines, cells a line and characters."""
     header = "Kernel,Invocations,Metric Name,Avg," + ",".join(named(cells - 4)) + "\n"
     for name, count in (("a", 9), ("b", 9), ("c", lines - 1)):
         with Path(f"{name}.csv").open("w") as file:
-            left = characters * (name == "c") - file.write(header)
+            left = (characters if name == "c" else 0) - file.write(header)
             for i in range(count):
                 row = f"k{i // 3},1,m{i % 3},{ord(name) + i % 7}.5{',1' * (cells - 4)}"
                 left -= file.write(row.ljust(left // (count - i) - 1) + "\n")
@@ -114,19 +114,19 @@ def nested(depth: int) -> str:
 def extended(count: int) -> str:
     for index in range(count):
         base = f"s{index - 1}.toml" if index else "parts/pcie4"
-        own = "" if index else (system_file.shipped_folder() / "h100.toml").read_text()
-        written(f"s{index}.toml", f'extends = "{base}"\n' + (own or "format = 1"))
+        h100 = "" if index else (system_file.shipped_folder() / "h100.toml").read_text()
+        written(f"s{index}.toml", f'extends = "{base}"\n' + (h100 or "format = 1"))
     return f"predict --system s{count - 1}.toml {COPY}"
 
 
 def counted(commands: int) -> str:
-    """An upload and a download come with the launches."""
+    """A plan of this many commands: one copy in each direction, and the rest launches."""
     phase = f'steps = [{{{STEP}}}], counter = "i", repeat = {commands - 2}'
     return f"predict {workload(phase)} {COPY}"
 
 
 def simulated(commands: int) -> str:
-    """Loops too short to be shortened, with 250,000 launches a turn, and three commands more."""
+    """Nested loops too short to be extrapolated: 250,000 launches a repeat, plus 3 commands."""
     step = STEP
     for count in (20, 20, 25, 25):
         step = f"steps = [{{{step}}}], repeat = {count}"
@@ -141,9 +141,9 @@ def runnable(repeat: int = 1) -> str:
 
 
 def executed(commands: int) -> str:
-    """Two maps and a wait come with the launches.
+    """A run of this many commands: two maps, a wait, and the rest launches.
 
-    The kernels are first timed alone, so only a run whose launches pass the limit is refused soon.
+    The kernels are first timed alone, so a run is refused early only if its launches are too many.
     """
     launches = commands if commands > MAX_EXECUTED else commands - 3
     return f"run {runnable(launches)} --mode cpu --rounds 1"
@@ -201,7 +201,7 @@ LIMITS = [
     Limit(
         "axes of a sweep",
         question.MAX_AXES,
-        lambda n: sweep(*(f"{key}=1x,2x" for key in FIGURES[:n])),
+        lambda n: sweep(*(f"{key}=1x,2x" for key in PARAMETERS[:n])),
     ),
     Limit(
         "systems of a sweep",
@@ -245,19 +245,23 @@ LIMITS = [
 
 
 def attempt(limit: Limit, size: int, seconds: int) -> tuple[int, str]:
-    """The exit status, and what the command cost and said last."""
+    """The exit status, and the command's CPU time, peak memory and last message."""
     capped = f'ulimit -v {MEMORY >> 10} -t {seconds}; exec "$@"'
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), Path("said").open("w+") as said:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        chdir(folder),
+        Path("stderr").open("w+") as stderr,
+    ):
         command = [sys.executable, "-m", "hetsim", *limit.command(size).split()]
         process = subprocess.Popen(
             ["bash", "-c", capped, "hetsim", *command],
             stdout=subprocess.DEVNULL,
-            stderr=said,
+            stderr=stderr,
             env=os.environ | {"HETSIM_HOME": f"{folder}/home", "OMP_NUM_THREADS": "1"},
         )
         _, code, used = os.wait4(process.pid, 0)
         status = process.returncode = os.waitstatus_to_exitcode(code)
-        message = "".join(Path("said").read_text().splitlines()[-1:]) if status else ""
+        message = "".join(Path("stderr").read_text().splitlines()[-1:]) if status else ""
     return status, f"{used.ru_utime + used.ru_stime:6.1f} s {used.ru_maxrss >> 10:5} MiB  {message}"
 
 

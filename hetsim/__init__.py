@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from hetsim.studies.validate.study import validate as validate
     from hetsim.studies.whatif.study import whatif as whatif
 
+# The module that defines each public name.
 _HOMES = {
     **dict.fromkeys(
         ("DeviceError", "HetsimError", "InputError", "NotApplicableError"), "core.errors"
@@ -75,8 +76,8 @@ _HOMES = {
 
 __all__ = list(_HOMES)
 
-# Loading a subpackage binds its name here. That happens once, so doing it now and unbinding the
-# name leaves `hetsim.calibrate` to the function.
+# `hetsim.calibrate` is both a subpackage and a function. Python binds a subpackage's name here only
+# when it first loads it, so loading it now and deleting the name leaves the name to the function.
 import_module("hetsim.calibrate")
 del globals()["calibrate"]
 

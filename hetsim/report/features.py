@@ -20,21 +20,21 @@ from hetsim.report.tables import Table, percent, times
 
 _INPUTS = {
     "unused": "no branch or address depends on data",
-    "real": "on the workload's own data",
-    "default": "on random data, which decides only branches",
-    "assumed": "partly on made-up data",
+    "real": "run on the workload's own data",
+    "default": "run on random data, which decides only branches",
+    "assumed": "run partly on made-up data",
 }
 _BY_CLASS, _KINDS = ("operations", "issued", "instructions"), ("reads", "writes", "atomics")
 _TRAFFIC = (
     "memory",
     "access",
-    "asked",
+    "requested",
     "pattern",
-    "sectors",
+    "sectors/request",
     "fetched",
     "footprint",
     "reuse",
-    "conflicts",
+    "serialisation",
 )
 
 
@@ -43,9 +43,10 @@ def _number(value: float) -> str:
 
 
 def _operations(key: str, step: Features) -> Table:
+    """One kernel's operations by class."""
     amounts, items = step.amounts, step.groups * step.group_size
     grid, local = (" × ".join(map(str, size)) for size in (step.global_size, step.local_size))
-    launches = f", mean of {step.launches:,} launches" * (step.launches > 1)
+    launches = f", mean of {step.launches:,} launches" if step.launches > 1 else ""
     branches = amounts.issued.get("branch")
     functions = ", ".join(sorted(amounts.functions, key=lambda name: -amounts.functions[name]))
     warps = step.groups * -(-step.group_size // WARP)
@@ -55,11 +56,11 @@ def _operations(key: str, step: Features) -> Table:
             f"grid {grid} in {_number(step.groups)} work-groups of {local}; "
             f"{format_size(step.local_bytes)} of local and "
             f"{format_size(step.static.private_bytes)} of private memory",
-            f"sampled {step.sampled_groups:,} work-groups, ±{percent(step.error)}; "
+            f"sampled {step.sampled_groups:,} work-groups (error ±{percent(step.error)}); "
             f"{_INPUTS[step.inputs]}",
             *(f"note: {note}" for note in step.notes),
         ],
-        columns=["class", "in the code", "per work-item", "issued per warp", "total"],
+        columns=["operation", "in the code", "per work-item", "issued per warp", "total"],
         right=["in the code", "per work-item", "issued per warp", "total"],
         rows=[
             [
@@ -74,7 +75,7 @@ def _operations(key: str, step: Features) -> Table:
         below=[
             f"{percent(step.efficiency, 0)} of a warp's work-items are active; "
             f"{percent(amounts.divergent_branches / branches if branches else 0, 0)} of branches "
-            f"diverge; waits for global memory, per warp: {_number(amounts.load_rounds / warps)}",
+            f"diverge; waits for global loads, per warp: {_number(amounts.load_rounds / warps)}",
             f"the slowest warp does {times(step.warp_imbalance)} the mean work, "
             f"and the slowest work-group {times(step.group_imbalance)}",
         ],
@@ -82,6 +83,7 @@ def _operations(key: str, step: Features) -> Table:
 
 
 def _traffic(step: Features) -> Table:
+    """One kernel's memory traffic. Bank conflicts and colliding atomics serialise accesses."""
     rows = [
         [
             name,
@@ -111,14 +113,16 @@ def features_tables(found: WorkloadFeatures) -> Iterator[Table]:
     for key, step in found.steps.items():
         yield _operations(key, step)
         yield _traffic(step)
-    legend = (
-        f"sectors: of {SECTOR} bytes, in a request; fetched: distinct sectors of each work-group"
-    )
-    yield Table(columns=[], rows=[], below=[legend])
+    legend = [
+        f"A sector is {SECTOR} bytes. 'fetched' counts each sector once per work-group, and "
+        "'footprint' each byte once.",
+        "'reuse' is requested bytes over footprint.",
+    ]
+    yield Table(columns=[], rows=[], below=legend)
 
 
 def features_data(found: WorkloadFeatures) -> dict[str, Any]:
-    """What is stored, with the efficiency, patterns and reuse that follow from it."""
+    """The stored features, with the warp efficiency, access patterns and reuse added."""
     data: dict[str, Any] = msgspec.to_builtins(found)
     for key, step in found.steps.items():
         data["steps"][key]["efficiency"] = step.efficiency

@@ -10,7 +10,6 @@ from hetsim.core.workload import Workload
 from hetsim.opencl.discovery import Device
 from hetsim.report.predict import parameters
 from hetsim.report.systems import FIGURE_COLUMNS, figure_rows, system_table
-from hetsim.report.systems import system_data as system_data
 from hetsim.report.tables import Table
 
 
@@ -28,9 +27,9 @@ def devices_table(devices: Sequence[Device]) -> Table:
         for index, d in enumerate(devices)
     ]
     return Table(
-        columns=["index", "device", "kind", "platform", "units", "memory", "state"],
+        columns=["index", "device", "kind", "platform", "compute units", "memory", "state"],
         rows=rows,
-        right=["units", "memory"],
+        right=["compute units", "memory"],
     )
 
 
@@ -38,7 +37,7 @@ def workloads_table(workloads: Mapping[str, Workload]) -> Table:
     rows = [
         [name, w.description, parameters(w.params), w.divide or ""] for name, w in workloads.items()
     ]
-    return Table(columns=["workload", "what it is", "parameters", "divides by"], rows=rows)
+    return Table(columns=["workload", "description", "parameters", "split along"], rows=rows)
 
 
 HEADLINES = (
@@ -48,20 +47,19 @@ HEADLINES = (
     "gpu.enqueue.launch", "cpu.fp32", "cpu.fp64", "cpu.bandwidth", "host.memory.bandwidth",
     "memory.bandwidth",
 )  # fmt: skip
+"""The parameters that `calibrate` prints."""
 
 
 def calibration_table(system: System, files: Mapping[str, str]) -> Table:
-    whole = system_table(system, f"{system.name}, {system.arch}")
+    full = system_table(system, f"{system.name}, {system.arch}")
     below = [f"The system is in {files['file']}, and its samples in {files['samples']}."]
     if system.gpu and not system.gpu.zero_copy:
-        below.append(
-            "No way of mapping a buffer avoided a copy on this driver: it has no zero-copy."
-        )
+        below.append("This driver copies every buffer that is mapped, so it has no zero-copy.")
     if not (system.gpu and system.cpu):
         below.append(
             f"There is no OpenCL {'CPU' if system.gpu else 'GPU'} here, so there is no co-run."
         )
     rows = [[key, *cells] for key, cells in figure_rows(system).items() if key in HEADLINES]
     return structs.replace(
-        whole, columns=FIGURE_COLUMNS, rows=rows, below=[*below, *whole.below]
+        full, columns=FIGURE_COLUMNS, rows=rows, below=[*below, *full.below]
     ).without_empty_columns()

@@ -14,7 +14,10 @@ from msgspec import Struct
 
 from hetsim.report.tables import NOTE, WARNING, Table, printable
 
-SHORT_TABLE, SHORT_CELL = 15, 20
+SHORT_TABLE = 15
+"""A first table of at most this many rows is shown before the charts."""
+SHORT_CELL = 20
+"""A column whose cells have at most this many characters is never wrapped."""
 MOST_SHAPES = 500
 """A collection of more shapes than this is drawn as pixels, to keep the page small."""
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -42,13 +45,13 @@ STYLE = """
 
 
 class Page(Struct, frozen=True, kw_only=True):
-    """`charts` and `timelines` are by their headings. No table repeats a line of the `answer`."""
+    """What a page shows."""
 
     title: str
-    answer: Sequence[str]
+    answer: Sequence[str]  # the lines in the box at the top, which the tables then leave out
     tables: Sequence[Table]
-    charts: Mapping[str, Figure] = {}
-    timelines: Mapping[str, Figure] = {}
+    charts: Mapping[str, Figure] = {}  # by heading
+    timelines: Mapping[str, Figure] = {}  # by heading; they follow the tables
 
 
 def escape(text: str) -> str:
@@ -56,7 +59,7 @@ def escape(text: str) -> str:
 
 
 def document(page: Page, command: str = "") -> str:
-    """A whole file, which ends with the `command` that made it."""
+    """The page as an HTML file, which ends with the `command` that made it."""
     return (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">\n'
@@ -67,7 +70,7 @@ def document(page: Page, command: str = "") -> str:
 
 
 def fragment(page: Page, command: str = "") -> str:
-    """The page as one element. Its style touches nothing around it, as in a notebook."""
+    """The page as one element for a notebook. Its style affects nothing around it."""
     parts = "\n".join(_parts(page, command))
     return f'<div class="hetsim">\n<style>{STYLE}</style>\n{parts}\n</div>'
 
@@ -79,10 +82,12 @@ def _parts(page: Page, command: str) -> Iterator[str]:
     yield f'<div class="answer">{_paragraphs(answer)}</div>'
     tables = [_table(table, answer) for table in page.tables]
     # The first table is the answer in detail, unless it would push the charts out of sight.
-    first = int(bool(tables) and len(page.tables[0].rows) <= SHORT_TABLE)
+    first = 1 if tables and len(page.tables[0].rows) <= SHORT_TABLE else 0
     yield from tables[:first]
     yield from _figures(page.charts)
-    yield from ["<h2>Details</h2>", *tables[first:]] if tables[first:] else ()
+    if tables[first:]:
+        yield "<h2>Details</h2>"
+        yield from tables[first:]
     yield from _figures(page.timelines)
     below = dict.fromkeys(line for table in page.tables for line in table.below)
     if notes := [line.removeprefix(NOTE) for line in below if line.startswith(NOTE)]:
@@ -97,13 +102,15 @@ def _paragraphs(lines: Sequence[str]) -> str:
     return "".join(f"<p>{escape(line)}</p>" for line in lines if line)
 
 
-def _table(table: Table, said: Sequence[str]) -> str:
-    kinds = [
-        ' class="number"'
-        if column in table.right
-        else ' class="short"' * all(len(cells[index]) <= SHORT_CELL for cells in table.rows)
-        for index, column in enumerate(table.columns)
-    ]
+def _column_class(table: Table, index: int) -> str:
+    if table.columns[index] in table.right:
+        return ' class="number"'
+    is_short = all(len(cells[index]) <= SHORT_CELL for cells in table.rows)
+    return ' class="short"' if is_short else ""
+
+
+def _table(table: Table, already_shown: Sequence[str]) -> str:
+    kinds = [_column_class(table, index) for index in range(len(table.columns))]
 
     def row(tag: str, cells: Sequence[str]) -> str:
         pairs = zip(kinds, cells, strict=True)
@@ -111,11 +118,13 @@ def _table(table: Table, said: Sequence[str]) -> str:
 
     body = "".join(row("td", cells) for cells in table.rows)
     grid = f"<table><thead>{row('th', table.columns)}</thead><tbody>\n{body}</tbody></table>"
-    above = [line for line in table.above if line not in said]
-    below = [line for line in table.below if line not in said and not line.startswith(NOTE)]
+    above = [line for line in table.above if line not in already_shown]
+    below = [
+        line for line in table.below if line not in already_shown and not line.startswith(NOTE)
+    ]
     return (
         f"<section>{_paragraphs(above)}"
-        + f'<div class="wide">{grid}</div>' * bool(body)
+        + (f'<div class="wide">{grid}</div>' if body else "")
         + f'<div class="small">{_paragraphs(below)}</div></section>'
     )
 
@@ -126,19 +135,19 @@ def _figures(figures: Mapping[str, Figure]) -> Iterator[str]:
 
 
 def _svg(figure: Figure, label: str) -> str:
-    """Text stays text, to be searched and copied. The same figure gives the same bytes."""
+    """The figure as inline SVG, with text that can be searched, and the same bytes every time."""
     for shapes in (each for axes in figure.axes for each in axes.collections):
         if max(len(shapes.get_paths()), np.size(shapes.get_offsets()) // 2) > MOST_SHAPES:
             shapes.set_rasterized(True)
     out = io.StringIO()
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": label}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has more fonts
-        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(out, format="svg", dpi=200, metadata=unsigned)
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(out, format="svg", dpi=200, metadata=no_metadata)
     head, _, body = out.getvalue().partition("<svg ")[2].partition(">")
     box = re.search('viewBox="[^"]*"', head)
     assert box is not None
-    # Every figure has groups of the same names, and a style that would reach the whole page.
+    # Remove the group ids, which repeat in every figure, and the style, which is page-wide.
     body = re.sub(r'(?<=<g) id="[^"]*"|<style[^<]*</style>', "", body)
     size = f"max-width: {1.15 * figure.get_figwidth():.1f}in; stroke-linejoin: round"
     return f'<svg {box[0]} role="img" aria-label="{escape(label)}" style="{size}">{body}'

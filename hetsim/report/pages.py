@@ -1,4 +1,4 @@
-"""Each command's result as a page, from the tables and pictures that the command has anyway."""
+"""Each command's result as a page, made of the same tables and plots as its other output."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -19,11 +19,14 @@ if TYPE_CHECKING:
     from hetsim.studies.validate.scoring import Validation
     from hetsim.studies.whatif.study import WhatIf
 
-MOST_ANSWERS, MOST_NAMED = 12, 40
+MOST_ANSWERS = 12
+"""The most lines in the box at the top of a what-if page."""
+MOST_NAMED = 40
+"""The most workloads that the box at the top of a subset's page names."""
 
 
 def page_of(result: Any) -> Page:
-    """Results are told apart by name, so that one page does not load every study."""
+    """The page of any result. It is chosen by class name, to avoid importing every study."""
     makers: dict[str, Any] = {
         "Answer": _answer,
         "Bench": _bench,
@@ -56,8 +59,9 @@ def _answer(answer: "Answer") -> Page:
     from hetsim.report.predict import answer_table
 
     best, how = answer.fastest, "measured" if answer.measured else "predicted"
+    label = f"Fastest, {best.label}" if len(answer.results) > 1 else best.label
     lines = [
-        f"{'Fastest, ' * (len(answer.results) > 1)}{best.label}: {format_time(best.seconds)} {how} "
+        f"{label}: {format_time(best.seconds)} {how} "
         f"(90% interval: {format_time(best.low)} to {format_time(best.high)})."
     ]
     gains = {
@@ -68,11 +72,11 @@ def _answer(answer: "Answer") -> Page:
     if over := [
         f"{times(gain)} over {name}" for name, gain in gains.items() if gain not in (None, 1)
     ]:
-        lines.append(f"That is a gain of {' and '.join(over)}.")
+        lines.append(f"That is a speed-up of {' and '.join(over)}.")
     if rivals := [r.label for r in answer.results if r.verdict and r is not best]:
         lines.append(f"It is too close to call against {'; '.join(rivals)}.")
     if slow := best.seconds_at_host_bandwidth:
-        lines.append(f"With a memory only as fast as the host's, it takes {format_time(slow)}.")
+        lines.append(f"With only the host's memory bandwidth, it takes {format_time(slow)}.")
     if best.bottleneck:
         lines.append(f"{'Busiest' if answer.measured else 'Limited by'}: {best.bottleneck}.")
     return Page(
@@ -99,7 +103,7 @@ def _tuning(tuning: "Tuning") -> Page:
 
 
 def _after_heading(above: Any) -> list[str]:
-    """A table's answer follows its heading and an empty line."""
+    """The lines above a table that state its answer: those after the first empty line."""
     return list(above[above.index("") + 1 :]) if "" in above else []
 
 
@@ -114,9 +118,10 @@ def _whatif(study: "WhatIf") -> Page:
     lines += [line for table in tables[1:] for line in table.above]
     lines.sort(key=lambda line: (line == ONE_AXIS, not line.startswith(MEAN)))
     subject = ", ".join(names) if len(names) <= 3 else f"{len(names)} workloads"
-    varied = ", ".join(axis.key for axis in sweep.axes)
+    if varied := ", ".join(axis.key for axis in sweep.axes):
+        subject += f", against {varied}"
     return Page(
-        title=study.title or f"What if: {subject}" + f", against {varied}" * bool(varied),
+        title=study.title or f"What if: {subject}",
         answer=lines[:MOST_ANSWERS] or ["The table has the predicted time at each point."],
         tables=tables,
         charts={"Charts": whatif_figure(study)},

@@ -11,7 +11,7 @@ from hetsim.core.timeline import Timeline
 
 
 def write_timelines(path: Path, timelines: Mapping[str, Timeline]) -> None:
-    """Each timeline is a process of that name, and each of its lanes a thread."""
+    """Write a file in which each timeline appears as a process, and each lane as a thread."""
     check_output(path, TIMELINE)
     events: list[dict[str, Any]] = []
     for pid, (title, timeline) in enumerate(timelines.items(), 1):
@@ -23,13 +23,13 @@ def write_timelines(path: Path, timelines: Mapping[str, Timeline]) -> None:
             )
         for span in timeline.spans:
             args = {"issued_us": span.issued * 1e6, "step": span.step, "limited_by": span.limit}
-            args |= {"iterations": span.weight} if span.weight != 1 else {}
+            if span.weight != 1:
+                args["iterations"] = span.weight
+            name = f"{span.kind} {span.name}" if span.kind in ("h2d", "d2h") else span.name
             events.append(
                 {
                     "ph": "X",
-                    "name": f"{span.kind} {span.name}"
-                    if span.kind in ("h2d", "d2h")
-                    else span.name,
+                    "name": name,
                     "cat": span.kind,
                     "pid": pid,
                     "tid": lanes[span.lane],

@@ -1,6 +1,7 @@
-"""Gantt charts, and predicted against measured time."""
+"""Saving plots, drawing timelines as Gantt charts, and predicted against measured time."""
 
 import io
+import math
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,20 +20,22 @@ from hetsim.report.tables import printable
 from hetsim.studies.validate.scoring import Validation
 
 KINDS = {
-    "h2d": ("upload", "#0072B2"),
+    "h2d": ("host to device", "#0072B2"),
     "kernel": ("kernel", "#009E73"),
-    "d2h": ("download", "#E69F00"),
-    "d2d": ("copy within the device", "#56B4E9"),
+    "d2h": ("device to host", "#E69F00"),
+    "d2d": ("device to device", "#56B4E9"),
     "fill": ("fill", "#F0E442"),
     "map": ("map", "#999999"),
     "host": ("host step", "#CC79A7"),
     "opaque": ("other", "#555555"),
 }
+"""The legend's label and the colour of each kind of command."""
 WORST_DRAWN = 3
+"""A validation plot shows the timelines of this many of its worst cases."""
 
 
 def plain(text: str) -> str:
-    """Users' text, safe from being read as mathematics."""
+    """A user's text, escaped so that Matplotlib does not read it as mathematics."""
     return "\n".join(map(printable, text.split("\n"))).replace("$", r"\$")
 
 
@@ -46,7 +49,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def draw_timeline(axes: Axes, timeline: Timeline, title: str) -> None:
-    """One row a lane that does more than wait, in milliseconds."""
+    """Draw a row for each lane that does more than wait. Times are in milliseconds."""
     bars: dict[tuple[str, str], list[tuple[float, float]]] = {}
     for span in timeline.spans:
         if span.kind in KINDS:
@@ -56,7 +59,7 @@ def draw_timeline(axes: Axes, timeline: Timeline, title: str) -> None:
     lanes = [lane for lane in timeline.lanes() if any(key[0] == lane for key in bars)]
     for (lane, kind), spans in bars.items():
         axes.broken_barh(spans, (lanes.index(lane) - 0.4, 0.8), color=KINDS[kind][1], linewidth=0.2)
-    every = -(-len(lanes) // 8)
+    every = math.ceil(len(lanes) / 8)  # at most eight lanes are labelled
     axes.set_yticks(
         range(0, len(lanes), every), [plain(lane) for lane in lanes[::every]], fontsize=8
     )
@@ -77,7 +80,7 @@ def _legend(figure: Figure, timelines: list[Timeline]) -> None:
 
 
 def gantt(timelines: Mapping[str, Timeline], title: str) -> Figure:
-    """The timelines one above another, on one scale. One far longer than the rest runs off it."""
+    """The timelines one above another on one axis. Any over three times the median is cut off."""
     heights = [0.45 + 0.16 * min(len(timeline.lanes()), 10) for timeline in timelines.values()]
     figure = Figure(figsize=(9, 1.1 + sum(heights)), layout="constrained")
     grid = figure.subplots(
@@ -111,8 +114,8 @@ def validation_figure(validation: Validation) -> Figure:
     axes = figure.add_subplot(grid[:, 0])
     groups = dict.fromkeys(case.group for case in validation.cases)
     for group, marker in zip(groups, "osD^vP*X", strict=False):
-        own = [case for case in validation.cases if case.group == group]
-        points = [c.measured * 1e3 for c in own], [c.predicted * 1e3 for c in own]
+        cases = [case for case in validation.cases if case.group == group]
+        points = [c.measured * 1e3 for c in cases], [c.predicted * 1e3 for c in cases]
         axes.scatter(*points, s=18, alpha=0.7, marker=marker, label=group)
     axes.set(xscale="log", yscale="log", xlabel="measured, ms", ylabel="predicted, ms")
     ends = min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])

@@ -1,4 +1,4 @@
-"""Answers as tables. A table is plain cells, so the terminal and CSV show the same thing."""
+"""Results as tables of text, which the terminal and the HTML page both show, and as CSV."""
 
 import csv
 import io
@@ -9,26 +9,26 @@ from typing import Any
 from msgspec import Struct
 
 NOTE = "Note: "
-"""A line below a table that starts so is an assumption. A terminal shows only the first few."""
+"""The prefix of a line below a table that states an assumption. A terminal shows only a few."""
 WARNING = "Warning: "
-"""A line above a table that starts so is an assumption that decides the answer."""
+"""The prefix of a line above a table that states an assumption on which the answer depends."""
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """One line, with control characters spelt out so that a name cannot command the terminal."""
+    """`text` as one line, with control characters escaped so that a terminal does not obey them."""
     return _CONTROLS.sub(lambda c: " " if c[0] in "\t\n" else ascii(c[0])[1:-1], text)
 
 
 class Table(Struct, frozen=True, kw_only=True):
-    """Lines `above`, `rows` under `columns`, and lines `below`. `right` columns hold numbers."""
+    """A grid of text, with lines of prose before and after it."""
 
-    above: Sequence[str] = ()
-    columns: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    right: Sequence[str] = ()
-    below: Sequence[str] = ()
+    above: Sequence[str] = ()  # the lines before the grid
+    columns: Sequence[str]  # the headings
+    rows: Sequence[Sequence[str]]  # a cell for each column
+    right: Sequence[str] = ()  # the headings of the columns of numbers, which are right-aligned
+    below: Sequence[str] = ()  # the lines after the grid
 
     def without_empty_columns(self) -> "Table":
         kept = [i for i in range(len(self.columns)) if any(row[i] for row in self.rows)]
@@ -50,11 +50,12 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def times(ratio: float | None) -> str:
+    """A ratio to three significant digits, such as `1.25×`."""
     return "" if ratio is None else f"{float(f'{ratio:.3g}'):g}×"
 
 
 def csv_text(records: Iterable[Mapping[str, Any]]) -> str:
-    """One row a record. A nested mapping becomes dotted columns, and text stays text."""
+    """CSV with a row for each record. A nested mapping becomes columns such as `link.power`."""
     rows = [dict(_flat(record, "")) for record in records]
     out = io.StringIO()
     columns = list(dict.fromkeys(key for row in rows for key in row))
@@ -76,8 +77,8 @@ def _flat(record: Mapping[str, Any], prefix: str) -> Iterable[tuple[str, Any]]:
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, and a terminal an escape code."""
+    """`cell` made harmless: a spreadsheet would run a formula, and a terminal an escape code."""
     if not isinstance(cell, str):
         return cell
-    risky = cell.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" * risky + "\n".join(map(printable, cell.split("\n")))
+    text = "\n".join(map(printable, cell.split("\n")))
+    return f"'{text}" if cell.lstrip().startswith(("=", "+", "-", "@")) else text
