@@ -3,9 +3,12 @@
 import math
 import re
 from enum import Enum
+from functools import lru_cache
 
 from hetsim.core.errors import InputError, shortened, unknown
 
+_SMALL = {"n": 1e-9, "u": 1e-6, "m": 1e-3}
+_MICRO = dict.fromkeys("µμ", _SMALL["u"])  # the micro sign and the Greek letter
 _DECIMAL = {"": 1.0} | {prefix: 1000.0 ** (i + 1) for i, prefix in enumerate("kMGTP")}
 _BINARY = {f"{prefix}i": 1024.0 ** (i + 1) for i, prefix in enumerate("KMGTP")}
 _QUANTITY = re.compile(r"([-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?+)\s*+(.*)")
@@ -35,7 +38,7 @@ class Dimension(Enum):
 _WRITTEN: dict[Dimension, dict[str, float]] = {
     dimension: _prefixed(dimension.value, _DECIMAL) for dimension in Dimension
 } | {
-    Dimension.TIME: {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0},
+    Dimension.TIME: _prefixed("s", _SMALL) | {"s": 1.0},
     Dimension.SIZE: {"B": 1.0} | _prefixed("B", _BINARY),
     Dimension.ENERGY: {"uJ": 1e-6, "mJ": 1e-3} | _prefixed("J", _DECIMAL),
     Dimension.PRICE: {"USD": 1.0},
@@ -44,7 +47,7 @@ _WRITTEN: dict[Dimension, dict[str, float]] = {
 }
 # Further units that it accepts in input.
 _ALSO_READ: dict[Dimension, dict[str, float]] = {
-    Dimension.TIME: {"µs": 1e-6, "μs": 1e-6, "min": 60.0, "h": 3600.0},
+    Dimension.TIME: _prefixed("s", _MICRO) | {"min": 60.0, "h": 3600.0},
     Dimension.SIZE: _prefixed("B", _DECIMAL) | {"KB": 1e3},
     Dimension.BANDWIDTH: _prefixed("B/s", _BINARY) | _prefixed("b/s", _DECIMAL, 1 / 8),
     Dimension.FLOPS: _prefixed("FLOPS", _DECIMAL),
@@ -52,6 +55,55 @@ _ALSO_READ: dict[Dimension, dict[str, float]] = {
     Dimension.POWER: {"mW": 1e-3},
     Dimension.RATIO: {"%": 0.01},
 }
+
+_PREFIXES = _SMALL | _MICRO | _DECIMAL | _BINARY | {"K": _DECIMAL["k"], "ki": _BINARY["Ki"]}
+_SPELLINGS = {
+    spelling: base
+    for base, spellings in {
+        "s": "s sec second seconds",
+        "B": "B byte bytes",
+        "Hz": "Hz hz",
+        "W": "W watt",
+        "J": "J",
+        "FLOP": "FLOP flop",
+        "FLOP/s": "FLOPS",
+        "cycle": "cycle cycles",
+        "inst": "inst",
+        "x": "x ×",
+    }.items()
+    for spelling in spellings.split()
+}
+"""The base unit of each spelling that profilers and spreadsheets use. Any may have a prefix."""
+_SECONDS = re.compile(r"[nuµμm]?(s|sec|seconds?)")
+
+
+@lru_cache(maxsize=1 << 10)
+def unit_scale(unit: str, binary: bool = False) -> tuple[float, str]:
+    """The size of a unit from another tool's file in its base unit, and that base unit.
+
+    For example, `Gbyte/second` gives `(1e9, "B/s")`. Unlike `parse_quantity`, this accepts any
+    text: an unknown unit is its own base. With `binary`, KB and MB mean KiB and MiB.
+    """
+    unit, per, divisor = unit.strip().partition("/")
+    if per:
+        (above, of), (below, by) = unit_scale(unit, binary), unit_scale(divisor, binary)
+        return above / below, f"{of}/{by}".replace("cycle/s", "Hz")
+    if _SECONDS.fullmatch(unit.lower()):  # in a heading in capitals, MS means milliseconds
+        unit = unit.lower()
+    for prefix, scale in _PREFIXES.items():
+        if unit.startswith(prefix) and (base := _SPELLINGS.get(unit.removeprefix(prefix))):
+            if binary and base == "B" and scale > 1:
+                return _BINARY[f"{prefix[0].upper()}i"], base
+            return scale, base
+    for dimension, base in ((Dimension.TIME, "s"), (Dimension.RATIO, "%")):
+        if unit in _ALSO_READ[dimension]:
+            return _ALSO_READ[dimension][unit], base
+    return 1.0, unit
+
+
+def is_unit(text: str) -> bool:
+    """Whether `unit_scale` knows this unit."""
+    return unit_scale(text)[1].partition("/")[0] in (*_SPELLINGS.values(), "%")
 
 
 def split_quantity(text: str) -> tuple[float, str]:

@@ -129,6 +129,8 @@ def test_a_truncated_file_is_named_as_such(tmp_path):
         ('"ID","Section Name"', "Nsight Compute"),
         (NVPROF.replace("ms,us,MB,,,,,,\n", ""), "row of units"),
         (NVPROF.replace("250.0", "nan"), "line 5: duration"),
+        (NVPROF.replace("[CUDA memcpy DtoH]", ""), "line 6: the row has no name"),
+        (NVPROF.replace("ms,us,MB", "ms,MB,MB"), "'Duration' has the unknown unit 'MB'"),
     ],
 )
 def test_a_foreign_file_gets_its_cause(tmp_path, content, cause):

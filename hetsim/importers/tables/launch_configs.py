@@ -1,4 +1,4 @@
-"""Tables of kernels' resource requests, and of pairs of kernels that were run together."""
+"""Tables of kernels' launch configurations, and of pairs of kernels that were run together."""
 
 import csv
 import io
@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from hetsim.core.errors import InputError, located
 from hetsim.core.plan import Work
+from hetsim.core.units import unit_scale
 from hetsim.importers.tables.reader import Sheet, key, read_table
 
 MAX_AMOUNT = 1e18
@@ -31,6 +32,7 @@ _COLUMNS = {
     "flops": ("flops",),
     "bytes": ("bytes",),
 }  # fmt: skip
+"""The headings that each field of a kernel may have, in OpenCL's and in CUDA's terms."""
 _NEEDED = ("groups", "group_size")
 _PARTS: dict[str, list[tuple[str, ...]]] = {
     "groups": [(f"grid {axis}", f"grid{axis}", f"grd{axis}") for axis in "xyz"],
@@ -41,30 +43,35 @@ _PARTS: dict[str, list[tuple[str, ...]]] = {
     ],
 }
 """Profilers give a column to each axis of a launch, and to each kind of local memory."""
+_TIME_SUFFIXES = ("", "s", "seconds", "ms", "us", "ns")
+"""What may follow the name of a column of times, as in `time_ms`."""
 _SHAPE = re.compile(r"\d{1,18}( *[x×*] *\d{1,18}){1,2}|[(\[] *\d{1,18}([, ]+\d{1,18}){2} *[)\]]")
 _ANSWERS = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
 
 
 class Request(Struct, frozen=True):
-    """A kernel by what it asks for, and its `seconds` alone if they are known."""
+    """A kernel, described by the resources that its launch requests."""
 
     name: str
-    work: Work
-    seconds: float | None = None
+    work: Work  # its grid, registers and shared memory, and any FLOPs and bytes
+    seconds: float | None = None  # its time alone on the GPU, if known
 
 
 class Observed(Struct, frozen=True):
-    """What two kernels did together. Each outcome is None where it is not known."""
+    """What two kernels did when launched together. Each outcome is None if it is not known."""
 
     first: Request
     second: Request
-    overlap: bool | None = None
-    gain: bool | None = None
-    together: float | None = None
+    overlap: bool | None = None  # whether they ran at the same time
+    gain: bool | None = None  # whether that was faster than one after the other
+    together: float | None = None  # seconds until both had ended
 
 
 class _Columns:
-    """Finds a column whatever unit follows its name, and knows which were never asked for."""
+    """A table whose columns are found whatever unit follows their names.
+
+    `side` is "first" or "second" in a table of pairs, whose headings start with that word.
+    """
 
     def __init__(self, path: Path) -> None:
         self.sheet: Sheet = read_table(path)
@@ -87,7 +94,7 @@ class _Columns:
         return InputError(f"{where}: '{sheet.rows[row][column]}' {problem}")
 
     def amounts(self, name: str, side: str) -> list[float]:
-        """Zero where a column that may be left out has nothing."""
+        """One field of `_COLUMNS` for every row. An optional field that is missing is zero."""
         if (column := self.find(_COLUMNS[name], side)) is not None:
             return self._amounts(name, column)
         columns = [self.find(names, side) for names in _PARTS.get(name, ())]
@@ -102,30 +109,32 @@ class _Columns:
 
     def _amounts(self, name: str, column: int) -> list[float]:
         needed = name in _NEEDED
-        for cells in self.sheet.rows if needed else ():
-            if _SHAPE.fullmatch(cells[column]):
+        for cells in self.sheet.rows:
+            if needed and _SHAPE.fullmatch(cells[column]):  # such as 16x16 or (16, 16, 1)
                 cells[column] = str(math.prod(map(int, re.findall(r"\d+", cells[column]))))
         # Local memory comes in powers of two, and its tools write KB for KiB.
-        values = self.sheet.quantities(column, kilo=1024 if name == "local_memory" else 1000)[0]
+        values = self.sheet.quantities(column, binary=name == "local_memory")[0]
         amounts = [0.0 if math.isnan(value) else value for value in values.tolist()]
-        whole = needed or name == "registers"
+        whole, least = needed or name == "registers", 1 if needed else 0
         for row, value in enumerate(amounts):
-            if not needed <= value <= MAX_AMOUNT or (whole and value % 1):
+            if not least <= value <= MAX_AMOUNT or (whole and value % 1):
                 kind = "a whole number" if whole else "a number"
-                raise self.fault(row, column, f"must be {kind} from {needed:d} to {MAX_AMOUNT:g}")
+                raise self.fault(row, column, f"must be {kind} from {least} to {MAX_AMOUNT:g}")
         return amounts
 
     def times(self, names: Sequence[str], side: str = "") -> list[float | None]:
-        units = {"": 1.0, "s": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
-        column = self.find([f"{name} {unit}" for name in names for unit in units], side)
+        column = self.find([f"{name} {unit}" for name in names for unit in _TIME_SUFFIXES], side)
         if column is None:
             return [None] * len(self.sheet.rows)
         values, base = self.sheet.quantities(column)
         suffix = key(self.names[column].replace("(", " ").replace("[", " ")).rstrip(")]")
         suffix = suffix.rpartition("_")[2]
-        times = (values * (1.0 if base else units.get(suffix, 1.0))).tolist()
+        if not base:
+            scale, base = unit_scale(suffix)
+            values = values * scale
+        times = values.tolist()
         for row, time in enumerate(times):
-            if base != "s" and (base or suffix not in units) and not math.isnan(time):
+            if base != "s" and not math.isnan(time):
                 raise self.fault(row, column, "needs a unit of time, as in '2 ms' or 'time (ms)'")
             if time < 1e-12 or time > 1e9:
                 raise self.fault(row, column, "must be a time from 1e-12 to 1e9 seconds")
@@ -145,8 +154,8 @@ class _Columns:
         column = self.find([*_NAMES, ""], side)
         names = self.sheet.texts(column) if column is not None else [""] * len(self.sheet.rows)
         return [
-            Request(name or f"line {line}" * (not side), _work(*asked), seconds)
-            for name, line, seconds, *asked in zip(
+            Request(name or ("" if side else f"line {line}"), _work(*fields), seconds)
+            for name, line, seconds, *fields in zip(
                 names, self.sheet.lines, self.times(_TIMES, side), *amounts, strict=True
             )
         ]
@@ -176,13 +185,13 @@ def is_table(path: str | Path) -> bool:
 
 
 def read_requests(path: Path) -> tuple[list[Request], list[str]]:
-    """A kernel a row, and notes on what was passed over."""
+    """The kernel in each row, and notes on what was left out."""
     columns = _Columns(path)
     return columns.requests(), columns.notes()
 
 
 def read_pairs(path: Path) -> tuple[list[Observed], list[str]]:
-    """A pair a row, or the database of Carvalho et al., and notes on what was passed over."""
+    """The pairs in a table or in the database of Carvalho et al., and notes on omissions."""
     if path.suffix.lower() == ".db":
         with located(path):
             return _database(path), []
@@ -206,7 +215,7 @@ def pairs_text(pairs: Sequence[Observed]) -> str:
         row: list[object] = []
         for request in (pair.first, pair.second):
             # A spreadsheet would run a name that starts like a formula.
-            name = "'" * request.name.startswith(tuple("=+-@")) + request.name
+            name = f"'{request.name}" if request.name.startswith(tuple("=+-@")) else request.name
             row += [
                 name,
                 *(round(getattr(request.work, c)) for c in _COLUMNS),
@@ -217,33 +226,37 @@ def pairs_text(pairs: Sequence[Observed]) -> str:
 
 
 def _database(path: Path) -> list[Observed]:
-    """The authors' labels: overlap in four tries or more, then a gain if the mean beats the sum."""
+    """The pairs in the database of Carvalho et al., labelled by the authors' rule.
+
+    A pair overlaps if it did so in at least four runs. It then gains if its mean time is less than
+    the sum of the two kernels' times alone.
+    """
     try:
         with closing(
             sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1&mode=ro", uri=True)
         ) as db:
             kernels = {
-                number: Request(name, _work(*asked), nanoseconds * 1e-9)
-                for number, name, nanoseconds, *asked in db.execute(
+                number: Request(name, _work(*fields), nanoseconds * 1e-9)
+                for number, name, nanoseconds, *fields in db.execute(
                     "SELECT _id_, mangledName, avgTimeFirst, gridX * gridY * gridZ, "
                     "blockX * blockY * blockZ, registersPerThread, "
                     "staticSharedMemory + dynamicSharedMemory FROM Kernels WHERE avgTimeFirst > 0"
                 )
             }
-            tries: dict[tuple[Request, Request], list[tuple[float, bool]]] = {}
+            runs_by_pair: dict[tuple[Request, Request], list[tuple[float, bool]]] = {}
             for one, other, total, shared in db.execute(
                 "SELECT id_kernel1, id_kernel2, total_duration, concurrency_duration "
                 "FROM concurrent_experiment"
             ):
-                own = tries.setdefault((kernels[one], kernels[other]), [])
-                own.append((total * 1e-9, shared > 0))
+                runs = runs_by_pair.setdefault((kernels[one], kernels[other]), [])
+                runs.append((total * 1e-9, shared > 0))
     except (sqlite3.Error, KeyError, TypeError) as error:
         raise InputError(
             f"not the database of concurrent kernels that is read here ({error})"
         ) from None
     return [
-        Observed(a, b, True, fmean(t for t, _ in own) < (a.seconds or 0) + (b.seconds or 0))
-        if sum(overlapped for _, overlapped in own) >= 4
+        Observed(a, b, True, fmean(t for t, _ in runs) < (a.seconds or 0) + (b.seconds or 0))
+        if sum(overlapped for _, overlapped in runs) >= 4
         else Observed(a, b, False)
-        for (a, b), own in tries.items()
+        for (a, b), runs in runs_by_pair.items()
     ]

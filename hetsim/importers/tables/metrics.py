@@ -1,4 +1,4 @@
-"""Workloads by metrics, from tables, profilers' exports and folders of them."""
+"""A matrix of workloads by metrics, read from tables, profilers' exports or folders of them."""
 
 import re
 from collections import Counter
@@ -13,6 +13,7 @@ from hetsim.importers.tables.profilers import LANDMARKS, Values, Weighting, comb
 from hetsim.importers.tables.reader import Sheet, key, read_table
 
 MAX_WORKLOADS, MAX_METRICS = 10_000, 5_000
+# The headings of the columns that name the workload, name its suite, or only number the rows.
 NAMES = ("workload", "application", "app", "benchmark", "program", "name", "kernel", "kernel name")
 SUITES = ("suite", "benchmark suite")
 ROW_NUMBERS = ("column_1", "#", "id", "index", "no", "no.", "row", "unnamed:_0")
@@ -21,12 +22,12 @@ _ENDING = re.compile(r"\.(csv|tsv)(\.gz)?$", re.IGNORECASE)
 
 
 class Metrics(Struct, frozen=True):
-    """`values` has a row for each workload and a column for each metric; NaN is missing."""
+    """The value of each metric for each workload."""
 
     workloads: Sequence[str]
-    suites: Sequence[str]
+    suites: Sequence[str]  # the suite of each workload
     metrics: Sequence[str]
-    values: Values
+    values: Values  # a row for each workload and a column for each metric; NaN if missing
     notes: Sequence[str] = ()
 
 
@@ -37,24 +38,21 @@ def metrics_of(rows: Mapping[str, Mapping[str, float]], suites: Sequence[str]) -
 
 
 def joined(parts: Sequence[Metrics]) -> Metrics:
-    """One table. A name that two suites share is put after its suite's, as in `shoc/bfs`."""
+    """The tables as one. A workload name in two suites gets its suite in front: `shoc/bfs`."""
     labels = {key(name): name for part in reversed(parts) for name in part.metrics}
     columns = {name: index for index, name in enumerate(labels)}
     suites = [suite for part in parts for suite in part.suites]
     for count, what, most in (
         (len(suites), "workloads", MAX_WORKLOADS),
-        (
-            len(labels),
-            "metrics",
-            MAX_METRICS,
-        ),
+        (len(labels), "metrics", MAX_METRICS),
     ):
         if count > most:
             raise InputError(f"there are {count:,} {what}; the limit is {most:,}")
     values, row = np.full((len(suites), len(labels)), np.nan), 0
     for part in parts:
-        own = [columns[key(name)] for name in part.metrics]
-        values[row : (row := row + len(part.workloads)), own] = part.values
+        part_columns = [columns[key(name)] for name in part.metrics]
+        values[row : row + len(part.workloads), part_columns] = part.values
+        row += len(part.workloads)
     names = [name for part in parts for name in part.workloads]
     counts = Counter(names)
     names = [f"{s}/{n}" if counts[n] > 1 and s else n for n, s in zip(names, suites, strict=True)]
@@ -65,7 +63,7 @@ def joined(parts: Sequence[Metrics]) -> Metrics:
 
 
 def read_metrics(paths: Sequence[Path], weighting: Weighting = "time") -> Metrics:
-    """A profiler's export is one workload, and any other table has one a row."""
+    """A profiler's export is one workload. Any other table has a workload in each row."""
     tables: list[Metrics] = []
     profiles: dict[Path, dict[str, float]] = {}
     weightings, notes = Counter[Weighting](), []
@@ -85,7 +83,7 @@ def read_metrics(paths: Sequence[Path], weighting: Weighting = "time") -> Metric
     if not tables:
         raise InputError(f"{paths[0]}: holds no table of metrics")
     for used, count in weightings.items():
-        lacking = f", which lack what weighting by {weighting} needs" * (used != weighting)
+        lacking = f", which lack what weighting by {weighting} needs" if used != weighting else ""
         how = "equally" if used == "equal" else f"by {used}"
         notes.append(f"kernels are weighted {how} in {count} of the profiles{lacking}")
     if profiles:
@@ -107,7 +105,7 @@ def table_files(paths: Sequence[Path]) -> Iterator[tuple[Path, bool]]:
 
 
 def _named(files: Sequence[Path]) -> list[tuple[str, str]]:
-    """Each profile's name and, if those of one folder are called `[WORD_]SUITE_NAME`, its suite."""
+    """Each export's workload name, and its suite if all are called `[WORD_]SUITE_NAME`."""
     stems = [_ENDING.sub("", file.name) for file in files]
     words = [stem.split("_") for stem in stems]
     if len({each[0] for each in words}) == 1:
@@ -119,6 +117,7 @@ def _named(files: Sequence[Path]) -> list[tuple[str, str]]:
 
 
 def _from_table(sheet: Sheet) -> Metrics:
+    """From a table with a row for each workload. Every column of numbers is a metric."""
     if len(sheet.rows) > MAX_WORKLOADS:
         raise InputError(
             f"{sheet.path}: has {len(sheet.rows):,} rows; the limit is {MAX_WORKLOADS:,}"
@@ -139,7 +138,9 @@ def _from_table(sheet: Sheet) -> Metrics:
     names, metrics = sheet.texts(name), [labels[column] for column in numeric]
     suites = [_ENDING.sub("", sheet.path.name)] * len(names)
     if suite is not None:
-        suites = [given or own for given, own in zip(sheet.texts(suite), suites, strict=True)]
+        suites = [
+            given or default for given, default in zip(sheet.texts(suite), suites, strict=True)
+        ]
     seen: dict[tuple[str, str], int] = {}
     for line, workload in zip(sheet.lines, zip(suites, names, strict=True), strict=True):
         if not workload[1]:

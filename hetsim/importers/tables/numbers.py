@@ -1,41 +1,27 @@
-"""Numbers as tables hold them: with either decimal mark, grouped digits, a unit or a level."""
+"""Numbers as tables hold them: with a decimal point or comma, grouped digits, or a unit."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from hetsim.core.errors import InputError
+from hetsim.core.units import is_unit
 
 MISSING = frozenset(("", "-", "--", "–", "—", "?", "na", "n/a", "nan", "null", "none", "#n/a"))
+"""Cells that mean that there is no value, in lower case."""
 
 _GROUPERS = " '\u2019\u00a0\u202f"
+"""Besides the point and the comma, the characters that separate thousands."""
 _NUMBER = re.compile(
     rf"([-+−]?)[$€£]?((?:\d+(?:[.,]\d+|[{_GROUPERS}]\d{{3}}(?!\d))*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?)"
     r"(\s*)([^\d\s.,:/+-]\S{0,30})?"
 )
 _LEVEL = re.compile(r"(?:idle|low|mid|high|max)\s*\((\d+)\)", re.IGNORECASE)
-_PREFIXED = re.compile(r"([nuµμmkKMGTP]?)(i?)(.+)")
-_SECONDS = re.compile(r"[nuµμm]?(s|sec|seconds?)")
-_POWERS = dict(zip("numKMGTP", (-3, -2, -1, 1, 2, 3, 4, 5), strict=True))
-_POWERS |= {"": 0, "k": 1, "µ": -2, "μ": -2}
-_BASES = {
-    spelling: base
-    for base, spellings in {
-        "s": "s sec second seconds",
-        "B": "B byte bytes",
-        "Hz": "Hz hz",
-        "W": "W watt",
-        "J": "J",
-        "FLOP": "FLOP flop",
-        "FLOP/s": "FLOPS",
-        "cycle": "cycle cycles",
-        "inst": "inst",
-        "x": "x ×",
-    }.items()
-    for spelling in spellings.split()
-}
-_WHOLE = {"%": (0.01, "%"), "min": (60.0, "s"), "h": (3600.0, "s")}
+"""nvprof gives a utilisation as a level, such as `High (8)`."""
 
 
 def _decimal(mark: str, other: str) -> re.Pattern[str]:
-    """Matches a line that is a number only if `mark` is the decimal mark."""
+    """A pattern for the numbers that make sense only if `mark` is the decimal mark."""
     digits = rf"\d[\d{_GROUPERS}]*"
     return re.compile(
         rf"^[-+−]?[$€£]?(?:(?:{digits})?[{mark}](?:\d{{1,2}}|\d{{4,}}|\d+[eE][-+]?\d+)"
@@ -60,25 +46,12 @@ def decimal_marks(cells: Iterable[str]) -> dict[str, str]:
     return {m: found[0] for m in ".," if m in text and (found := _PROOFS[m].search(text))}
 
 
-def unit_scale(unit: str, kilo: float = 1000.0) -> tuple[float, str]:
-    """A unit's size in its base unit, and that base unit. An unknown one is its own base."""
-    top, per, bottom = unit.strip().partition("/")
-    if per:
-        (above, of), (below, by) = unit_scale(top, kilo), unit_scale(bottom, kilo)
-        return above / below, f"{of}/{by}".replace("cycle/s", "Hz")
-    if _SECONDS.fullmatch(top.lower()):  # a heading in capitals means milliseconds by MS
-        top = top.lower()
-    if top in _BASES:
-        return 1.0, _BASES[top]
-    parts = _PREFIXED.fullmatch(top)
-    if parts and parts[3] in _BASES and top not in _WHOLE:
-        step = 1024.0 if parts[2] else kilo if _BASES[parts[3]] == "B" else 1000.0
-        return step ** _POWERS[parts[1]], _BASES[parts[3]]
-    return _WHOLE.get(top, (1.0, top))
-
-
-def is_unit(text: str) -> bool:
-    return unit_scale(text)[1].partition("/")[0] in (*_BASES.values(), "%")
+def table_decimal_mark(cells: Sequence[str], separator: str) -> str | None:
+    """The decimal mark of a whole table, or None if it has both or might have either."""
+    if marks := decimal_marks(cells):
+        return next(iter(marks)) if len(marks) == 1 else None
+    has_commas = any("," in cell and split_cell(cell) for cell in cells)
+    return None if has_commas or separator == ";" else "."
 
 
 def split_cell(cell: str) -> tuple[str, str] | None:
@@ -91,8 +64,23 @@ def split_cell(cell: str) -> tuple[str, str] | None:
     return (level[1], "") if level else None
 
 
-def read_number(written: str, mark: str) -> float | None:
-    """None if the digits are grouped in a way that does not go with this decimal `mark`."""
+def read_cell(cell: str, mark: str | None) -> tuple[float, str]:
+    """A cell's number and unit. With no known decimal `mark`, both marks must agree on it."""
+    written, unit = split_cell(cell) or ("", "")
+    readings = {_read_number(written, each) for each in mark or ".,"} if written else set()
+    numbers = sorted(n for n in readings if n is not None and math.isfinite(n))
+    if not numbers:
+        raise InputError(f"'{cell[:60]}' is not a finite number; correct it, or leave it empty")
+    if len(numbers) > 1:
+        raise InputError(
+            f"'{cell}' could be {numbers[0]:g} or {numbers[1]:g}; "
+            "save the table with commas between cells, decimal points and no thousands separators"
+        )
+    return numbers[0], unit
+
+
+def _read_number(written: str, mark: str) -> float | None:
+    """The number, or None if the grouping of its digits does not fit this decimal `mark`."""
     if not _GROUPED[mark].fullmatch(written.lstrip("+-").lower()):
         return None
     dropped = _GROUPERS + (".,".replace(mark, ""))

@@ -9,7 +9,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from hetsim.core.errors import InputError
-from hetsim.importers.tables.numbers import split_cell, unit_scale
+from hetsim.core.units import unit_scale
+from hetsim.importers.tables.numbers import split_cell
 from hetsim.importers.tables.reader import Sheet
 
 Weighting = Literal["time", "instructions", "launches", "equal"]
@@ -17,8 +18,6 @@ Values = NDArray[np.float64]
 
 LANDMARKS = ("Metric Name", "Kernel Name")
 """Cells of the header, above which the profiled program may have printed anything."""
-NVPROF_KILO = 1024.0
-"""nvprof prints a million bytes a second as 976.5625KB/s."""
 
 _DURATIONS = ("Duration", "gpu__time_duration.sum")
 _INSTRUCTIONS = (
@@ -32,17 +31,19 @@ _COUNT = re.compile(
     r"|(cf|ldst)_(issued|executed)|.*\.sum|Duration|.*(Elapsed|Active) Cycles"
     r"|.*Instructions( Per Scheduler)?"
 )
+"""Metrics that are counts, as opposed to rates, ratios and levels."""
 _ABOUT_THE_RUN = re.compile(
     r"ID|Process ID|Context|Stream|Device|CC|# .*|(device|profiler|numa|nvlink|c2clink)__.*"
     r"|.*Frequency|Dropped Samples|Maximum (Buffer Size|Sampling Interval)"
 )
+"""Columns that describe the profiling run or the device, and not the kernel."""
 
 
 class Kernels(Struct, frozen=True):
-    """Each metric's value in one launch of each kernel, or NaN, and how often each was launched."""
+    """The kernels of one profiled application. Each array has an element for each kernel."""
 
-    metrics: dict[str, Values]
-    launches: Values
+    metrics: dict[str, Values]  # by name, the value in one launch, in base units; NaN if missing
+    launches: Values  # how often the kernel was launched
 
     def first(self, *names: str) -> Values | None:
         """The first of these metrics that every kernel has."""
@@ -51,13 +52,14 @@ class Kernels(Struct, frozen=True):
 
 
 def read_kernels(sheet: Sheet) -> Kernels | None:
-    """None if the table is no profiler's."""
+    """The kernels in a profiler's export, or None if the table is not one."""
     if sheet.find("Metric Name") is not None and sheet.find("Invocations") is not None:
-        return _listed(sheet, ("Device", "Kernel"), sheet.require("Avg"), NVPROF_KILO)
+        # nvprof prints a million bytes a second as 976.5625KB/s.
+        return _from_long_form(sheet, ("Device", "Kernel"), sheet.require("Avg"), binary=True)
     if sheet.find("Kernel Name") is None or sheet.find("Process ID", "Metric Value") is None:
         return None
     if (value := sheet.find("Metric Value", "Average")) is not None:
-        return _listed(sheet, ("Process ID", "ID", "Kernel Name"), value, 1000.0)
+        return _from_long_form(sheet, ("Process ID", "ID", "Kernel Name"), value, binary=False)
     metrics = {
         name: sheet.numbers(column)
         for column, name in enumerate(sheet.columns)
@@ -66,12 +68,12 @@ def read_kernels(sheet: Sheet) -> Kernels | None:
     return Kernels(metrics, np.ones(len(sheet.rows)))
 
 
-def _listed(sheet: Sheet, identity: tuple[str, ...], value: int, kilo: float) -> Kernels:
-    """From a row for each kernel and metric."""
+def _from_long_form(sheet: Sheet, identity: tuple[str, ...], value: int, binary: bool) -> Kernels:
+    """From a table with a row for each kernel and metric. The `identity` columns name a kernel."""
     name, unit = sheet.require("Metric Name"), sheet.find("Metric Unit")
     columns = [column for each in identity if (column := sheet.find(each)) is not None]
     kernels: dict[tuple[str, ...], int] = {}
-    owners = np.array(
+    kernel_of_row = np.array(
         [kernels.setdefault(tuple(r[c] for c in columns), len(kernels)) for r in sheet.rows]
     )
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -83,19 +85,23 @@ def _listed(sheet: Sheet, identity: tuple[str, ...], value: int, kilo: float) ->
         scale, base = unit_scale(written)
         # Nsight Compute has a Memory Throughput in percent, and another in bytes a second.
         label = f"{metric} ({base})" if base == "B/s" and " " in metric else metric
-        own = metrics.setdefault(label, np.full(len(kernels), np.nan))
-        own[owners[rows]] = sheet.quantities(value, rows, kilo)[0] * scale
+        values = metrics.setdefault(label, np.full(len(kernels), np.nan))
+        values[kernel_of_row[rows]] = sheet.quantities(value, rows, binary)[0] * scale
     if not metrics:
         raise InputError(f"{sheet.path}: the export has no metric with a value")
     launches = np.ones(len(kernels))
     if (column := sheet.find("Invocations")) is not None:
         rows = next(iter(groups.values()))
-        launches[owners[rows]] = np.nan_to_num(sheet.quantities(column, rows)[0], nan=1.0)
+        launches[kernel_of_row[rows]] = np.nan_to_num(sheet.quantities(column, rows)[0], nan=1.0)
     return Kernels(metrics, launches)
 
 
 def _seconds(kernels: Kernels) -> Values | None:
-    """In proportion to each launch's time. nvprof gives none, but its counters imply the cycles."""
+    """Values in proportion to each kernel's time in one launch.
+
+    nvprof's metrics have no times, but cycles are proportional to
+    instructions / (IPC * SM activity).
+    """
     if (durations := kernels.first(*_DURATIONS)) is not None:
         return durations
     work, ipc = kernels.first("inst_executed"), kernels.first("executed_ipc", "ipc")
@@ -106,29 +112,30 @@ def _seconds(kernels: Kernels) -> Values | None:
 
 
 def combined(kernels: Kernels, weighting: Weighting) -> tuple[dict[str, float], Weighting]:
-    """One value a metric, and the weighting that was used: the next, where data is lacking.
+    """One value for each metric over all kernels, and the weighting that was used.
 
+    If the export lacks the data for `weighting`, the next one in `Weighting` is used.
     Rates, ratios and levels are weighted means. Counts grow with the input, so each is summed over
     all launches and divided by the instructions executed, where the export has those.
     """
     launches, instructions = kernels.launches, kernels.first(*_INSTRUCTIONS)
-    each: dict[Weighting, Values | None] = {
+    per_launch: dict[Weighting, Values | None] = {
         "time": _seconds(kernels),
         "instructions": instructions,
         "launches": np.ones(len(launches)),
         "equal": 1 / np.maximum(launches, 1),
     }
-    usable = [(way, v) for way, v in [*each.items()][[*each].index(weighting) :] if v is not None]
-    weighting, weights = usable[0][0], usable[0][1] * launches
+    candidates = [*per_launch.items()][[*per_launch].index(weighting) :]
+    weighting, weights = next((name, w * launches) for name, w in candidates if w is not None)
     values = {}
-    for name, own in kernels.metrics.items():
-        known = np.isfinite(own)
+    for name, metric in kernels.metrics.items():
+        known = np.isfinite(metric)
         if not weights[known].sum():
             continue
         if not _COUNT.fullmatch(name):
-            values[name] = float(np.average(own[known], weights=weights[known]))
-        elif instructions is None or own is instructions:
-            values[name] = float(own[known] @ launches[known])
+            values[name] = float(np.average(metric[known], weights=weights[known]))
+        elif instructions is None or metric is instructions:
+            values[name] = float(metric[known] @ launches[known])
         elif executed := instructions[known] @ launches[known]:
-            values[name] = float(own[known] @ launches[known] / executed)
+            values[name] = float(metric[known] @ launches[known] / executed)
     return values, weighting

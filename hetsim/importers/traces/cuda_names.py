@@ -29,7 +29,10 @@ _ACTIONS: dict[str, Action] = {
 
 @cache
 def action_of(call: str) -> Action:
-    """What a call does, if it does anything: most that count as `issue` turn out to issue none."""
+    """What a runtime call, such as `cudaStreamSynchronize`, makes the host or a stream do.
+
+    Any call that is not known to wait counts as `issue`, though most of those enqueue nothing.
+    """
     verb = re.sub(r"^(cuda|cu|hip|ur|piext|pi|ze)|_.*", "", call)
     if verb.startswith("Memcpy") and "Async" not in verb:
         return "blocking"
@@ -38,9 +41,12 @@ def action_of(call: str) -> Action:
 
 @cache
 def copy_kind(name: str) -> tuple[ActivityKind, bool | None]:
-    """The direction of a copy such as `Memcpy HtoD (Pinned -> Device)`, and if it is pageable."""
+    """The direction of a copy with a name such as `Memcpy HtoD (Pinned -> Device)`.
+
+    The second value says whether its host memory is pageable, and is None if the name does not say.
+    """
     name = name.lower()
-    # Intel's ends are m for malloc's memory, h for pinned, d for the device's and s for shared.
+    # Intel names the two ends: m is pageable memory, h pinned, d the device's and s unified.
     if ends := re.match(r"memcpy ([mh])2[ds]|memcpy [ds]2([mh])", name):
         return "h2d" if ends[1] else "d2h", (ends[1] or ends[2]) == "m"
     pageable = True if "pageable" in name else False if "pinned" in name else None

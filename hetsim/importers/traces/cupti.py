@@ -1,8 +1,14 @@
-"""What PyTorch's profiler costs the host, as far as its trace shows.
+"""An estimate of the host time that PyTorch's profiler added to a trace.
 
-CUPTI intercepts every call of the CUDA runtime and driver and numbers it, though most never reach
-the trace. The costs are multiples of the trace's own median launch, so that they follow the host.
-They are the means of two hosts: see `overhead` in benchmarks/trace_accuracy.py.
+The profiler uses CUPTI, which intercepts and numbers every call of the CUDA runtime and driver,
+although most of those calls never reach the trace. The overhead accumulated before a call is
+
+    launch * (PER_CALL * calls + PER_OPERATOR * operators) + pauses
+
+where `launch` is the trace's median time for a kernel launch, so that the estimate follows the
+host's speed. `calls` and `operators` count those so far, and `pauses` is the time that the profiler
+reports for allocating its buffers. The two factors are means over two hosts, measured by `overhead`
+in benchmarks/trace_accuracy.py.
 """
 
 from bisect import bisect_right
@@ -14,10 +20,11 @@ from statistics import median
 from hetsim.core.trace import Activity, HostCall
 
 PER_CALL, PER_OPERATOR = 0.1, 0.31
-"""The cost of intercepting a call, and of recording an operator."""
+"""The cost of intercepting a call, and of recording an operator, in kernel launches."""
 BLOCKED = 30e-6
-"""A launch that takes longer was waiting for something."""
+"""A launch call that takes more seconds than this was blocked, and is left out of the median."""
 LONGEST_SETUP = 1e-3
+"""At most this many seconds of the first command's delay are put down to the profiler."""
 
 
 def mark_overhead(
@@ -26,16 +33,16 @@ def mark_overhead(
     operators: list[float],
     pauses: list[tuple[float, float]],
 ) -> float:
-    """Set each call's `overhead`, and return how long the profiler's setup held up the first.
+    """Set each call's `overhead`. Return how long the profiler's setup delayed the first command.
 
-    `operators` began at these times, and the profiler reported `pauses` of (start, seconds).
+    `operators` are the start times of PyTorch's operators, and `pauses` are (start, seconds) pairs.
     """
     issued = {activity.call: activity for activity in activities}
     issuing = sorted((call for call in calls if call.id in issued), key=attrgetter("start"))
     launches = [c.end - c.start for c in issuing if issued[c.id].kind == "kernel"]
-    if not (prompt := [seconds for seconds in launches if seconds < BLOCKED]):
+    if not (unblocked := [seconds for seconds in launches if seconds < BLOCKED]):
         return 0.0
-    launch, first = median(prompt), issuing[0]
+    launch, first = median(unblocked), issuing[0]
     operators, pauses = sorted(operators), sorted(pauses)
     starts, paused = [at for at, _ in pauses], [0.0, *accumulate(took for _, took in pauses)]
     for call in calls:
@@ -43,7 +50,10 @@ def mark_overhead(
         call.overhead = launch * count + paused[bisect_right(starts, call.start)]
     if not starts or starts[0] > first.start:
         return 0.0
-    # Its first request for a buffer comes with the first command, which then waits for the rest.
-    alike = [c for c in issuing[1:] if issued[c.id].name == issued[first.id].name]
-    own, *leads = (min(c.end, issued[c.id].start) - c.start for c in (first, *alike))
-    return min(max(0.0, own - min(leads, default=launch)), LONGEST_SETUP)
+    # The profiler sets itself up during the first command. The setup is how much longer that
+    # command took to start than later commands of the same name.
+    same_name = [c for c in issuing[1:] if issued[c.id].name == issued[first.id].name]
+    first_delay, *later_delays = (
+        min(c.end, issued[c.id].start) - c.start for c in (first, *same_name)
+    )
+    return min(max(0.0, first_delay - min(later_delays, default=launch)), LONGEST_SETUP)

@@ -29,15 +29,17 @@ _SUFFIXES = {".json", ".gz", ".csv", ".sqlite", ".db", *SUFFIXES}
 class _Document(Struct):
     """The keys that tell one JSON file from another."""
 
+    # The keys of PyTorch's profiler.
     events: list[Event] | None = field(default=None, name="traceEvents")
     devices: list[Properties] = field(default_factory=list, name="deviceProperties")
     cupti_version: object = None
+    # The keys of a trace that hetsim recorded.
     format: object = None
     activities: Raw = Raw()
 
 
 def is_trace(source: object) -> bool:
-    """Whether `source` is for `load_trace`, if only to be refused there, and not a workload."""
+    """Whether `source` is a profiler's file, even an unsupported one, and not a workload."""
     if not isinstance(source, str | Path):
         return isinstance(source, Trace)
     path = Path(source)
@@ -48,7 +50,7 @@ def is_trace(source: object) -> bool:
             head = file.read(_HEAD).removeprefix(_BOM)
     except (OSError, ValueError):
         return False
-    is_table = path.suffix not in (".py", ".toml") and HEADER.search(_letters(head))
+    is_table = path.suffix not in (".py", ".toml") and HEADER.search(_ascii_head(head))
     return bool(head.startswith((_GZIP, _SQLITE)) or _JSON.match(head) or is_table)
 
 
@@ -63,22 +65,23 @@ def load_trace(source: TraceLike) -> Trace:
             return structs.replace(_parse(content), name=path.name)
         except InputError:
             if content and not _is_supported(content):
-                refuse_unsupported([_letters(content), path.name.lower()])
+                refuse_unsupported([_ascii_head(content), path.name.lower()])
             raise
 
 
 def _is_supported(content: bytes) -> bool:
     """Whether a file that could not be read is a damaged one of a kind that hetsim reads."""
     head = content[:_HEAD]
-    return head.startswith(_SQLITE) or bool(HEADER.search(_letters(head)))
+    return head.startswith(_SQLITE) or bool(HEADER.search(_ascii_head(head)))
 
 
-def _letters(content: bytes) -> str:
+def _ascii_head(content: bytes) -> str:
     """The ASCII characters at the start of a file, whatever its encoding."""
     return content[:_HEAD].replace(b"\0", b"").decode("ascii", errors="ignore")
 
 
 def _content(path: Path) -> bytes:
+    """The file's bytes, decompressed if it is gzipped."""
     too_large = InputError(f"larger than the limit of {MAX_BYTES >> 30} GiB; record fewer steps")
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -101,7 +104,7 @@ def _parse(content: bytes) -> Trace:
         return read_nsys(content)
     if _JSON.match(content):
         return _from_json(content)
-    head = _letters(content)
+    head = _ascii_head(content)
     if HEADER.search(head):
         return read_nvprof(decode_text(content))
     if head.lstrip().startswith(("{", "[{")):

@@ -1,4 +1,4 @@
-"""Traces of the PyTorch profiler (Kineto): the 2021 and the current format, of any GPU."""
+"""Traces of the PyTorch profiler (Kineto): for any GPU, in the current or 2021 format."""
 
 import math
 from collections import defaultdict
@@ -34,28 +34,34 @@ _ON_GPU: dict[str, ActivityKind] = {
 }
 _CALLS = {"runtime", "cuda_runtime", "cuda_driver", "xpu_runtime", "xpu_driver"}
 _GPU_MEMORY = (1, 6, 12)
-"""PyTorch's numbers for CUDA, HIP and Intel GPUs."""
+"""PyTorch's device types for CUDA, HIP and Intel GPUs."""
 _PAUSE = "Activity Buffer Request"
+"""The event during which the profiler stops the host to allocate a buffer."""
 _US = 1e-6
 _ABSENT = Raw()
 
 
 class _Arguments(Struct, gc=False):
-    correlation: int = NO_CALL
+    """An event's `args`. Which of them it has depends on its category."""
+
+    correlation: int = NO_CALL  # links a GPU command to the host call that enqueued it
     device: int | str | None = None
     stream: int | str | None = None
-    bytes: float | None = None
-    size: Raw = _ABSENT
-    grid: tuple[float, ...] | str = ()
-    block: tuple[int, ...] | str = ()
-    issued_us: float | None = None
+    bytes: float | None = None  # of a copy or a fill
+    size: Raw = _ABSENT  # bytes of a copy, where ROCm gives them with the host call
+    grid: tuple[float, ...] | str = ()  # blocks along each axis
+    block: tuple[int, ...] | str = ()  # threads per block along each axis
+    issued_us: float | None = None  # only the timelines that hetsim writes have this
+    # For a wait on a CUDA event: the stream and the call that recorded the event.
     wait_on_stream: int = -1
     recorded_by: int = field(default=-1, name="wait_on_cuda_event_record_corr_id")
+    # The PyTorch operator's id, and the shapes and element types of its inputs.
     operator: int = field(default=-1, name="External id")
     operator_2021: int = field(default=-1, name="external id")
     dims: Raw = field(default=_ABSENT, name="Input Dims")
     dims_2021: Raw = field(default=_ABSENT, name="Input dims")
     types: Raw = field(default=_ABSENT, name="Input type")
+    # For an allocation or a free: where it was, its bytes, and the bytes in use after it.
     memory_kind: int = field(default=0, name="Device Type")
     memory_device: int = field(default=0, name="Device Id")
     memory_change: float = field(default=0, name="Bytes")
@@ -63,26 +69,34 @@ class _Arguments(Struct, gc=False):
 
 
 class Event(Struct, gc=False):
-    ph: str = ""
-    cat: str = ""
+    """An entry of `traceEvents`, in Chrome's trace event format."""
+
+    ph: str = ""  # the phase; "X" is an event with a duration
+    cat: str = ""  # the category, such as "kernel" or "cuda_runtime"
     name: str = ""
-    pid: int | str = 0
-    tid: int | str = 0
-    ts: float = 0.0
-    dur: float = 0.0
+    pid: int | str = 0  # the process, or the device of a GPU command
+    tid: int | str = 0  # the thread, or the stream of a GPU command
+    ts: float = 0.0  # the start, in microseconds
+    dur: float = 0.0  # the duration, in microseconds
     args: _Arguments | None = None
 
 
 class Properties(Struct, rename="camel"):
+    """An entry of `deviceProperties`."""
+
     id: int = 0
     name: str = ""
-    total_global_mem: float = 0.0
+    total_global_mem: float = 0.0  # bytes
     num_sms: int = 0
 
 
 def read_kineto(events: list[Event], devices: list[Properties], cupti: bool) -> Trace:
-    """The profiler's own cost is known only of traces new enough to name their `cupti`."""
-    on_gpu, on_host, memory, began, paused = [], [], [], [], []
+    """The trace of the busiest GPU.
+
+    `cupti` says whether the file names its CUPTI version. The profiler's own overhead is estimated
+    only for files that are new enough to do so.
+    """
+    on_gpu, on_host, memory, operator_starts, pause_events = [], [], [], [], []
     syncs: dict[int, _Arguments] = {}
     operators: dict[int, Event] = {}
     for event in events:
@@ -95,10 +109,10 @@ def read_kineto(events: list[Event], devices: list[Properties], cupti: bool) -> 
             elif args and category == "cuda_sync":
                 syncs[args.correlation] = args
             elif event.name == _PAUSE:
-                paused.append(event)
+                pause_events.append(event)
             else:
                 if category == "cpu_op":
-                    began.append(event.ts)
+                    operator_starts.append(event.ts)
                 if args and len(args.types) > 2:
                     operators[args.operator] = event
         elif event.name == "[memory]":
@@ -132,8 +146,10 @@ def read_kineto(events: list[Event], devices: list[Properties], cupti: bool) -> 
     setup, api = 0.0, _api(on_host)
     notes = _add_unrecorded_waits(calls, activities) if api == "SYCL" else ()
     if cupti and api != "SYCL":
-        pauses = [((e.ts - origin) * _US, e.dur * _US) for e in paused]
-        setup = mark_overhead(calls, activities, [(at - origin) * _US for at in began], pauses)
+        pauses = [((e.ts - origin) * _US, e.dur * _US) for e in pause_events]
+        setup = mark_overhead(
+            calls, activities, [(at - origin) * _US for at in operator_starts], pauses
+        )
     trace = Trace(
         tool="PyTorch profiler trace",
         api=api,
@@ -144,11 +160,11 @@ def read_kineto(events: list[Event], devices: list[Properties], cupti: bool) -> 
     )
     gpus = {gpu.id: Gpu(gpu.name, gpu.num_sms, gpu.total_global_mem) for gpu in devices}
     # ROCm numbers its CPUs before its GPUs, so a command's device may be missing from the lists.
-    only = {a.device for a in activities}
+    used_devices = {a.device for a in activities}
     peaks = _peaks(memory)
-    if len(only) == 1:
-        gpus = dict.fromkeys(only, next(iter(gpus.values()), Gpu())) | gpus
-        peaks = dict.fromkeys(only, max(peaks.values())) if peaks else {}
+    if len(used_devices) == 1:
+        gpus = dict.fromkeys(used_devices, next(iter(gpus.values()), Gpu())) | gpus
+        peaks = dict.fromkeys(used_devices, max(peaks.values())) if peaks else {}
     return of_busiest_gpu(trace, gpus, peaks)
 
 
@@ -161,7 +177,7 @@ def _api(calls: list[Event]) -> Literal["CUDA", "HIP", "SYCL"]:
 def _activity(
     event: Event, origin: float, grids: dict[tuple[float, ...], tuple[float, ...]]
 ) -> Activity:
-    """Equal grids are kept once, in `grids`."""
+    """A GPU command. Kernels with equal grids share one tuple from `grids`, to save memory."""
     args, kind = event.args or _Arguments(), _ON_GPU[event.cat.lower()]
     start = (event.ts - origin) * _US
     device = event.pid if args.device is None else args.device
@@ -187,17 +203,17 @@ def _activity(
 def _add_operators(
     activities: list[Activity], events: list[Event], operators: dict[int, Event]
 ) -> None:
-    """Give kernels the types and the work of the operators that launched them.
+    """Give kernels the element type, FLOPs and bytes of the operators that launched them.
 
-    An operator may launch helpers too, such as a transpose. Its work goes to its longest kernel,
-    and is shared by time if that kernel is launched several times.
+    An operator may also launch helper kernels, such as a transpose. Its work goes to its longest
+    kernel, and is shared in proportion to time if that kernel is launched several times.
     """
     launched: dict[int, list[Activity]] = defaultdict(list)
     works: dict[int, Operator] = {}
     for activity, event in zip(activities, events, strict=True):
-        if not (activity.kind == "kernel" and (own := event.args)):
+        if not (activity.kind == "kernel" and (kernel_args := event.args)):
             continue
-        number = own.operator if own.operator >= 0 else own.operator_2021
+        number = kernel_args.operator if kernel_args.operator >= 0 else kernel_args.operator_2021
         if number >= 0 and (caller := operators.get(number)) and (args := caller.args):
             types, dims = bytes(args.types), args.dims or args.dims_2021
             activity.operands = _first_type(types)
@@ -209,7 +225,9 @@ def _add_operators(
         main = max(kernels, key=lambda kernel: kernel.end - kernel.start).name
         parts = [kernel for kernel in kernels if kernel.name == main]
         total = sum(part.end - part.start for part in parts)
-        for part in parts if total > 0 else ():
+        if total <= 0:
+            continue
+        for part in parts:
             share = (part.end - part.start) / total
             part.operator = work if share == 1 else Operator(work.flops * share, work.bytes * share)
 
@@ -220,7 +238,7 @@ def _first_type(types: bytes) -> str:
 
 
 def _add_unrecorded_waits(calls: list[HostCall], activities: list[Activity]) -> tuple[str, ...]:
-    """Intel's profiler may record only the calls that enqueue. Returns a note if it did so.
+    """Infer the host's waits if the trace has none, as with Intel's profiler, and return a note.
 
     PyTorch waits for a copy from or to pageable memory, so a thread that made no call until such a
     copy had ended was waiting for it.
@@ -241,6 +259,7 @@ def _add_unrecorded_waits(calls: list[HostCall], activities: list[Activity]) -> 
 
 
 def _add_targets(call: HostCall, sync: _Arguments) -> None:
+    """Record which stream or event a synchronising call waits for."""
     if call.action in ("stream sync", "stream wait") and sync.stream is not None:
         call.stream = stream_name(sync.stream)
     if call.action in ("event sync", "stream wait") and sync.recorded_by >= 0:
@@ -248,7 +267,7 @@ def _add_targets(call: HostCall, sync: _Arguments) -> None:
 
 
 def _peaks(memory: list[Event]) -> dict[int, float]:
-    """Each device's peak. Old traces give only changes, which miss what was allocated before."""
+    """Each device's peak bytes in use. Old traces lack the totals, and so give no peak."""
     peaks: dict[int, float] = defaultdict(float)
     for event in memory:
         args = event.args

@@ -1,4 +1,4 @@
-"""The arithmetic and the bytes of a PyTorch operator, from the shapes and types of its inputs."""
+"""The FLOPs and bytes of a PyTorch operator, from the shapes and types of its inputs."""
 
 import math
 import re
@@ -41,7 +41,7 @@ Shape = list[int]
 
 @lru_cache(maxsize=1 << 14)
 def operator_of(name: str, dims: bytes, types: bytes) -> Operator | None:
-    """From the JSON of an event's `Input Dims` and `Input type`. None if the work is not known."""
+    """The work, from the JSON of an event's `Input Dims` and `Input type`; None if unknown."""
     try:
         inputs = zip(
             msgspec.json.decode(dims, type=list[Shape]),
@@ -61,20 +61,23 @@ def _element_bytes(kind: str) -> int:
 
 
 def _work(name: str, tensors: list[tuple[Shape, int]]) -> Operator | None:
+    """`tensors` has each input's shape and its bytes per element."""
     sizes = [float(math.prod(shape) * width) for shape, width in tensors]
     if name in _PRODUCTS:
-        at = _PRODUCTS[name]
-        (left, width), (right, _) = tensors[at : at + 2]
+        first = _PRODUCTS[name]
+        (left, width), (right, _) = tensors[first : first + 2]
+        # (M x K) times (K x N) has M * N results and takes 2 * M * N * K FLOPs; K is the depth.
         depth = left[-1]
         batches = math.prod(left[:-2]), math.prod(right[:-2])
         results = math.prod(left) * math.prod(right) / min(batches) / depth**2
-        return Operator(2 * results * depth, sizes[at] + sizes[at + 1] + results * width)
+        return Operator(2 * results * depth, sizes[first] + sizes[first + 1] + results * width)
     if _ATTENTION.fullmatch(name):
         query, keys = tensors[0][0], tensors[1][0]
         if not len(query) == len(keys) == 4:  # a batch of sequences of different lengths
             return None
         length = keys[2 if name.startswith("_scaled") else 1]
-        # Two products, of which a causal mask may spare half.
+        # Q K^T and the product with V take 2 * |Q| * length FLOPs each. A causal mask may skip
+        # half of both, so only half is counted, as a lower bound.
         return Operator(2.0 * math.prod(query) * length, sizes[0] + sum(sizes[:3]))
     if _ELEMENTWISE.fullmatch(name):
         return Operator(0.0, sum(sizes) + max(sizes))

@@ -1,4 +1,4 @@
-"""Page migrations of managed memory, and whom they held up.
+"""Page migrations of managed (unified) memory, and whether a kernel or the host waited for them.
 
 A kernel that touches a page on the host waits while the page is fetched, so that migration is time
 inside the kernel. Any other is a prefetch or a page fault of the host, and becomes a copy.
@@ -16,19 +16,21 @@ from msgspec import structs
 from hetsim.core.trace import MIGRATION, NO_CALL, Activity, HostCall, Paging, Trace
 
 BURST_GAP = 50e-6
-"""Migrations that follow one another within so many seconds are one burst."""
+"""Migrations that follow one another within this many seconds are one burst."""
 _START = attrgetter("start")
 
 
 def with_migrations(trace: Trace, migrations: Sequence[Activity]) -> Trace:
-    """`trace`, which lacks these migrations, with each one in a kernel or among the copies."""
+    """`trace` with these migrations added, each as a kernel's paging time or as a copy."""
     if not migrations:
         return trace
     outside = []
     for device in sorted({migration.device for migration in migrations}):
         kernels = [a for a in trace.activities if a.kind == "kernel" and a.device == device]
-        own = [migration for migration in migrations if migration.device == device]
-        outside += _bursts(_into_kernels(sorted(kernels, key=_START), sorted(own, key=_START)))
+        on_device = [migration for migration in migrations if migration.device == device]
+        outside += _bursts(
+            _into_kernels(sorted(kernels, key=_START), sorted(on_device, key=_START))
+        )
     calls = [*trace.calls, *_calls_for(outside, trace)] if trace.calls else []
     return structs.replace(trace, activities=[*trace.activities, *outside], calls=calls)
 
@@ -52,15 +54,17 @@ def _into_kernels(kernels: list[Activity], migrations: list[Activity]) -> list[A
             undisturbed[kernel.name, kernel.groups].append(kernel.end - kernel.start)
     usual = {launch: median(times) for launch, times in undisturbed.items()}
     for kernel in kernels:
-        if own := inside.get(id(kernel)):
-            kernel.paging = _paging(kernel, own, usual.get((kernel.name, kernel.groups)))
+        if faults := inside.get(id(kernel)):
+            kernel.paging = _paging(kernel, faults, usual.get((kernel.name, kernel.groups)))
     return outside
 
 
 def _paging(kernel: Activity, migrations: list[Activity], usual: float | None) -> Paging:
-    """Handling a fault takes longer than moving its pages, and the trace times only the move.
+    """How long the kernel was stalled by page faults.
 
-    The whole delay shows if the same launch also ran without faults, in its `usual` time.
+    Handling a fault takes longer than moving its pages, but the trace times only the move. If the
+    same launch also ran without faults, in its `usual` time, the stall is the difference.
+    Otherwise it is the length of the bursts of migrations.
     """
     moving, until = 0.0, kernel.start
     for migration in migrations:
@@ -68,21 +72,24 @@ def _paging(kernel: Activity, migrations: list[Activity], usual: float | None) -
         until = max(until, migration.end)
     if usual is None:
         stalled = sum(burst.end - burst.start for burst in _bursts(migrations))
-        stalled = min(stalled, most := until - migrations[0].start)
+        stalled = min(stalled, longest := until - migrations[0].start)
     else:
-        stalled = most = max(moving, kernel.end - kernel.start - usual)
-    h2d, d2h = (sum(m.bytes or 0.0 for m in migrations if m.kind == way) for way in ("h2d", "d2h"))
-    return Paging(h2d, d2h, moving, stalled, most)
+        stalled = longest = max(moving, kernel.end - kernel.start - usual)
+    h2d, d2h = (
+        sum(m.bytes or 0.0 for m in migrations if m.kind == kind) for kind in ("h2d", "d2h")
+    )
+    return Paging(h2d, d2h, moving, stalled, longest)
 
 
 def _bursts(migrations: list[Activity]) -> list[Activity]:
+    """Merge the migrations that follow each other closely in the same direction."""
     bursts: list[Activity] = []
     for each in migrations:
         last = bursts[-1] if bursts else None
-        alike = last and (last.kind, last.call) == (each.kind, each.call)
-        if last and alike and each.start - last.end <= BURST_GAP:
+        continues = last and (last.kind, last.call) == (each.kind, each.call)
+        if last and continues and each.start - last.end <= BURST_GAP:
             last.end = max(last.end, each.end)
-            last.bytes = last.bytes and each.bytes and last.bytes + each.bytes
+            last.bytes = last.bytes and each.bytes and last.bytes + each.bytes  # None if unknown
         else:
             stream = f"{MIGRATION}s" if each.call == NO_CALL else each.stream
             bursts.append(structs.replace(each, name=MIGRATION, stream=stream, pageable=False))
@@ -90,7 +97,7 @@ def _bursts(migrations: list[Activity]) -> list[Activity]:
 
 
 def _calls_for(bursts: list[Activity], trace: Trace) -> list[HostCall]:
-    """Give a call to each burst that has none.
+    """Make up a host call for each burst that has none.
 
     If the host made no call meanwhile and no command was pending, the host's own page faults caused
     the burst, and the host waited for it. Otherwise it is a prefetch, which was issued before the
@@ -101,18 +108,20 @@ def _calls_for(bursts: list[Activity], trace: Trace) -> list[HostCall]:
     issued = sorted((a for a in trace.activities if a.call in called), key=_START)
     starts = [activity.start for activity in issued]
     first_pending = [*accumulate((called[a.call] for a in reversed(issued)), min)][::-1]
-    number, made = min(NO_CALL - 1, *called), []
+    number, added = min(NO_CALL - 1, *called), []
     for burst in bursts:
         if burst.call in called:
             continue
         burst.call = number = number - 1
         before = calls[max(0, bisect_left(call_starts, burst.start) - 1)]
         latest = calls[max(0, bisect_left(call_starts, burst.end) - 1)]
-        at = min(burst.start, before.start if before.end > burst.start else burst.start)
+        issued_at = min(burst.start, before.start) if before.end > burst.start else burst.start
         if (after := bisect_left(starts, burst.start)) < len(starts):
-            at = min(at, first_pending[after])
-        if at == burst.start and not burst.start <= latest.start < burst.end:
-            made.append(HostCall(number, "blocking", before.thread, burst.start, burst.end))
+            issued_at = min(issued_at, first_pending[after])
+        if issued_at == burst.start and not burst.start <= latest.start < burst.end:
+            added.append(HostCall(number, "blocking", before.thread, burst.start, burst.end))
         else:
-            made.append(HostCall(number, "issue", before.thread, at - 1e-9, at - 1e-9))
-    return made
+            added.append(
+                HostCall(number, "issue", before.thread, issued_at - 1e-9, issued_at - 1e-9)
+            )
+    return added

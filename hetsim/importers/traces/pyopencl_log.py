@@ -1,4 +1,4 @@
-"""The log that `opencl.hook` writes, as a trace."""
+"""The log of pyopencl calls that `hetsim record` collects, as a trace."""
 
 import math
 from collections import defaultdict
@@ -21,12 +21,14 @@ from hetsim.core.trace import (
 from hetsim.importers.traces.recorded_sources import Build, with_headers
 
 USUAL_GROUP = 256
-"""The size of a work-group where the driver chose it."""
+"""The work-group size that is assumed where the program left the choice to the driver."""
 FASTEST_LINK = 100e9
-"""A map that is faster than this moved nothing."""
+"""In bytes a second. A map that seems faster than this copied nothing."""
 DROPPED_EVENT = 200e-6
-"""A host that goes on within so many seconds of a long copy's end was waiting for the copy."""
+"""If the host's next call comes within this many seconds of a long copy's end, it was waiting."""
 _MAP_READS, _MAP_WRITES = 1 | 2, 2 | 4
+"""Of CL_MAP_READ (1), CL_MAP_WRITE (2) and CL_MAP_WRITE_INVALIDATE_REGION (4): the flags with
+which a map copies to the host, and those with which the unmap copies back."""
 _KINDS: dict[str, ActivityKind] = {
     "kernel": "kernel",
     "h2d": "h2d",
@@ -39,37 +41,40 @@ _KINDS: dict[str, ActivityKind] = {
 
 
 class _Row(Struct, gc=False):
-    kind: str
+    """One host call, or, with the kind "queue", the description of a command queue."""
+
+    kind: str  # a key of `_KINDS`, or "create", "wait", "finish", "marker" or "queue"
     id: int
-    start: float = 0.0
+    start: float = 0.0  # of the call, in seconds on the host's clock
     end: float = 0.0
-    overhead: float = 0.0
+    overhead: float = 0.0  # seconds spent so far in the recorder itself
+    building: float = 0.0  # seconds spent so far in building programs
     thread: int = 0
     queue: int = -1
-    event: int = 0
-    awaits: tuple[int, ...] = ()
-    times: tuple[int, int, int] | None = None
+    event: int = 0  # the event that the call returned
+    awaits: tuple[int, ...] = ()  # the events in its wait list
+    times: tuple[int, int, int] | None = None  # queued, start and end, in the device's nanoseconds
     blocking: bool = False
-    bytes: int = 0
-    offset: int = 0
-    pinned: bool = False
-    flags: int = 0
-    name: str = ""
-    source: int = 0
-    sizes: tuple[int, ...] = ()
-    local: tuple[int, ...] | None = None
-    arguments: tuple[Argument, ...] = ()
-    device: int = 0
-    units: int = 0
-    unified: bool = False
+    bytes: int = 0  # copied, mapped or filled; for a queue, the device's memory
+    offset: int = 0  # bytes into the buffer
+    pinned: bool = False  # whether a copy's host memory is pinned
+    flags: int = 0  # of a map
+    name: str = ""  # of the kernel, or of a queue's device
+    source: int = 0  # the kernel's program, as an index into `_Log.sources`
+    sizes: tuple[int, ...] = ()  # the global work size
+    local: tuple[int, ...] | None = None  # the work-group size, if the program gave one
+    arguments: tuple[Argument, ...] = ()  # the kernel's arguments, or the buffers of a copy
+    device: int = 0  # the rest describe a queue
+    units: int = 0  # the device's compute units
+    unified: bool = False  # whether the device shares the host's memory
     is_cpu: bool = False
-    unordered: bool = False
+    unordered: bool = False  # whether the queue is out-of-order
 
 
 class _Log(Struct):
     rows: list[_Row]
-    sources: list[Build]
-    unrecorded: list[str]
+    sources: list[Build]  # each build of a program
+    unrecorded: list[str]  # the names of the calls that the recorder cannot follow
 
 
 def read_log(content: bytes) -> Trace:
@@ -114,7 +119,11 @@ def read_log(content: bytes) -> Trace:
 def _activities(
     rows: list[_Row], streams: dict[int, str], devices: dict[int, int]
 ) -> dict[int, Activity]:
-    """By call. A device's clock is set by the fact that no command is queued before its call."""
+    """The device's commands by the id of their call, with times on the host's clock.
+
+    Each device has a clock of its own. No command is queued before its call begins, so the offset
+    between the clocks is taken as the smallest difference between those two times.
+    """
     offsets: dict[int, float] = {}
     origins: dict[int, int] = {}
     timed = [(row, row.times) for row in rows if row.times and row.kind in _KINDS]
@@ -157,6 +166,7 @@ def _activities(
             buffers=tuple(region.buffer for region in regions),
             offset=row.offset + regions[0].offset if regions else 0,
         )
+    # A buffer created with COPY_HOST_PTR is uploaded to the device that first uses it.
     users = {b: activity for activity in reversed(activities.values()) for b in activity.buffers}
     for row in rows:
         if row.kind == "create" and (user := users.get(row.arguments[0].buffer)):
@@ -172,16 +182,18 @@ def _activities(
 def _calls(
     rows: list[_Row], streams: dict[int, str], activities: dict[int, Activity]
 ) -> list[HostCall]:
-    marks: dict[int, tuple[str, int]] = {}
-    latest: dict[int, HostCall] = {}
+    event_calls: dict[
+        int, tuple[str, int]
+    ] = {}  # by event, the stream and the call that returned it
+    latest: dict[int, HostCall] = {}  # by thread
     threads: dict[int, int] = {}
     calls = []
     for row in rows:
         stream, thread = streams.get(row.queue), threads.setdefault(row.thread, len(threads))
-        awaits = tuple(marks[event] for event in row.awaits if event in marks)
+        awaits = tuple(event_calls[event] for event in row.awaits if event in event_calls)
         before = latest.get(thread)
         copy = activities.get(before.id) if before and before.action == "issue" else None
-        # pyopencl waits for a copy whose event the program drops, which no hook can see.
+        # If the program drops a copy's event, pyopencl waits for the copy without a visible call.
         if before and copy and copy.kind in ("h2d", "d2h"):
             waited = copy.end - before.end > 4 * DROPPED_EVENT
             if waited and 0 <= row.start - copy.end < DROPPED_EVENT:
@@ -194,10 +206,12 @@ def _calls(
         action = waits.get(
             row.kind, "blocking" if row.blocking or row.kind == "create" else "issue"
         )
-        call = HostCall(row.id, action, thread, row.start, row.end, stream, awaits, row.overhead)
+        call = HostCall(
+            row.id, action, thread, row.start, row.end, stream, awaits, row.overhead, row.building
+        )
         call.awaits = None if row.kind == "finish" else awaits
         if row.event and stream:
-            marks[row.event] = stream, row.id
+            event_calls[row.event] = stream, row.id
         if row.blocking and row.id in activities and activities[row.id].kind == "map":
             # A blocking map is a command that costs the host nothing, and then a wait for it.
             calls.append(structs.replace(call, action="issue", end=row.start))
@@ -208,19 +222,20 @@ def _calls(
 
 
 def _invocations(rows: list[_Row], sources: list[int]) -> list[Invocation]:
+    """The distinct kernel launches, each with the calls that repeat it."""
     calls: dict[Invocation, list[int]] = defaultdict(list)
     for row in rows:
         if row.kind == "kernel":
-            same = Invocation(
+            launch = Invocation(
                 sources[row.source], row.name, row.sizes, row.local, row.arguments, ()
             )
-            calls[same].append(row.id)
-    return [structs.replace(same, calls=tuple(ids)) for same, ids in calls.items()]
+            calls[launch].append(row.id)
+    return [structs.replace(launch, calls=tuple(ids)) for launch, ids in calls.items()]
 
 
 def _peak(rows: list[_Row]) -> float | None:
-    """The most memory in buffers that are between their first use and their last."""
-    lives: dict[tuple[str, int], list[int]] = {}
+    """The peak bytes in use, if each buffer lives from its first use to its last."""
+    lifetimes: dict[tuple[str, int], list[int]] = {}
     on_device = {
         a.buffer for row in rows if row.kind not in ("map", "unmap") for a in row.arguments
     }
@@ -228,9 +243,9 @@ def _peak(rows: list[_Row]) -> float | None:
         for argument in row.arguments:
             if argument.buffer and argument.buffer in on_device:
                 whole = argument.buffer, argument.parent_bytes or argument.bytes
-                lives.setdefault(whole, [index, index])[1] = index
+                lifetimes.setdefault(whole, [index, index])[1] = index
     changes = [0] * (len(rows) + 1)
-    for (_, size), (first, last) in lives.items():
+    for (_, size), (first, last) in lifetimes.items():
         changes[first] += size
         changes[last + 1] -= size
     return max(accumulate(changes)) or None

@@ -15,8 +15,8 @@ from hetsim.core.workload.kernel_source import SourceFile, read_source
 class Build(Struct, frozen=True, array_like=True):
     """One build of a program, as the recorder logged it."""
 
-    text: str
-    options: str
+    text: str  # the OpenCL C source
+    options: str  # the compiler's options
     folder: str  # the program's working directory
     time: float  # seconds since the epoch
 
@@ -24,7 +24,7 @@ class Build(Struct, frozen=True, array_like=True):
 def with_headers(build: Build) -> Source:
     """The source, with a copy of each header that it includes.
 
-    It has none if a macro names a header, or if one has changed since the build.
+    No headers are copied if a macro names one, or if one has changed since the build.
     """
     with suppress(InputError, OSError), tempfile.TemporaryDirectory(prefix="hetsim-") as folder:
         options = parse_options(build.options, Path(build.folder))
@@ -42,7 +42,7 @@ def with_headers(build: Build) -> Source:
 
 
 def written(source: Source, folder: Path) -> tuple[Path, BuildOptions]:
-    """Write the source and its headers to `folder`. Returns its file, and how to build that."""
+    """Write the source and its headers to `folder`. Return its file and its build options."""
     folder.mkdir(exist_ok=True)
     for index, header in enumerate(source.headers):
         (folder / _header_name(index)).write_text(header, encoding="utf-8")
@@ -56,6 +56,7 @@ def _header_name(index: int) -> str:
 
 
 def _renamed(file: SourceFile, names: dict[Path, str]) -> str:
+    """The file's text, with each `#include` naming the copy of its header."""
     parts, position = [], 0
     for include in file.includes:
         if include.path in names:

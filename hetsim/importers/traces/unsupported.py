@@ -66,7 +66,7 @@ SUFFIXES = {
 
 
 def refuse_unsupported(clues: Iterable[str]) -> None:
-    """Raises `InputError` if a file's name, text or table names are another profiler's."""
+    """Raise `InputError` if a file's name, text or table names are another profiler's."""
     text = "".join(f"{clue}\n" for clue in clues)
     for what, pattern, advice in _FORMATS:
         if re.search(pattern, text):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hetsim.core.errors import InputError, located, unknown
 from hetsim.core.progress import Progress, silent
-from hetsim.importers.tables.numbers import unit_scale
+from hetsim.core.units import unit_scale
 from hetsim.importers.tables.reader import Sheet, key, read_table
 from hetsim.studies.map.scoring import Evaluation, MappingCase, compare
 
