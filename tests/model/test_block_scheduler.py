@@ -324,3 +324,16 @@ def test_registers_are_read_from_the_compilers_log():
     )
     assert registers_in(log) == {"first": 39, "second": 8}
     assert registers_in("") == {}
+
+
+def test_without_a_measured_scheduler_kernels_share_a_pipe_equally():
+    unmeasured = parameters.replaced(SYSTEM, {"gpu.scheduler": None})
+    spans = together(kernel(10, compute=1), kernel(10, compute=1), system=unmeasured)
+    assert [(span.end, span.limit) for span in spans] == [(pytest.approx(2), COMPUTE)] * 2
+    assert ends(kernel(40), kernel(10, compute=1), system=unmeasured, piles_up=True) == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["mi300x", "m4-max", "uhd630"])
+def test_rules_inferred_on_nvidia_are_off_for_other_vendors(name):
+    rules = structs.replace(load_system(name).gpu.scheduler, pile_up_worst_case=0.0)
+    assert rules == Scheduler() != load_system("a100").gpu.scheduler

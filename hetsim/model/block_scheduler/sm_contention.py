@@ -179,12 +179,13 @@ def speeds_on_sm(resident: Sequence[Blocks], l1_lines: float, rules: Scheduler) 
             total_use[pipe] = total_use.get(pipe, 0.0) + use / (1 + delay)
         speeds.append((1 / (1 + delay), cause))
     # No pipe can be more than fully busy, so all users of an oversubscribed one slow down alike.
-    for pipe, use in total_use.items():
-        if use > 1:
-            speeds = [
-                (speed / use if pipe in blocks.residency.pipe_use else speed, cause)
-                for (speed, cause), blocks in zip(speeds, resident, strict=True)
-            ]
+    if max(total_use.values(), default=0.0) > 1:
+        for age, blocks in enumerate(resident):
+            uses = [(total_use[pipe], pipe) for pipe in blocks.residency.pipe_use]
+            use, pipe = max(uses, default=(0.0, ""))
+            if use > 1:
+                speed, cause = speeds[age]
+                speeds[age] = speed / use, pipe if speed * use > 1 else cause
     return speeds
 
 

@@ -145,7 +145,8 @@ def _predicted(
 
 def _assumptions(kernels: Sequence[ColocatedKernel], system: System) -> Iterator[str]:
     """Notes on what the inputs and the system did not say."""
-    sm = system.processor("gpu").groups
+    gpu = system.processor("gpu")
+    sm = gpu.groups
     affected = {
         "no time is known, so every wave of blocks is assumed to take equally long": [
             kernel.name for kernel in kernels if not kernel.time_from
@@ -161,6 +162,11 @@ def _assumptions(kernels: Sequence[ColocatedKernel], system: System) -> Iterator
         if names:
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""
             yield f"{', '.join(names[:3])}{more}: {assumption}"
+    if not (gpu.scheduler and gpu.scheduler.pile_up):
+        yield (
+            f"{system.name} is assumed to spread waiting blocks evenly over its SMs; on NVIDIA's "
+            "GPUs they pile up, which can make a small kernel behind a large one much slower"
+        )
     limits = {"registers": sm.registers, "local memory": sm.local_memory, "block slots": sm.slots}
     if unstated := " or ".join(name for name, limit in limits.items() if not limit):
         yield f"{system.name} does not state an SM's {unstated}, so those never limit occupancy"
