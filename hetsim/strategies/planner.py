@@ -162,9 +162,9 @@ class _Planner:
         private = self.partial | self.division.private
         if len(parts) == 1:
             self.require_whole(names)
-        elif conflicts := [n for n in writes if n not in private and n not in self.division.sliced]:
+        elif racy := [n for n in writes if n not in private and n not in self.division.sliced]:
             raise NotApplicableError(
-                f"every part would write '{conflicts[0]}', which is not sliced; give it a merge, put "
+                f"every part would write '{racy[0]}', which is not sliced; give it a merge, put "
                 "the step in a whole phase, or list the step's 'writes'"
             )
         self.switch_to(parts)
