@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hetsim.core.errors import InputError, located
 from hetsim.core.files import read_toml
-from hetsim.core.migration import upgrade_parameters
+from hetsim.core.migration import upgrade_system
 from hetsim.core.system import System, parameters
 from hetsim.core.system.files import entries_of
 
@@ -32,7 +32,7 @@ def with_kept(system: System, file: Path) -> System:
     Only those keys are read, so they outlive a file whose other figures no longer load.
     """
     try:
-        tables = read_toml(file, upgrade_parameters)
+        tables = read_toml(file, upgrade_system)
     except InputError:
         return system
     given = dict(entries_of(tables))

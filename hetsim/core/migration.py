@@ -21,6 +21,7 @@ RENAMED_PARAMETERS = {
     "pageable.direct_latency": "pageable.inline_latency",
     "pageable.ragged": "pageable.tail_stall",
     "groups.local_step": "groups.carveout_step",
+    "warps.room": "groups",
     "warps.delivery": "warps.local_transfer",
     "warps.line": "warps.l1_line",
     "warps.request": "warps.l2_request",
@@ -43,6 +44,41 @@ def current_key(key: str) -> str:
 def upgrade_parameters(table: Mapping[str, Any]) -> dict[str, Any]:
     """A TOML table of system parameters, flattened, with the current keys."""
     return {current_key(key): value for key, value in dotted(table)}
+
+
+_BORROWED = "(the H100 machine's)"
+_FITTED = re.compile(r"(?P<value>0\.\d+) ±[\d.]+%(?P<measured> measured)?")
+_LATENCY_BOUND = 0.25
+"""A chain of dependent operations stays below this share of a CPU's peak rate."""
+_TYPICAL_CPU_EFFICIENCY = "0.8 ±25% assumed (vectorised code)"
+
+
+def upgrade_system(table: Mapping[str, Any]) -> dict[str, Any]:
+    """The contents of a system file, flattened, with the current keys and their current meaning."""
+    given = dict(dotted(table))
+    stated = {key.removeprefix("fine.") for key in given}
+    upgraded = {}
+    for key, value in given.items():
+        plain = key.removeprefix("fine.")
+        # `warps.room` stood in for limits that `groups` lacked. The vendor's part now does that.
+        if ".warps.room." in key and (current_key(plain) in stated or _BORROWED in str(value)):
+            continue
+        is_fitted = _is_fitted_cpu_efficiency(plain, str(value), given)
+        upgraded[current_key(key)] = _TYPICAL_CPU_EFFICIENCY if is_fitted else value
+    return upgraded
+
+
+def _is_fitted_cpu_efficiency(key: str, text: str, file: Mapping[str, Any]) -> bool:
+    """Whether a calibration of format 1 fitted this value to its one latency-bound CPU probe.
+
+    Such a value makes a kernel with stated flops many times too slow. What a user typed is kept.
+    """
+    machine, fitted = str(file.get("machine", "")), _FITTED.fullmatch(text)
+    cpus = ("cpu", "gpu") if machine.startswith("halves") else ("cpu",)
+    if not (machine and fitted and key in [f"{cpu}.kernels.efficiency" for cpu in cpus]):
+        return False
+    measured = bool(fitted["measured"]) or file.get("source") == "measured"
+    return measured and float(fitted["value"]) < _LATENCY_BOUND
 
 
 def upgrade_study(study: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from hetsim.core.plan import AnalysedStep, Timing, Work
 from hetsim.core.system import Processor
 from hetsim.model.arithmetic import norm
 from hetsim.model.kernel.from_source import from_source
-from hetsim.model.kernel.occupancy import Times
+from hetsim.model.kernel.roofline import Times
 from hetsim.model.kernel.time import body_of, kernel_time, with_body
 
 SCALING_ERROR = 0.6

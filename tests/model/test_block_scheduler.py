@@ -13,9 +13,9 @@ from hetsim.core.system import parameters
 from hetsim.core.system.scheduler import Scheduler
 from hetsim.model.block_scheduler.carveout import carveout_of
 from hetsim.model.block_scheduler.distribution import pile_up, spread
-from hetsim.model.block_scheduler.occupancy import EMPTY_SM, block_shares, blocks_that_fit
 from hetsim.model.block_scheduler.pipelines import FIRST_CACHE
 from hetsim.model.costs.commands import UNITS, Cost
+from hetsim.model.kernel.occupancy import EMPTY_SM, block_shares, blocks_that_fit
 from hetsim.model.simulator.demand import Demand
 from hetsim.model.simulator.streams import simulate
 from hetsim.opencl.runtime import registers_in
@@ -170,7 +170,7 @@ def test_a_unit_with_more_local_memory_than_whole_steps_reserves_some_for_each_g
         SYSTEM.gpu.groups, resident=2048, slots=32, local_memory=228 * kib, carveout_step=32 * kib
     )
     gpu, whole = (
-        structs.replace(SYSTEM.gpu, groups=unit),
+        structs.replace(SYSTEM.gpu, groups=structs.replace(unit, reserved_local_memory=kib)),
         structs.replace(unit, local_memory=224 * kib),
     )
     tiled = kernel(1, size=64, local=32 * kib)[0]

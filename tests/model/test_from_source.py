@@ -19,7 +19,7 @@ from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.analysis import counted_steps
 from hetsim.model.arithmetic import norm
 from hetsim.model.costs.commands import cost
-from hetsim.model.kernel.gpu import resident_groups
+from hetsim.model.kernel.occupancy import blocks_per_sm
 from hetsim.model.kernel.time import kernel_time
 from hetsim.prediction.predictor import Predictor
 from hetsim.strategies.planner import solo_plan
@@ -124,9 +124,9 @@ def test_arithmetic_and_memory_overlap_only_between_work_groups():
 
 def test_local_memory_and_registers_limit_resident_groups():
     def held(**demands):
-        return resident_groups(work(**demands), SYSTEM.gpu, SYSTEM.gpu.warps)
+        return blocks_per_sm(work(**demands), SYSTEM.gpu)
 
-    assert [held(), held(size=32), held(local_memory=20_000), held(registers=128)] == [8, 32, 3, 2]
+    assert [held(), held(size=32), held(local_memory=20_000), held(registers=120)] == [8, 32, 3, 2]
     assert held(local_memory=10**6) == 1
 
 

@@ -10,7 +10,7 @@ from hetsim.core.system.parameters import assign
 from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.analysis import counted_steps
 from hetsim.model.kernel.time import kernel_time
-from hetsim.model.kernel.zero_copy import crossing
+from hetsim.model.kernel.zero_copy import link_time
 from hetsim.strategies.planner import build_plan
 
 
@@ -62,5 +62,5 @@ def mapped_work(groups, reads, writes):
 )
 def test_a_kernel_across_the_link_by_hand(round_system, groups, reads, writes, changes, us):
     system = assign(round_system(), {f"link.mapped.{key}": v for key, v in changes.items()})
-    found = crossing(mapped_work(groups, reads, writes), system.gpu, system.link)
+    found = link_time(mapped_work(groups, reads, writes), system.gpu, system.link)
     assert found.seconds == pytest.approx(us * 1e-6, rel=1e-3)

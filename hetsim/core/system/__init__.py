@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hetsim.core.errors import NotApplicableError
-from hetsim.core.system.instruction_costs import Cores, Functions, Warps
+from hetsim.core.system.instruction_costs import Cores, Functions, Pipes, Warps
 from hetsim.core.system.link import Delays, Link, Pageable, Rates
 from hetsim.core.system.processor import (
     Cache,
@@ -29,8 +29,8 @@ from hetsim.core.workload import DeviceKind
 
 __all__ = [
     "Cache", "Copies", "Cores", "Delays", "Enqueue", "Functions", "Groups", "Host", "Latency",
-    "Link", "Memory", "Origin", "Pageable", "Power", "Price", "Processor", "Rates", "Recordings",
-    "Source", "Spreads", "System", "Uncertainty", "Warps", "schedulers",
+    "Link", "Memory", "Origin", "Pageable", "Pipes", "Power", "Price", "Processor", "Rates",
+    "Recordings", "Source", "Spreads", "System", "Uncertainty", "Warps", "schedulers",
 ]  # fmt: skip
 
 Source = Literal["measured", "imported", "datasheet", "assumed"]

@@ -23,7 +23,7 @@ from hetsim.core.files import (
     read_text,
     write_file,
 )
-from hetsim.core.migration import dotted, upgrade_parameters
+from hetsim.core.migration import dotted, upgrade_system
 from hetsim.core.store import user_folder
 from hetsim.core.system import Origin, Source, System, layers, parameters
 from hetsim.core.system.layers import Layer
@@ -47,8 +47,8 @@ GENERIC = "generic"
 """The part for a GPU of any other vendor."""
 FINE = re.compile(
     r"host\.(?!memory|bandwidth)|link\.(unaligned|(pageable|mapped)\.(?!bandwidth))"
-    r"|[cg]pu\.(groups|kernels|enqueue|latency|overhead|power|warps|cores|scheduler|recordings)"
-    r"|[cg]pu\.(caches_mapped|spin_waits|cache\.(dirty|line|sector)|copies\.page_size)|uncertainty"
+    r"|[cg]pu\.(groups|kernels|enqueue|latency|overhead|power|warps|cores|pipes|scheduler)"
+    r"|[cg]pu\.(caches_mapped|spin_waits|recordings|cache\.(dirty|line|sector)|copies\.page_size)|uncertainty"
 )
 """The keys that are written last, under `[fine]`, so that the rest fits on the first screen."""
 
@@ -142,7 +142,7 @@ def _base(name: str, beside: Path, depth: int) -> Layer:
 
 
 def _parse_layer(text: str, path: Path, depth: int) -> Layer:
-    data = parse_toml(text, upgrade_parameters)
+    data = parse_toml(text, upgrade_system)
     header = convert(data, _Header)
     names = [header.extends] if isinstance(header.extends, str) else header.extends
     if depth + len(names) > MAX_EXTENDS:

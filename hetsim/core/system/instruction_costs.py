@@ -33,9 +33,14 @@ class Slots(Struct, frozen=True):
     conversion: Cost  # slots for a conversion between types
     double: Cost  # slots for an fp64 multiply-add on the GPU where the functions were measured
     product: Cost | None = None  # slots for an int32 multiply-add on that GPU
-    special: Cost = 8.0  # slots for which an instruction holds the special function unit
-    special_issues: Cost = 5.0  # instructions issued by a function that this unit computes
-    folded_addresses: Cost = 0.5  # share of shared-memory addresses that need no instruction
+
+
+class Pipes(Struct, frozen=True):
+    """How an SM's instructions divide among its pipes. A rule whose parameter is 0 is off."""
+
+    special_slots: Cost = 0.0  # slots for which an instruction holds the special function unit
+    special_issues: Cost = 0.0  # instructions issued by a function that this unit computes
+    folded_addresses: Cost = 0.0  # share of shared-memory addresses that need no instruction
 
 
 class Atomics(Struct, frozen=True):
@@ -59,12 +64,6 @@ class Waits(Struct, frozen=True):
     start: Cost  # cycles to start a block
 
 
-class Room(Struct, frozen=True):
-    slots: Count
-    registers: Count
-    local_memory: Capacity
-
-
 class Warps(Struct, frozen=True, kw_only=True):
     """What code costs on a GPU. Costs are for 32 threads, whatever the width of its warps."""
 
@@ -80,7 +79,6 @@ class Warps(Struct, frozen=True, kw_only=True):
     functions: Functions
     atomics: Atomics
     latency: Waits
-    room: Room
 
 
 class Cores(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ work-group, which CUDA calls a block, and local memory is CUDA's shared memory.
 from msgspec import Struct
 
 from hetsim.core.errors import NotApplicableError
-from hetsim.core.system.instruction_costs import Cores, Warps
+from hetsim.core.system.instruction_costs import Cores, Pipes, Warps
 from hetsim.core.system.quantities import (
     Bandwidth,
     CacheSize,
@@ -201,6 +201,7 @@ class Processor(Struct, frozen=True, kw_only=True):
     power: Power | None = None
     warps: Warps | None = None  # a GPU's instruction costs; None: typical ones
     cores: Cores | None = None  # a CPU's instruction costs; None: typical ones
+    pipes: Pipes | None = None
     scheduler: Scheduler | None = None
     recordings: Recordings | None = None
 

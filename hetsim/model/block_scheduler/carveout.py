@@ -14,7 +14,7 @@ from hetsim.core.features import LINE
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor
 from hetsim.core.system.scheduler import Scheduler
-from hetsim.model.block_scheduler.occupancy import shared_memory_per_block
+from hetsim.model.kernel.occupancy import shared_memory_per_block
 
 
 class Carveout(Struct, frozen=True):

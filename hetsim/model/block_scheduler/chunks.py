@@ -12,11 +12,11 @@ from msgspec import structs
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Command, Launch
 from hetsim.core.system import System, Warps
-from hetsim.model.block_scheduler.occupancy import with_registers
 from hetsim.model.block_scheduler.pipelines import counted_needs
 from hetsim.model.block_scheduler.waves import feasible_needs, waves_of
 from hetsim.model.costs.commands import Cost
 from hetsim.model.kernel.from_source import costs_of
+from hetsim.model.kernel.occupancy import with_registers
 from hetsim.model.simulator.demand import Demand
 
 

@@ -15,19 +15,19 @@ from hetsim.core.system.scheduler import Scheduler
 from hetsim.model.arithmetic import norm, remainder
 from hetsim.model.block_scheduler.carveout import Carveout, carveout_of
 from hetsim.model.block_scheduler.distribution import blocks_in_last_wave
-from hetsim.model.block_scheduler.occupancy import (
-    EMPTY_SM,
-    Shares,
-    block_shares,
-    blocks_that_fit,
-    shared_memory_per_block,
-)
 from hetsim.model.block_scheduler.pipelines import FIRST_CACHE as LOAD_STORE
 from hetsim.model.block_scheduler.sm_contention import (
     Residency,
     WarpStalls,
     stalls_of,
     warps_per_scheduler,
+)
+from hetsim.model.kernel.occupancy import (
+    EMPTY_SM,
+    Shares,
+    block_shares,
+    blocks_that_fit,
+    shared_memory_per_block,
 )
 
 NEGLIGIBLE_USE = 0.02

@@ -13,7 +13,8 @@ from hetsim.core.plan import Work
 from hetsim.core.system import Cores, Functions, Processor
 from hetsim.core.system.files import part
 from hetsim.model.arithmetic import larger, norm, smaller
-from hetsim.model.kernel.occupancy import Times, in_waves, padded_share, past_cache
+from hetsim.model.kernel.occupancy import padded_share
+from hetsim.model.kernel.roofline import Times, in_waves, past_cache
 
 PRICED_APART = ("special", "int_div", "barrier", "atomic")
 """The classes of instruction that have a cost of their own."""

@@ -1,4 +1,4 @@
-"""A launch's time from the features of its source. docs/kernel-model.md gives the formulas."""
+"""A launch's time from the counts of its source, on a GPU or a CPU."""
 
 from collections import deque
 from functools import cache
@@ -12,27 +12,34 @@ from hetsim.core.system import Cores, Processor, Warps
 from hetsim.core.system.files import nested, part
 from hetsim.model.kernel.cpu import on_cores
 from hetsim.model.kernel.gpu import on_warps
-from hetsim.model.kernel.occupancy import Times
+from hetsim.model.kernel.roofline import Times
 
 
 @cache
 def typical_warps() -> Warps:
+    """The instruction costs that are assumed for a GPU that has not been calibrated."""
     return convert(nested(part("gpu").values)["gpu"]["warps"], Warps)
 
 
 @cache
 def typical_cores() -> Cores:
+    """The instruction costs that are assumed for a CPU that has not been calibrated."""
     return convert(nested(part("cpu").values)["cpu"]["cores"], Cores)
 
 
 def costs_of(processor: Processor) -> Warps | Cores:
-    """What the processor pays for each operation: its own figures, or else those of its kind."""
-    if own := processor.cores or processor.warps:
-        return own
-    # Only a CPU's unit is kept busy by a single work-item.
+    """The processor's instruction costs: those that it states, or else typical ones."""
+    if stated := processor.cores or processor.warps:
+        return stated
+    # Only a CPU core is kept busy by a single work-item.
     saturating = processor.groups.saturating
     is_cpu = isinstance(saturating, int | float) and saturating <= 1
     return typical_cores() if is_cpu else typical_warps()
+
+
+def is_gpu_like(processor: Processor) -> bool:
+    """Whether the processor runs warps. A CPU that plays the GPU's role does not."""
+    return isinstance(costs_of(processor), Warps)
 
 
 def as_built(work: Work, processor: Processor) -> Work:
@@ -47,19 +54,19 @@ def as_built(work: Work, processor: Processor) -> Work:
     return structs.replace(work, counts=work.counts.without_fp64 or work.counts)
 
 
-_latest: deque[tuple[Work, Processor, float, Times]] = deque(maxlen=8)
-"""One launch's cost asks the same few questions several times, and so does its next part's."""
+_recent: deque[tuple[Work, Processor, float, Times]] = deque(maxlen=8)
+"""The last few answers. Pricing a launch repeats them, and so does pricing its next chunk."""
 
 
 def from_source(work: Work, processor: Processor, bandwidth: float) -> Times:
-    """`work` has its `code`, and the processor gets `bandwidth` from its memory."""
-    for was, there, rate, times in tuple(_latest):
-        if there is processor and rate is bandwidth and was == work:
+    """The times of `work`, which has counts, if the processor gets `bandwidth` from its memory."""
+    for known_work, known_processor, known_bandwidth, times in tuple(_recent):
+        if known_processor is processor and known_bandwidth is bandwidth and known_work == work:
             return times
     costs, built = costs_of(processor), as_built(work, processor)
     if isinstance(costs, Cores):
         times = on_cores(built, processor, costs, bandwidth)
     else:
         times = on_warps(built, processor, costs, bandwidth)
-    _latest.append((work, processor, bandwidth, times))
+    _recent.append((work, processor, bandwidth, times))
     return times

@@ -1,73 +1,76 @@
-"""A kernel that works on host memory across a link."""
+"""The link time of a zero-copy kernel, which accesses host memory in place."""
 
 from msgspec import Struct
 
 from hetsim.core.errors import NotApplicableError
-from hetsim.core.features import LINE, SECTOR, WARP
+from hetsim.core.features import SECTOR, WARP
 from hetsim.core.plan import Work
-from hetsim.core.system import Link, Processor, Warps
-from hetsim.model.arithmetic import larger, norm
-from hetsim.model.kernel.from_source import costs_of
-from hetsim.model.kernel.gpu import resident_groups
+from hetsim.core.system import Link, Processor
+from hetsim.model.arithmetic import ceiling, larger, norm
+from hetsim.model.kernel.occupancy import blocks_per_sm
 
 
-class Crossing(Struct, frozen=True):
-    """Seconds for which a kernel holds each direction, and `seconds` that it needs for both."""
+class LinkTime(Struct, frozen=True):
+    """How long a kernel's accesses to host memory take."""
 
-    h2d: float
-    d2h: float
-    seconds: float
+    h2d: float  # seconds for which its reads hold the link
+    d2h: float  # seconds for which its writes hold the link
+    seconds: float  # seconds for both together, with their latency
 
 
-def crossing(work: Work, processor: Processor, link: Link) -> Crossing:
-    """Raises `NotApplicableError` if kernels cannot reach across `link`."""
+def link_time(work: Work, gpu: Processor, link: Link) -> LinkTime:
+    """Raises `NotApplicableError` if kernels cannot access host memory across `link`."""
     if link.mapped is None:
-        raise NotApplicableError("this GPU cannot work on host memory in place")
-    mapped = link.mapped
-    lone = mapped.request or mapped.misaligned
+        raise NotApplicableError("this GPU's kernels cannot access host memory in place")
+    mapped, line = link.mapped, gpu.cache.line
+
+    # Bytes on the link. An isolated sector's own bytes are already among the reads and writes.
+    isolated = mapped.request or mapped.misaligned
     reads = work.mapped_reads + work.misaligned_reads * mapped.misaligned.h2d
     writes = work.mapped_writes + work.misaligned_writes * mapped.misaligned.d2h
-    reads = reads + work.sparse_reads * larger(0, lone.h2d - SECTOR)
-    writes = writes + work.sparse_writes * larger(0, lone.d2h - SECTOR)
-    distinct = larger(work.mapped_inputs, 1)
+    reads = reads + work.sparse_reads * larger(0, isolated.h2d - SECTOR)
+    writes = writes + work.sparse_writes * larger(0, isolated.d2h - SECTOR)
+
+    # Rereads may hit in the GPU's caches, but the first block on each SM finds them empty.
+    distinct, sms = larger(work.mapped_inputs, 1), gpu.memory_units
     rereads = larger(0, 1 - distinct / larger(work.mapped_reads, 1))
-    # The first work-group on each unit finds its cache empty.
-    units = processor.memory_units
-    later = larger(0, 1 - units / work.groups)
-    missed = 1 - rereads * later * mapped.cache / (mapped.cache + distinct)
+    later_blocks = larger(0, 1 - sms / work.groups)
+    missed = 1 - rereads * later_blocks * mapped.cache / (mapped.cache + distinct)
     h2d, d2h = reads * missed / mapped.bandwidth.h2d, writes / mapped.bandwidth.d2h
-    in_turn = work.groups / _resident(work, processor)
-    # Each read is asked for in the direction that writes take.
-    asked = missed * _requests(work.mapped_reads, work.misaligned_reads, work.sparse_reads)
-    sent = _requests(work.mapped_writes, work.misaligned_writes, work.sparse_writes)
-    asking = asked * LINE * (1 / mapped.duplex - 1) / mapped.bandwidth.d2h
-    # However short they are, requests of both kinds leave one at a time.
-    sending = (asked + sent) * lone.d2h / mapped.bandwidth.d2h
-    outward = norm(d2h + asking, sending, mapped.norm_exponent) if work.mapped_reads else d2h
-    both = norm(h2d, outward * (work.mapped_writes > 0), mapped.norm_exponent)
-    # The two directions overlap, but for the first reads and the last writes.
-    rounds = _rounds(work)
-    turns = larger(1, in_turn / units) * max(1.0, rounds * _crossing_share(work))
-    busy = both + larger(0, h2d + d2h - both) / turns
+
+    # A read's request travels in the same direction as the writes, and competes with them.
+    towards_host = d2h
+    if work.mapped_reads and work.mapped_writes:
+        read_requests = missed * _requests(
+            work.mapped_reads, work.misaligned_reads, work.sparse_reads, line
+        )
+        write_requests = _requests(
+            work.mapped_writes, work.misaligned_writes, work.sparse_writes, line
+        )
+        headers = read_requests * line * (1 / mapped.duplex - 1) / mapped.bandwidth.d2h
+        # However short they are, requests of both kinds leave one at a time.
+        serialised = (read_requests + write_requests) * isolated.d2h / mapped.bandwidth.d2h
+        towards_host = norm(d2h + headers, serialised, mapped.norm_exponent)
+    overlapped = norm(h2d, towards_host if work.mapped_writes else 0.0, mapped.norm_exponent)
+
+    # The two directions overlap, except for the first phase's reads and the last one's writes.
+    sm_loads, round_trips = work.groups / blocks_per_sm(work, gpu), _round_trips(work)
+    phases = larger(1, sm_loads / sms) * max(1.0, round_trips * _moved_share(work))
+    busy = overlapped + larger(0, h2d + d2h - overlapped) / phases
+
     # The first wave waits for its replies in step. Later ones wait while the link serves others.
-    waiting = rounds * missed * mapped.latency * (work.mapped_reads > 0)
-    flushing = mapped.latency * (work.mapped_writes > 0)
-    later_waves = larger(0, in_turn / processor.units - 1)
-    return Crossing(h2d, d2h, larger(busy, waiting * later_waves) + waiting + flushing)
+    wave_latency = round_trips * missed * mapped.latency if work.mapped_reads else 0.0
+    flush = mapped.latency if work.mapped_writes else 0.0
+    later_waves = larger(0, sm_loads / gpu.units - 1)
+    return LinkTime(h2d, d2h, larger(busy, wave_latency * later_waves) + wave_latency + flush)
 
 
-def _requests(size: float, misaligned: float, sparse: float) -> float:
-    """One for each line that is touched, each time."""
-    return size / LINE + misaligned + (1 - SECTOR / LINE) * sparse
+def _requests(size: float, misaligned: float, sparse: float, line: float) -> float:
+    """The requests for `size` bytes: one for each cache line that an access touches."""
+    return size / line + misaligned + (1 - SECTOR / line) * sparse
 
 
-def _resident(work: Work, processor: Processor) -> float:
-    if work.counts and isinstance(costs := costs_of(processor), Warps):
-        return resident_groups(work, processor, costs)
-    return larger(1, processor.groups.resident / work.group_size)
-
-
-def _crossing_share(work: Work) -> float:
+def _moved_share(work: Work) -> float:
     """The share of the counted traffic to mapped buffers that the step really moves.
 
     Counts that are scaled by flops grow with the arithmetic, even where the traffic does not.
@@ -78,9 +81,9 @@ def _crossing_share(work: Work) -> float:
     return min(1.0, (work.mapped_reads + work.mapped_writes) / max(counted, 1.0))
 
 
-def _rounds(work: Work) -> float:
-    """How often a warp waits for loads that cross the link: once, unless its source says more."""
+def _round_trips(work: Work) -> float:
+    """How often a warp waits for loads that cross the link: once, unless its source shows more."""
     if work.counts is None:
         return 1.0
-    warps = work.groups * -(-work.group_size // WARP)
+    warps = work.groups * ceiling(work.group_size / WARP)  # as they were counted
     return max(1.0, work.share * work.padding * work.counts.leaving * work.mapped_loads / warps)

@@ -14,17 +14,17 @@ from hetsim.importers.tables.launch_configs import Request
 from hetsim.kernel_costs.assumptions import split_notes
 from hetsim.kernel_costs.timings import GIVEN_SPREAD
 from hetsim.model.arithmetic import remainder
-from hetsim.model.block_scheduler.occupancy import (
-    EMPTY_SM,
-    block_shares,
-    blocks_that_fit,
-    with_registers,
-)
 from hetsim.model.block_scheduler.pipelines import ISSUE, counted_needs
 from hetsim.model.block_scheduler.sm_contention import WarpStalls
 from hetsim.model.block_scheduler.waves import Waves, feasible_needs
 from hetsim.model.costs.commands import Cost, cost
 from hetsim.model.kernel.from_source import from_source
+from hetsim.model.kernel.occupancy import (
+    EMPTY_SM,
+    block_shares,
+    blocks_that_fit,
+    with_registers,
+)
 from hetsim.model.simulator.demand import Demand
 from hetsim.model.simulator.streams import simulate
 from hetsim.model.uncertainty import Bound, interval

@@ -25,7 +25,6 @@ from hetsim.importers.tables.launch_configs import (
     pairs_text,
     read_pairs,
 )
-from hetsim.model.block_scheduler.occupancy import USUAL_REGISTERS
 from hetsim.studies.interfere import evaluate as evaluation
 from hetsim.studies.interfere import predict
 from hetsim.studies.interfere.entries import kernels_of, read_entries
@@ -154,7 +153,7 @@ def _assumptions(kernels: Sequence[ColocatedKernel], system: System) -> Iterator
         "the use of an SM is guessed from the launch's shape, as no source was analysed": [
             kernel.name for kernel in kernels if not kernel.is_analysed
         ],
-        f"{USUAL_REGISTERS} registers per thread are assumed": [
+        f"{sm.usual_registers or 1:g} registers per thread are assumed": [
             kernel.name for kernel in kernels if "assumed" in kernel.registers_from
         ],
     }
