@@ -21,9 +21,10 @@ def row(path):
     replay, seconds = recording.replay, recording.replayed.seconds
     faster = halved.simulate(halved.replay.plan, halved.source.system).seconds
     unexplained = sum(replay.unexplained) / replay.seconds
+    kept = " kept" if replay.keeps_delays else ""
     return ", ".join(flaws_of(recording)), (
         f"{path.name:44}{len(trace.activities):9,}{replay.seconds * 1e3:13.3f}"
-        f"{recording.error:+9.2%}{faster / seconds:8.2f}{unexplained:13.1%}{' kept' * replay.keeps}"
+        f"{recording.error:+9.2%}{faster / seconds:8.2f}{unexplained:13.1%}{kept}"
     )
 
 

@@ -1,7 +1,7 @@
-"""What each command and each wait of a trace waited for.
+"""Works out what each command and each wait in a trace was waiting for.
 
-Most of it is recorded. Where a profiler left it out, a wait is taken to be for the command that
-ended last before the waiting did. Recorded start times serve for that, and for nothing else.
+Most dependencies are recorded. Where the profiler left one out, the wait is assumed to be for the
+command that ended last before the wait did. Recorded start times are used only for that.
 """
 
 from bisect import bisect_right
@@ -14,47 +14,45 @@ from msgspec import Struct
 from hetsim.core.trace import NO_CALL, SMALL_COPY, Activity, HostCall, Trace
 
 NEVER = float("-inf")
-PROMPT = 30e-6
-"""With CUDA and HIP, what follows an end within so many seconds was waiting for that end."""
+REACTION_TIME = 30e-6
+"""With CUDA and HIP, what starts within this many seconds of an end was waiting for that end."""
 SLOWER_DRIVER = {"OpenCL": 10.0}
-"""How many times longer every such delay may be with another driver."""
+"""How many times longer the reaction time may be with another API."""
 CLOCK_SKEW = 5e-6
+"""The host's and the GPU's timestamps may disagree by this many seconds."""
 FULL_QUEUE = 500
-"""A slow launch with so many commands outstanding was waiting for room in the driver's queue."""
+"""A slow launch with this many commands outstanding was waiting for room in the driver's queue."""
 
 
 class Step(Struct, gc=False):
-    """A command, a stream's wait (no `activity`) or the host's wait (no `stream` either).
-
-    It follows `previous` in its stream, and `after`. In the recording those had ended at `ready`,
-    and it ended at `end`. A command may have started `late` for no cause that the trace shows.
-    """
+    """A node of the dependency graph: a command, a stream's wait or the host's wait."""
 
     call: HostCall
-    activity: Activity | None
-    stream: str | None
-    previous: "Step | None"
-    after: "tuple[Step, ...]"
-    ready: float
-    end: float
-    blocking: bool = False
-    late: float = 0.0
-    label: str | None = None
+    activity: Activity | None  # None for a wait
+    stream: str | None  # None for the host's wait
+    previous: "Step | None"  # the step before it in its stream
+    after: "tuple[Step, ...]"  # the other steps that it waits for
+    ready: float  # the recorded time at which all of those had ended
+    end: float  # the recorded time at which it ended
+    blocking: bool = False  # whether the host waited for this copy
+    late: float = 0.0  # seconds by which it started late, for no cause that the trace shows
+    label: str | None = None  # its name in the plan, if another step waits for it
 
 
 _END, _CALL, _START = attrgetter("end"), attrgetter("call.id"), attrgetter("start")
 
 
 class Dependencies:
-    """The `steps` of a trace in the order of their calls.
+    """A trace's `steps`, in the order of their host calls.
 
-    So many `inferred` waits were not recorded, and `unissued` commands have no host call.
+    `inferred` counts the waits whose target had to be assumed, and `unissued` counts the commands
+    for which no host call was recorded.
     """
 
     def __init__(self, trace: Trace) -> None:
         self.steps: list[Step] = []
         self.inferred = self.unissued = 0
-        self.prompt = PROMPT * SLOWER_DRIVER.get(trace.api, 1.0)
+        self.reaction_time = REACTION_TIME * SLOWER_DRIVER.get(trace.api, 1.0)
         self._streams: dict[str, list[Step]] = defaultdict(list)
         self._last_stream: dict[int, str] = {}
         self._unresolved: set[int] = set()
@@ -76,7 +74,7 @@ class Dependencies:
         activities = sorted(trace.activities, key=_START)
         self.unissued = sum(activity.call not in known for activity in activities)
         if self.unissued == len(activities):
-            return _without_host(activities, self.prompt)
+            return _without_host(activities, self.reaction_time)
         issued: dict[int, list[Activity]] = {}
         latest: dict[str, list[Activity]] = {}
         earlier: list[Activity] = []
@@ -95,29 +93,33 @@ class Dependencies:
         return ((call, issued.pop(call.id, [])) for call in calls)
 
     def _command(self, call: HostCall, activity: Activity) -> None:
+        """Add a command. If it started late, just as another stream ended, it waited for that."""
         stream = self._streams[activity.stream]
         previous = stream[-1] if stream else None
-        after = self._marked(call.awaits) if call.awaits else ()
+        after = self._events(call.awaits) if call.awaits else ()
         ready = previous.end if previous else NEVER
         if after:
             ready = max(ready, *map(_END, after))
         blocking = activity.kind != "kernel" and _blocks(call, activity)
         free = max(ready, call.start if blocking else call.end)
         late = 0.0
-        told = self._unresolved and call.thread in self._unresolved
-        if told or activity.start - free > self.prompt / 3:
+        unresolved_wait = self._unresolved and call.thread in self._unresolved
+        if unresolved_wait or activity.start - free > self.reaction_time / 3:
             self._unresolved.discard(call.thread)
             other = self._ended_by(activity.start, activity.stream)
-            held = other and other.end > free and activity.start - other.end <= self.prompt
+            follows_other = (
+                other and other.end > free and activity.start - other.end <= self.reaction_time
+            )
             if other and (
-                told or (held and self._hides_waits and not _one_engine(other, activity))
+                unresolved_wait
+                or (follows_other and self._hides_waits and not _share_copy_engine(other, activity))
             ):
                 after, ready = (*after, other), max(ready, other.end)
                 self.inferred += 1
             delay = activity.start - max(free, ready)
-            if not (held or blocking) and delay > 3 * self.prompt:
+            if not (follows_other or blocking) and delay > 3 * self.reaction_time:
                 late = delay
-        if call.end - call.start > self.prompt and not blocking and len(stream) > FULL_QUEUE:
+        if call.end - call.start > self.reaction_time and not blocking and len(stream) > FULL_QUEUE:
             done = bisect_right(stream, call.end, key=_END)
             if done and len(stream) - done >= FULL_QUEUE and stream[done - 1].end > call.start:
                 self._host_wait(call, (stream[done - 1],))
@@ -130,7 +132,7 @@ class Dependencies:
     def _stream_wait(self, call: HostCall) -> None:
         if call.stream is None or call.awaits is None:
             self._unresolved.add(call.thread)
-        elif after := self._marked(call.awaits):
+        elif after := self._events(call.awaits):
             stream = self._streams[call.stream]
             end = max(map(_END, (*after, *stream[-1:])))
             step = Step(call, None, call.stream, stream[-1] if stream else None, after, end, end)
@@ -144,7 +146,7 @@ class Dependencies:
     def _synchronised(self, call: HostCall) -> tuple[Step, ...]:
         """What the host waited for in `call`."""
         if call.awaits is not None:
-            return self._marked(call.awaits)
+            return self._events(call.awaits)
         if call.stream is not None:
             return tuple(self._streams[call.stream][-1:])
         if call.action == "event sync":
@@ -159,20 +161,24 @@ class Dependencies:
             return tails
         self.inferred += 1
         last = max(done, key=_END, default=None)
-        own = tuple(tail for tail in done if tail.stream == self._last_stream.get(call.thread))
-        return (last,) if last and (last.end > call.start or not own) else own
+        of_thread = tuple(
+            tail for tail in done if tail.stream == self._last_stream.get(call.thread)
+        )
+        return (last,) if last and (last.end > call.start or not of_thread) else of_thread
 
-    def _marked(self, awaits: Iterable[tuple[str, int]]) -> tuple[Step, ...]:
-        """The last step of each stream up to the call with that id."""
+    def _events(self, awaits: Iterable[tuple[str, int]]) -> tuple[Step, ...]:
+        """The steps that recorded events stand for: each stream's last up to the given call."""
         streams = [(self._streams[name], number) for name, number in awaits]
         places = [(stream, bisect_right(stream, number, key=_CALL)) for stream, number in streams]
         return tuple(stream[place - 1] for stream, place in places if place)
 
-    def _ended_by(self, time: float, but: str | None = None) -> Step | None:
-        """The step that ended last by `time`, of those issued so far to streams other than one."""
+    def _ended_by(self, time: float, except_stream: str | None = None) -> Step | None:
+        """The step that ended last by `time`, among those issued so far."""
         latest = None
         for name, stream in self._streams.items():
-            if name != but and (done := bisect_right(stream, time + CLOCK_SKEW / 5, key=_END)):
+            if name != except_stream and (
+                done := bisect_right(stream, time + CLOCK_SKEW / 5, key=_END)
+            ):
                 step = stream[done - 1]
                 latest = step if latest is None or step.end > latest.end else latest
         return latest
@@ -189,24 +195,24 @@ def _blocks(call: HostCall, activity: Activity) -> bool:
     return call.action == "blocking" or ended_in_call
 
 
-def _one_engine(other: Step, activity: Activity) -> bool:
-    """Whether they only took turns on a copy engine, which the simulator works out for itself."""
+def _share_copy_engine(other: Step, activity: Activity) -> bool:
+    """Whether they only took turns on a copy engine, which the simulator models by itself."""
     return bool(other.activity and other.activity.kind == activity.kind in ("h2d", "d2h"))
 
 
 def _without_host(
-    activities: list[Activity], prompt: float
+    activities: list[Activity], reaction_time: float
 ) -> Iterable[tuple[HostCall, list[Activity]]]:
-    """Calls for a trace that has none.
+    """Invent host calls for a trace that has none.
 
-    The host issues commands at once, until one starts with no end just before it. For that one, it
-    is taken to have waited for the last end, and then to have worked.
+    The host issues commands without delay, until one starts with no other ending just before it.
+    For that one, the host is assumed to have waited for the last end, and then done its own work.
     """
     ends, issued = sorted(map(_END, activities)), activities[0].start
     for activity in activities:
         done = bisect_right(ends, activity.start + CLOCK_SKEW)
         last = max(issued, ends[done - 1] if done else NEVER)
-        if activity.start - last > prompt:
+        if activity.start - last > reaction_time:
             if last > issued:
                 yield HostCall(NO_CALL - 1, "event sync", 0, issued, last), []
             issued = activity.start

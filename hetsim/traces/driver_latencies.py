@@ -1,4 +1,4 @@
-"""What holds for a whole trace: its driver's delays, and what ran beside what."""
+"""Statistics of a whole trace: the driver's latencies, and which commands and threads overlap."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,31 +10,26 @@ from hetsim.core.trace import Activity, HostCall
 from hetsim.traces.dependencies import Dependencies, Step
 
 USUAL = {"start": 5e-6, "between": 1e-6, "wake": 5e-6}
-"""Assumed where a trace shows no such delay, or only ones too long to be the driver's."""
+"""Seconds assumed if a trace shows no such latency, or only ones too long to be the driver's."""
 TAKING_TURNS = 0.02
-"""Threads are one host program if less than this share of their calls overlap one another's."""
+"""Two threads take turns if less than this share of their calls overlap."""
 COPIES = ("h2d", "d2h")
 
 
-class Delays(Struct, frozen=True):
-    """The means, over a trace, of the delays that its driver adds to every command.
+class DriverLatencies(Struct, frozen=True):
+    """The average delays, in seconds, that a trace's driver adds to every command."""
 
-    A `call` that issues a command takes the host so long. The command starts `start` after that or
-    `between` after the one before it, and `handoff` more if that used another engine. A pageable
-    upload that had to wait takes `restart` more. The host goes on `wake` after what it awaited.
-    """
-
-    call: float
-    start: float
-    between: float
-    handoff: float
-    restart: float
-    wake: float
+    call: float  # the host's time in a call that issues a command
+    start: float  # from the end of that call until an idle GPU starts, beyond `between`
+    between: float  # from one command's end to the start of the next in its stream
+    handoff: float  # extra, if those two run on different engines
+    restart: float  # extra, for a pageable upload that had to wait for its stream
+    wake: float  # from a command's end until a host thread that waits for it resumes
 
 
-def delays_of(found: Dependencies) -> Delays:
+def latencies_of(graph: Dependencies) -> DriverLatencies:
     seen: dict[str, list[float]] = defaultdict(list)
-    for step in found.steps:
+    for step in graph.steps:
         call, activity, previous = step.call, step.activity, step.previous
         if activity is None:
             if step.stream is None and step.ready > call.start and call.action != "free":
@@ -51,29 +46,30 @@ def delays_of(found: Dependencies) -> Delays:
             seen["restart"].append(activity.start - step.ready)
         elif previous and previous.activity and previous.end == step.ready:
             kinds = activity.kind, previous.activity.kind
-            moved = kinds[0] != kinds[1] and (kinds[0] in COPIES or kinds[1] in COPIES)
-            seen["handoff" if moved else "between"].append(activity.start - step.ready)
+            other_engine = kinds[0] != kinds[1] and (kinds[0] in COPIES or kinds[1] in COPIES)
+            seen["handoff" if other_engine else "between"].append(activity.start - step.ready)
 
     def usual(name: str, longest: float, otherwise: float) -> float:
         short = [max(0.0, delay) for delay in seen[name] if delay <= longest]
         return fmean(short) if 2 * len(short) > len(seen[name]) else otherwise
 
-    between = usual("between", found.prompt / 2, USUAL["between"])
-    handoff = usual("handoff", found.prompt, between)
-    return Delays(
+    between = usual("between", graph.reaction_time / 2, USUAL["between"])
+    handoff = usual("handoff", graph.reaction_time, between)
+    return DriverLatencies(
         call=median(seen["call"] or [0.0]),
-        start=max(0.0, usual("start", 2 * found.prompt, USUAL["start"]) - between),
+        start=max(0.0, usual("start", 2 * graph.reaction_time, USUAL["start"]) - between),
         between=between,
         handoff=max(0.0, handoff - between),
-        restart=max(0.0, usual("restart", 10 * found.prompt, 0.0) - handoff),
-        wake=usual("wake", found.prompt, USUAL["wake"]),
+        restart=max(0.0, usual("restart", 10 * graph.reaction_time, 0.0) - handoff),
+        wake=usual("wake", graph.reaction_time, USUAL["wake"]),
     )
 
 
-def crowds(activities: Sequence[Activity]) -> dict[int, int]:
-    """The most that ran at once beside each activity, itself included, by id, where over one.
+def concurrency(activities: Sequence[Activity]) -> dict[int, int]:
+    """By each activity's id: the most that ran at once during it, itself included, if over one.
 
-    A recorded time already holds what that company cost.
+    `activities` are sorted by start. A recorded time already includes the cost of that sharing, so
+    the simulator must not slow the activities down for it again.
     """
     most: dict[int, int] = {}
     running: list[Activity] = []
@@ -87,21 +83,21 @@ def crowds(activities: Sequence[Activity]) -> dict[int, int]:
     return most
 
 
-def programs_of(steps: list[Step]) -> dict[int, int]:
-    """The host program of each thread.
+def merge_threads(steps: list[Step]) -> dict[int, int]:
+    """For each recorded thread, the index of the plan's host thread that replays it.
 
     Threads that take turns, as PyTorch's main and autograd threads do, wait for one another where
-    no trace shows it. As one program, each goes on when the other has done its part.
+    no trace shows it. Replaying them as one thread keeps their order.
     """
     counts: dict[int, int] = defaultdict(int)
     overlaps: dict[frozenset[int], int] = defaultdict(int)
-    longest: HostCall = steps[0].call
+    latest_ending: HostCall = steps[0].call
     for step in steps:
         call = step.call
         counts[call.thread] += 1
-        if call.thread != longest.thread and call.start < longest.end:
-            overlaps[frozenset((call.thread, longest.thread))] += 1
-        longest = call if call.end > longest.end else longest
+        if call.thread != latest_ending.thread and call.start < latest_ending.end:
+            overlaps[frozenset((call.thread, latest_ending.thread))] += 1
+        latest_ending = call if call.end > latest_ending.end else latest_ending
     groups: list[list[int]] = []
     for thread, count in counts.items():
         for group in groups:

@@ -35,7 +35,7 @@ def interval(
     if replay.unprofiled and rewrite != "recorded":
         removed = replay.overhead / replay.seconds
     host_share = shares.get(HOST_THREAD, 0.0)
-    host_spread = math.hypot(HOST_SPREAD, recording.other_host(system), removed)
+    host_spread = math.hypot(HOST_SPREAD, recording.host_error(system), removed)
     if rewrite in ("pinned", "streams", "zero-copy"):
         low -= min(CACHE_REFILL * recording.staged_copies, host_share * low / 2)
     widening = (1 + abs(recording.error)) * (1 + uncertainty.pageable * shares.get(STAGING, 0.0))

@@ -1,4 +1,4 @@
-"""What limits a library's kernel, as far as its name tells."""
+"""Classifies a library's kernel by its name: matrix, memory-bound, collective or unknown."""
 
 import re
 from functools import lru_cache
@@ -36,18 +36,25 @@ _EIGHT_BITS = re.compile(r"e4m3|e5m2|fp8|int8|_i8|_s8|imma|nvjet_[qr]")
 
 @lru_cache(maxsize=1 << 16)
 def classify(name: str, operands: str = "") -> tuple[KernelClass, Precision]:
-    """A matrix kernel whose precision neither its name nor its `operands` tell is `unknown`."""
+    """The kernel's class and precision. `operands` is the element type of its operator's inputs.
+
+    A matrix kernel is `unknown` if neither its name nor its operands give its precision.
+    """
     name = re.sub(r"nvjet_sm\d+", "nvjet", name.lower())
     # Template arguments name types and helpers, which say nothing of the kernel's own work.
-    own = re.split(r"[<(]", name.replace("(anonymous namespace)", ""))[0]
-    if _COLLECTIVE.search(own):
+    function = re.split(r"[<(]", name.replace("(anonymous namespace)", ""))[0]
+    if _COLLECTIVE.search(function):
         return "collective", "fp32"
-    if "gemm" not in own and _STREAMING.search(own) and not re.search(r"cijk_|fmha|cudnn_\d", own):
+    if (
+        "gemm" not in function
+        and _STREAMING.search(function)
+        and not re.search(r"cijk_|fmha|cudnn_\d", function)
+    ):
         return "memory", "fp32"
-    if _MATRIX.search(own):
+    if _MATRIX.search(function):
         if _EIGHT_BITS.search(name):
             return "unknown", "fp16"
-        if re.search(r"convolve\w*_sgemm", own):  # it widens narrow operands
+        if re.search(r"convolve\w*_sgemm", function):  # it widens narrow operands
             return "matrix", "fp32"
         named = (precision for precision, pattern in _PRECISIONS if pattern.search(name))
         if precision := next(named, _OPERANDS.get(operands)):
@@ -62,7 +69,7 @@ def is_eight_bit(name: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)
 def load_bytes(name: str) -> int:
-    """What a memory-bound kernel's thread loads at a time: a vector if it says so, or a number."""
+    """The bytes that a memory-bound kernel's thread loads at a time: a vector or one element."""
     name = name.lower()
     if re.search(r"vectorized|multi_tensor|triton_|float4|_vec|gemv|att", name):
         return 16

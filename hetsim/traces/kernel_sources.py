@@ -1,11 +1,10 @@
-"""The features of a recording's kernels, from the source and the arguments that it kept."""
+"""Analyses the kernels of a `hetsim record` trace, from their recorded source and arguments."""
 
-import hashlib
 import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -15,83 +14,85 @@ from msgspec import Struct, structs
 
 from hetsim.core.errors import HetsimError, InputError, NotApplicableError
 from hetsim.core.features import SECTOR, Features
-from hetsim.core.files import read_record, write_record
 from hetsim.core.kernel_counts import counts_of
 from hetsim.core.plan import KernelClass, Timing, Work
-from hetsim.core.store import user_folder
+from hetsim.core.store import Store, digest
 from hetsim.core.system import Processor
 from hetsim.core.trace import Argument, Invocation, Trace
 from hetsim.core.workload.kernel_source import read_source
 from hetsim.importers.traces.recorded_sources import written
 from hetsim.kernel_costs.stored_features import VERSION, analyser_key
 from hetsim.model.kernel.from_source import from_source
-from hetsim.traces.rewrites import Sampled
+from hetsim.traces.rewrites import AnalysedLaunch
 
-MOST_SAMPLED = 16
-"""So many different launches are sampled: those that took most of the time."""
+MOST_ANALYSED = 16
+"""Only this many different launches are analysed: those that took the most time."""
 TIME_LIMIT, GRACE = 5.0, 30.0
-"""Seconds for one sample, and further seconds for the child to start and to compile."""
+"""Seconds for one analysis, and further seconds for the child process to start and compile."""
 UNKNOWN_GPU = "the recording's GPU is not known"
-STEERED = "its data, which is not recorded, decides a branch or an address"
+DATA_DEPENDENT = "its data, which is not recorded, decides a branch or an address"
 NOT_FOLLOWED = "hetsim cannot build or follow its source"
-TOO_MANY = f"only the {MOST_SAMPLED} launches that take most time are sampled"
+TOO_MANY = f"only the {MOST_ANALYSED} launches that take most time are analysed"
 
 
 class RecordedKernels(Struct, frozen=True):
-    """What was `sampled`, by the id of the launching call, and why other kernels were not."""
+    """The kernels that could be analysed, and why the others could not."""
 
-    sampled: Mapping[int, Sampled] = {}
-    obstacles: Mapping[str, list[str]] = {}
+    analysed: Mapping[int, AnalysedLaunch] = {}  # by the id of the launching call
+    obstacles: Mapping[str, list[str]] = {}  # the names of the other kernels, by the reason
 
     def notes(self) -> list[str]:
         notes = []
-        if names := list(dict.fromkeys(each.features.kernel for each in self.sampled.values())):
-            notes.append(f"{_listed(names)}: carried by the kernel model, from the source")
+        if names := list(dict.fromkeys(each.features.kernel for each in self.analysed.values())):
+            notes.append(f"{_listed(names)}: scaled by the kernel model, from the source")
         for why, names in self.obstacles.items():
-            notes.append(f"{_listed(names)}: carried by class, not from the source; {why}")
+            notes.append(f"{_listed(names)}: scaled by class, not from the source; {why}")
         return notes
 
 
-class _Kept(Struct):
+class _Cached(Struct):
     features: Features | None
 
 
+_CACHE = Store("features", _Cached)
+
+
 def recorded_kernels(trace: Trace, gpu: Processor | None) -> RecordedKernels:
-    """The kernels of a trace from `gpu`, or from one that nobody knows."""
-    sampled: dict[int, Sampled] = {}
+    """Analyse a trace's kernels. `gpu` ran them, and is None if no system describes it."""
+    analysed: dict[int, AnalysedLaunch] = {}
     obstacles: dict[str, list[str]] = defaultdict(list)
     with ExitStack() as stack:
-        sampler = _Sampler(trace, stack)
+        analyser = _Analyser(trace, stack)
         for rank, (launch, times) in enumerate(_families(trace)):
             found: Features | str = TOO_MANY if gpu else UNKNOWN_GPU
-            if gpu and rank < MOST_SAMPLED:
-                found = sampler.features(launch)
+            if gpu and rank < MOST_ANALYSED:
+                found = analyser.features(launch)
             if gpu and isinstance(found, Features):
                 try:
-                    sampled |= dict.fromkeys(times, _priced(found, median(times.values()), gpu))
+                    analysed |= dict.fromkeys(times, _priced(found, median(times.values()), gpu))
                     continue
                 except NotApplicableError as error:
                     found = str(error)
             if launch.kernel not in obstacles[str(found)]:
                 obstacles[str(found)].append(launch.kernel)
-    return RecordedKernels(sampled, obstacles)
+    return RecordedKernels(analysed, obstacles)
 
 
 def _families(trace: Trace) -> list[tuple[Invocation, dict[int, float]]]:
-    """A launch for each family, longest first, with the time that each of its calls took.
+    """Group similar launches, and give one of each group with each call's time, longest first.
 
-    Launches that differ only in their scalars are of one family if they take about as long.
+    Launches that differ only in scalar arguments are similar if they take about as long.
     """
     if not trace.invocations:
         return []
-    took = {a.call: a.end - a.start for a in trace.activities if a.kind == "kernel"}
+    durations = {a.call: a.end - a.start for a in trace.activities if a.kind == "kernel"}
     families: dict[object, tuple[Invocation, dict[int, float]]] = {}
     for launch in trace.invocations:
-        if times := {call: took[call] for call in launch.calls if call in took}:
+        if times := {call: durations[call] for call in launch.calls if call in durations}:
             # Buffers are named by their place, so that a swapped pair is the same launch.
-            places = list(dict.fromkeys(a for a in launch.arguments if a.buffer))
+            positions = list(dict.fromkeys(a for a in launch.arguments if a.buffer))
             arguments = tuple(
-                Argument(str(places.index(a)), bytes=a.bytes) if a.buffer else a
+                Argument(str(positions.index(a)), bytes=a.bytes) if a.buffer else a
                 for a in launch.arguments
             )
             plain = structs.replace(launch, arguments=arguments, calls=())
@@ -102,8 +103,8 @@ def _families(trace: Trace) -> list[tuple[Invocation, dict[int, float]]]:
     return sorted(families.values(), key=lambda family: -sum(family[1].values()))
 
 
-class _Sampler:
-    """Features from the user's folder, or else from a child that starts when it is needed."""
+class _Analyser:
+    """Gets features from the cache, or else from a child process that starts when needed."""
 
     def __init__(self, trace: Trace, stack: ExitStack) -> None:
         self.sources, self.stack = trace.sources, stack
@@ -122,12 +123,10 @@ class _Sampler:
             text = read_source(path, options).digest
         except InputError:
             return NOT_FOLLOWED
-        key = repr(
-            (VERSION, analyser_key(), text, options, structs.replace(launch, source=0))
-        ).encode()
-        file = user_folder() / "features" / f"recorded-{hashlib.sha256(key).hexdigest()[:24]}.json"
-        with suppress(InputError):
-            return read_record(file, _Kept).features or STEERED
+        inputs = text, options, structs.replace(launch, source=0)
+        key = f"recorded-{digest(VERSION, analyser_key(), *inputs)}"
+        if cached := _CACHE.get(key):
+            return cached.features or DATA_DEPENDENT
         if self.child is None:
             from hetsim.kernel_analysis.child import Child
 
@@ -138,12 +137,12 @@ class _Sampler:
         except HetsimError:  # its message may quote the source or a folder, which reports may not
             self.child = None
             return NOT_FOLLOWED
-        with suppress(HetsimError):
-            write_record(file, _Kept(found))
-        return found or STEERED
+        _CACHE.put(key, _Cached(found))
+        return found or DATA_DEPENDENT
 
 
-def _priced(features: Features, seconds: float, gpu: Processor) -> Sampled:
+def _priced(features: Features, seconds: float, gpu: Processor) -> AnalysedLaunch:
+    """Join a kernel's features to its recorded time, and classify it by the kernel model."""
     every = features.total()
     work = Work(
         groups=features.groups,
@@ -154,10 +153,11 @@ def _priced(features: Features, seconds: float, gpu: Processor) -> Sampled:
         counts=counts_of(features, (), 2 * features.error),
     )
     times = from_source(work, gpu, gpu.bandwidth)
-    nature: KernelClass = "memory" if times.memory > times.compute else "matrix"
-    return Sampled(features, Timing(seconds, work, gpu, "recorded"), nature)
+    kernel_class: KernelClass = "memory" if times.memory > times.compute else "matrix"
+    return AnalysedLaunch(features, Timing(seconds, work, gpu, "recorded"), kernel_class)
 
 
 def _listed(names: list[str], most: int = 4) -> str:
-    more = f" and {len(names) - most} more" * (len(names) > most)
-    return f"kernel{'s' * (len(names) > 1)} {', '.join(n[:40] for n in names[:most])}{more}"
+    noun = "kernels" if len(names) > 1 else "kernel"
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"{noun} {', '.join(name[:40] for name in names[:most])}{more}"

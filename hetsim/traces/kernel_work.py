@@ -1,4 +1,4 @@
-"""What a trace tells of a kernel's work: its operator's shapes, or else its tile and its grid."""
+"""Estimates a recorded kernel's work from its operator's shapes, or else its tile size and grid."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _TILE_GRID = re.compile(r"(maxwell|pascal|volta|turing|ampere)_\w*gemm")
 
 
 class Intensity(Struct, frozen=True):
-    """Operations of a matrix kernel for each byte that it moves to or from memory."""
+    """A matrix kernel's arithmetic intensity, in operations per byte of memory traffic."""
 
     least: float
     likely: float
@@ -38,15 +38,15 @@ class TracedWork(Work, frozen=True, kw_only=True):
 
 
 def work_of(
-    kernel: Activity, nature: KernelClass, precision: Precision, units: float
+    kernel: Activity, kernel_class: KernelClass, precision: Precision, units: float
 ) -> TracedWork:
-    """The work of a kernel of this class, which ran on a GPU with so many `units`."""
+    """The work of a kernel of this class, which ran on a GPU with this many SMs (`units`)."""
     shapes, intensity = kernel.operator or Operator(0.0, 0.0), None
     flops, size = shapes.flops, shapes.bytes
     eight_bit = is_eight_bit(kernel.name)
     if eight_bit:  # it is priced at the 16-bit rate, and does twice as much in that time
         flops /= 2
-    if (nature == "matrix" or eight_bit) and not flops:
+    if (kernel_class == "matrix" or eight_bit) and not flops:
         intensity, written = _from_tile(kernel, _ELEMENT_BYTES.get(precision, 4), units)
         size = size or written
     return TracedWork(

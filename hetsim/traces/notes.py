@@ -1,4 +1,4 @@
-"""What an answer says of a trace: what it lacks, and what had to be assumed."""
+"""The notes of an answer for a trace: what the trace lacks, and what had to be assumed."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ from hetsim.core.plan import Copy
 from hetsim.core.system import System
 from hetsim.core.trace import MIGRATION
 from hetsim.core.units import Dimension, format_quantity, format_size, format_time
-from hetsim.traces.cross_gpu_scaling import unrated, vendor
+from hetsim.traces.cross_gpu_scaling import rate_is_missing
 from hetsim.traces.recording import OTHER_HOST, Recording, Rewrite
 from hetsim.traces.source_system import UNNAMED
 from hetsim.traces.warnings import unknown_limit_note
@@ -35,11 +35,11 @@ def notes_of(recording: Recording, system: System, rewrites: Sequence[Rewrite]) 
         counted = recording.kernel_shares().keys() == {"from source"}
         assumed = _ASSUMED | ({"zero-copy": _COUNTED} if counted else {})
         yield from (f"assumed: {assumed[rewrite]}" for rewrite in linked if rewrite in assumed)
-        if recording.source.unseen_link and set(rewrites) - {"recorded", "unprofiled"}:
-            yield from _unseen_link(recording, system)
+        if recording.source.link_is_assumed and set(rewrites) - {"recorded", "unprofiled"}:
+            yield from _assumed_link(recording, system)
     elif len(rewrites) > 1 and not any(activity.paging for activity in recording.trace.activities):
-        yield "the trace has no copies between host and GPU, so the rewrites change nothing"
-    yield from _carried(recording, system)
+        yield "the trace has no copies between host and GPU, so the other modes change nothing"
+    yield from _of_the_hardware(recording, system)
 
 
 def _migrations(recording: Recording, system: System) -> Iterator[str]:
@@ -61,7 +61,7 @@ def _migrations(recording: Recording, system: System) -> Iterator[str]:
     )
 
 
-def _unseen_link(recording: Recording, system: System) -> Iterator[str]:
+def _assumed_link(recording: Recording, system: System) -> Iterator[str]:
     if (link := system.link) and link == recording.source.system.link:
         yield (
             f"assumed: the link, which no large pinned copy shows, runs at {system.name}'s "
@@ -70,15 +70,15 @@ def _unseen_link(recording: Recording, system: System) -> Iterator[str]:
         )
 
 
-def _carried(recording: Recording, system: System) -> Iterator[str]:
-    then = recording.source.system
-    old, new = then.processor("gpu"), system.processor("gpu")
-    others = (vendor(name) != "nvidia" for name in (old.name, new.name) if name != UNNAMED)
+def _of_the_hardware(recording: Recording, system: System) -> Iterator[str]:
+    source = recording.source.system
+    old, new = source.processor("gpu"), system.processor("gpu")
+    others = (gpu.vendor != "nvidia" for gpu in (old, new) if gpu.name != UNNAMED)
     if recording.trace.api in ("HIP", "SYCL") or any(others):
-        yield "unvalidated: predictions from traces are never checked on GPUs other than NVIDIA's"
-    if recording.other_host(system) == OTHER_HOST:
+        yield "unvalidated: predictions from traces have been checked only on NVIDIA GPUs"
+    if recording.host_error(system) == OTHER_HOST:
         hint = "--host-scale changes that"
-        if then.machine and system.machine:
+        if source.machine and system.machine:
             ratio = new.enqueue.launch / old.enqueue.launch
             hint = f"by the calibrations' launches, --host-scale {ratio:.2g} is nearer"
         yield (
@@ -87,14 +87,14 @@ def _carried(recording: Recording, system: System) -> Iterator[str]:
         )
     if old == new:
         return
-    if any(nature for nature, _ in recording.kernel_seconds):
+    if any(kernel_class for kernel_class, _ in recording.kernel_seconds):
         yield (
             "assumed: matrix kernels follow the slower of their arithmetic and their memory "
             "traffic, memory-bound kernels the bandwidth, and unclassified ones half of each"
         )
-    for nature, precision in recording.kernel_seconds:
-        for each in (then, system) if old.name != new.name else ():
-            if nature == "matrix" and unrated(each, precision):
+    for kernel_class, precision in recording.kernel_seconds:
+        for each in (source, system) if old.name != new.name else ():
+            if kernel_class == "matrix" and rate_is_missing(each, precision):
                 yield (
                     f"{each.name} gives no {precision} rate, so {precision} matrix kernels follow "
                     f"fp32's, with a wide interval; add gpu.{precision} to its file"
@@ -102,7 +102,7 @@ def _carried(recording: Recording, system: System) -> Iterator[str]:
 
 
 def flaws_of(recording: Recording) -> dict[str, str]:
-    """What makes this trace less than a whole record of one GPU's program, by name."""
+    """A note for each way in which the trace is not a complete record of one GPU, by its name."""
     replay, count, flaws = recording.replay, len(recording.trace.activities), {}
     if replay.unissued == count:
         flaws["no host records"] = (
@@ -123,7 +123,7 @@ def flaws_of(recording: Recording) -> dict[str, str]:
                 "that time stays as recorded, on any system"
             )
     elif late > SAMPLED * replay.seconds or len(replay.unexplained) > SAMPLED * count + 1:
-        fate = "stays as recorded" if replay.keeps else "is missing from every answer"
+        fate = "stays as recorded" if replay.keeps_delays else "is missing from every answer"
         flaws["sampled"] = (
             f"the trace looks sampled, or the GPU was shared: {len(replay.unexplained):,} "
             f"commands started late, by {format_time(late)} in all, for no "
@@ -151,14 +151,20 @@ def _of_the_trace(recording: Recording) -> list[str]:
             "every mode but 'recorded' is without that, and so are gains and sweeps"
         )
     elif not recording.replay.overhead and recording.host_scale == 1 and recording.trace.calls:
-        notes.append("host gaps stay as recorded, with whatever the profiler added to them")
+        notes.append(
+            "the host's time between commands stays as recorded, with any profiler overhead"
+        )
     if recording.replay.inferred:
         notes.append(
             f"assumed: {recording.replay.inferred:,} waits whose target was not recorded were for "
             "the command that ended last before them"
         )
     for what, scale in (("host gaps", recording.host_scale), ("kernels", recording.kernel_scale)):
-        notes += [f"{what} take {scale:g} times as long as recorded"] * (scale != 1)
+        if scale != 1:
+            notes.append(f"{what} take {scale:g} times as long as recorded")
     if recording.footprint is None:
-        notes.append("fit was not checked: the trace has no peak memory; give --footprint")
+        notes.append(
+            "the trace has no peak memory, so whether the program fits in the GPU's memory was "
+            "not checked; give --footprint"
+        )
     return notes

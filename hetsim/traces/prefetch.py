@@ -1,8 +1,8 @@
-"""A recorded program with its copies pinned and moved to streams of their own.
+"""Rewrites a recorded program to overlap its copies with its kernels, by double buffering.
 
-A batch is a run of uploads with no kernel between them. With two sets of buffers, each batch is
-issued before the kernels of the batch before it, and each large download is awaited only when the
-next one has been issued.
+The copies are pinned and move to streams of their own. A batch is a run of uploads with no kernel
+between them. Each batch is issued before the kernels of the batch before it, and each large
+download is awaited only once the next one has been issued.
 """
 
 from itertools import count
@@ -11,20 +11,23 @@ from msgspec import structs
 
 from hetsim.core.plan import Command, Copy, Launch, Plan, Wait, unrolled
 from hetsim.core.trace import SMALL_COPY
-from hetsim.traces.rewrites import crosses, placeholder, until_last_command, with_host_memory
+from hetsim.traces.rewrites import crosses_link, placeholder, until_last_command, with_host_memory
 
 
-def prefetched(plan: Plan, call: float, independent: bool = True) -> Plan:
-    """Each moved copy costs the host `call`, with the events that it needs.
+def prefetched(plan: Plan, call_seconds: float, independent: bool = True) -> Plan:
+    """The rewritten plan. Each moved copy, with its events, costs the host `call_seconds`.
 
-    Unless batches are `independent`, the host needs every download before it goes on, and no upload
-    is issued before a download that came before it.
+    If the batches are not `independent`, the host needs every download before it goes on, and no
+    upload is issued before a download that preceded it.
     """
-    mover = _Mover(call, independent)
+    prefetcher = _Prefetcher(call_seconds, independent)
     threads = with_host_memory(plan, pageable=False).threads
     names = [f"uploads.{index}" if index else "uploads" for index in range(len(threads))]
     return until_last_command(
-        [mover.program(list(unrolled(t)), name) for t, name in zip(threads, names, strict=True)]
+        [
+            prefetcher.program(list(unrolled(t)), name)
+            for t, name in zip(threads, names, strict=True)
+        ]
     )
 
 
@@ -42,13 +45,13 @@ def _batches(commands: list[Command]) -> list[list[int]]:
     return [run for run, size in zip(runs, sizes, strict=True) if size > SMALL_COPY]
 
 
-class _Mover:
-    def __init__(self, call: float, independent: bool) -> None:
-        self.call, self.independent = call, independent
+class _Prefetcher:
+    def __init__(self, call_seconds: float, independent: bool) -> None:
+        self.call_seconds, self.independent = call_seconds, independent
         self.labels = (f"moved {number}" for number in count())
 
     def program(self, commands: list[Command], uploads: str) -> list[Command]:
-        """One thread's commands, whose batches keep their order in the queue `uploads`."""
+        """One thread's rewritten commands. Its batches go, in order, to the queue `uploads`."""
         early = self.issue_points(commands)
         arrivals = {i: next(self.labels) for batch in early.values() for i in batch}
         program: list[Command] = []
@@ -68,10 +71,10 @@ class _Mover:
                 arrived = placeholder(command, command.label, (arrivals[index],))
                 program.append(structs.replace(arrived, gap=0.0))
                 moved = command.label
-            elif self.independent and crosses(command, "d2h") and _is_large(command):
-                made, moved = next(self.labels), command.label or next(self.labels)
-                download = self.copy(command, f"{command.queue} downloads", moved, made)
-                program += [placeholder(command, made), download]
+            elif self.independent and crosses_link(command, "d2h") and _is_large(command):
+                written, moved = next(self.labels), command.label or next(self.labels)
+                download = self.copy(command, f"{command.queue} downloads", moved, written)
+                program += [placeholder(command, written), download]
                 if not unawaited and (earlier := results.pop(command.queue, None)):
                     program.append(Wait(name="results", after=tuple(earlier), issue=0.0))
                 unawaited.append(moved)
@@ -87,7 +90,7 @@ class _Mover:
         before: int | None = None
         for batch in _batches(commands):
             between = commands[before or 0 : batch[0]]
-            held = not self.independent and any(crosses(command, "d2h") for command in between)
+            held = not self.independent and any(crosses_link(command, "d2h") for command in between)
             for index in batch:
                 early.setdefault(index if before is None or held else before, []).append(index)
             before = batch[-1]
@@ -97,10 +100,10 @@ class _Mover:
         """`copy` on a stream of its own, where it starts once its buffer is free or is written."""
         assert isinstance(copy, Copy)
         return structs.replace(
-            copy, queue=queue, label=label, after=(after,), gap=self.call, blocking=False
+            copy, queue=queue, label=label, after=(after,), gap=self.call_seconds, blocking=False
         )
 
 
 def _is_large(command: Command) -> bool:
-    """A small result, such as a loss, is taken to steer what the host does next."""
+    """A small result, such as a loss, is assumed to decide what the host does next."""
     return isinstance(command, Copy) and command.bytes > SMALL_COPY

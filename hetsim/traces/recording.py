@@ -1,4 +1,4 @@
-"""A trace made ready for questions: its plan, the machine that it ran on, and what it hides."""
+"""A trace that is ready to be simulated: its plans, and the system that it was recorded on."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -22,14 +22,15 @@ from hetsim.model.analytic.longest_path import LongestPath
 from hetsim.model.capacity import DoesNotFitError, gpu_capacity
 from hetsim.model.kernel.from_source import costs_of
 from hetsim.model.simulator.streams import simulate
+from hetsim.model.uncertainty import Bound
 from hetsim.traces.costs import Pricer
-from hetsim.traces.cross_gpu_scaling import Carrier, Move
+from hetsim.traces.cross_gpu_scaling import KernelScaler, SystemChange
 from hetsim.traces.kernel_sources import recorded_kernels
 from hetsim.traces.prefetch import prefetched
 from hetsim.traces.rewrites import with_host_memory, zero_copy
 from hetsim.traces.source_system import (
     LARGE_COPY,
-    recorder_of,
+    source_system_of,
     with_memory_kinds,
     with_sizes,
     with_staging,
@@ -39,16 +40,17 @@ from hetsim.traces.to_plan import LONG, replay_of
 Rewrite = Literal["recorded", "unprofiled", "pinned", "pageable", "streams", "zero-copy"]
 """The plans of a recorded program: as recorded, without the profiler, and its four rewrites."""
 
-MOST_SCALE = 1e3
+MAX_SCALE = 1e3
 UNSIZED_SPREAD = 1.0
+"""The extra relative error of copy rates, if some copies' sizes were not recorded."""
 OTHER_HOST, SCALED_HOST = 1.0, 0.3
-"""The spread of the host's work on another machine, without and with a `host_scale`."""
+"""The relative error of the host's work on another machine, without and with a `host_scale`."""
 OLDER_LINK = 1.0
-"""The same GPU may sit in a slot of the generation before, at half the rate."""
+"""The error of an assumed link: the GPU may sit in a PCIe slot of half the bandwidth."""
 EVENT_CALLS = {"CUDA": 4, "HIP": 4, "SYCL": 4, "OpenCL": 0}
-"""A moved copy needs two events recorded and awaited. In OpenCL its own call does all that."""
+"""The extra calls to record and await a moved copy's two events. OpenCL's copy does that itself."""
 SLOWEST_CALL = 4.0
-"""With the framework around it, a call takes at most so many times as long as in the driver."""
+"""With the framework around it, a call takes at most this many times its time in the driver."""
 _CLASSES = {
     "memory": "memory-bound",
     "collective": "collective",
@@ -58,7 +60,11 @@ _CLASSES = {
 
 
 class Recording:
-    """Host gaps take `host_scale` times as long as recorded, and kernels `kernel_scale` times."""
+    """Loads a trace, and simulates it or its rewrites on any system.
+
+    `recorded_on` names the system that it ran on, and `footprint` is the GPU memory that it needs.
+    `host_scale` multiplies the host's time between commands, and `kernel_scale` the kernels' times.
+    """
 
     def __init__(
         self,
@@ -82,16 +88,16 @@ class Recording:
         )
         self._largest_command = max(sizes, default=0.0)
         with located("--recorded-on"):
-            self.source = recorder_of(trace, recorded_on)
+            self.source = source_system_of(trace, recorded_on)
         self.trace, unsized = with_sizes(trace, self.source.system)
         self.assumed += unsized
-        self.copy_doubt = UNSIZED_SPREAD if unsized else 0.0
+        self.copy_error = UNSIZED_SPREAD if unsized else 0.0
         self.footprint = footprint or self.trace.peak_memory
         gpu = self.source.system.processor("gpu")
         self.kernels = recorded_kernels(self.trace, gpu if self.source.known else None)
-        self.replay = replay_of(self.trace, gpu, self.kernels.sampled, self.host_scale)
+        self.replay = replay_of(self.trace, gpu, self.kernels.analysed, self.host_scale)
         self._plans: dict[tuple[str, bool], Plan] = {}
-        self._pricers: dict[int, tuple[System, Pricer]] = {}
+        self._pricers: dict[Bound, tuple[System, Pricer]] = {}
         self._paths: dict[int, tuple[Plan, LongestPath]] = {}
 
     def target(
@@ -115,22 +121,25 @@ class Recording:
         return target if self.source.known else structs.replace(target, slow_memory=None)
 
     def base(self, system: SystemLike | None) -> System:
-        """The system so named. The recording's own is as the trace shows it."""
-        own = self.source.system
-        by_name = isinstance(system, str) and system.lower() == own.name.lower()
-        return own if system is None or by_name else with_staging(load_system(system), own)
+        """The named system. The recording's own, which is the default, is adjusted to the trace."""
+        source = self.source.system
+        by_name = isinstance(system, str) and system.lower() == source.name.lower()
+        return source if system is None or by_name else with_staging(load_system(system), source)
 
     def require_known(self) -> None:
-        """Raises `InputError` unless the figures of the recording's GPU are known."""
+        """Raises `InputError` unless a system describes the recording's GPU."""
         if not self.source.known:
             raise InputError(
                 f"no system is known for {self.source.system.name}, on which {self.trace.name} "
-                "was recorded, so its kernels cannot be carried to another GPU; name the nearest "
+                "was recorded, so its kernels cannot be scaled to another GPU; name the nearest "
                 "with --recorded-on (see: hetsim systems)"
             )
 
     def plan(self, rewrite: Rewrite, independent: bool = True) -> Plan:
-        """The program in one of the `FORMS`. Rewrites are of the program without its profiler."""
+        """The plan of a rewrite, which starts from the program without profiling or compiling.
+
+        `independent` matters only for `streams`: see `prefetched`.
+        """
         if rewrite == "recorded":
             return self.replay.plan
         key = rewrite, independent or rewrite != "streams" or not self._downloads
@@ -140,14 +149,14 @@ class Recording:
                 changed = with_host_memory(plan, rewrite == "pageable")
                 plan = plan if changed == plan else changed
             elif rewrite == "streams":
-                plan = prefetched(plan, self._moving(plan), independent)
+                plan = prefetched(plan, self._moved_copy_seconds(plan), independent)
             elif rewrite == "zero-copy":
-                plan = zero_copy(plan, self.kernels.sampled)
+                plan = zero_copy(plan, self.kernels.analysed)
             self._plans[key] = plan
         return self._plans[key]
 
-    def other_host(self, system: System) -> float:
-        """The spread of the host's own work on `system`, for being another machine."""
+    def host_error(self, system: System) -> float:
+        """The relative error of the host's own work on `system`, if that is another machine."""
         if system.name == self.source.system.name:
             return 0.0
         return OTHER_HOST if self.host_scale == 1 else SCALED_HOST
@@ -161,15 +170,15 @@ class Recording:
     def _downloads(self) -> bool:
         return any(activity.kind == "d2h" for activity in self.trace.activities)
 
-    def _moving(self, plan: Plan) -> float:
-        """The host's further time for a copy on another stream, at this program's own pace."""
+    def _moved_copy_seconds(self, plan: Plan) -> float:
+        """The host's extra time to issue a copy on another stream, at this program's own pace."""
         gaps = [c.gap for thread in plan.threads for c in thread if type(c) is Launch]
-        call = self.replay.delays.call * self.host_scale
+        call = self.replay.latencies.call * self.host_scale
         return call + EVENT_CALLS[self.trace.api] * min(median(gaps or [0.0]), SLOWEST_CALL * call)
 
     def gpu_differs(self, system: System) -> bool:
-        """Whether kernels run on `system` otherwise than they did in the recording."""
-        return not Carrier(Move(self.source.system, system), 0).same
+        """Whether the GPU of `system` runs kernels differently from the recording's."""
+        return not KernelScaler(SystemChange(self.source.system, system), Bound.NOMINAL).same
 
     @property
     def on_cpu(self) -> bool:
@@ -178,9 +187,9 @@ class Recording:
         return self.trace.gpu.is_cpu or isinstance(costs_of(device), Cores)
 
     def unchanged(self, plan: Plan, system: System) -> bool:
-        """Whether this is the recording itself, but for the host's scale."""
-        own = structs.replace(self.source.system, notes=system.notes)
-        return plan is self.replay.plan and system == own and self.kernel_scale == 1
+        """Whether this is the recorded plan on its own system, apart from any `host_scale`."""
+        source = structs.replace(self.source.system, notes=system.notes)
+        return plan is self.replay.plan and system == source and self.kernel_scale == 1
 
     def require_fit(self, system: System) -> None:
         """Raises `DoesNotFitError` if the program needs more memory than the GPU may use."""
@@ -196,77 +205,90 @@ class Recording:
             )
 
     def simulate(self, plan: Plan, system: System) -> Timeline:
-        """The likely timeline."""
+        """The predicted timeline of one of this recording's plans."""
         self.require_fit(system)
         if self.host_scale == 1 and self.unchanged(plan, system):
             return self.replayed
         return self._run(plan, self.pricer(system))
 
     def bounds(self, rewrite: Rewrite, system: System, seconds: float) -> tuple[float, float]:
-        """The fast and the slow time of a form that likely takes `seconds`.
+        """The times at the fast and the slow bound of a rewrite that is predicted to take
+        `seconds`.
 
-        Those of a long trace are as far from that as its longest path is from its likely length.
+        A long trace is not simulated again. Its bounds are `seconds` scaled by the change in the
+        length of the longest path through its dependency graph.
         """
-        ends = (self.plan(rewrite), -1), (self.plan(rewrite, False), 1)
+        ends = (self.plan(rewrite), Bound.FAST), (self.plan(rewrite, False), Bound.SLOW)
         if self.is_long and len(self.plan(rewrite).threads) == 1:
 
-            def length(plan: Plan, way: int) -> float:
-                price = self.pricer(system, way)
-                return self._path(plan, price).seconds(price)
+            def length(plan: Plan, bound: Bound) -> float:
+                pricer = self.pricer(system, bound)
+                return self._path(plan, pricer).seconds(pricer)
 
             holds = self._path(self.plan(rewrite), self.pricer(system)).holds
-            likely = seconds if holds else length(self.plan(rewrite), 0)
+            likely = seconds if holds else length(self.plan(rewrite), Bound.NOMINAL)
             fast, slow = (length(*end) * seconds / (likely or 1.0) for end in ends)
             return fast, slow
-        fast, slow = (self._run(plan, self.pricer(system, way)).seconds for plan, way in ends)
+        fast, slow = (self._run(plan, self.pricer(system, bound)).seconds for plan, bound in ends)
         return fast, slow
 
     @property
     def is_long(self) -> bool:
         return len(self.trace.activities) > LONG
 
-    def pricer(self, system: System, way: int = 0) -> Pricer:
-        """The forms share most commands, so the pricers of the latest system are kept."""
-        if way not in self._pricers or self._pricers[way][0] is not system:
-            own, doubt, known = self.source.system, self.source.doubt, self.source.known
-            move = Move(own, self._doubted(system, way), doubt, self.kernel_scale, known)
-            self._pricers[way] = system, Pricer(move, self.replay.delays, way)
-        return self._pricers[way][1]
+    def pricer(self, system: System, bound: Bound = Bound.NOMINAL) -> Pricer:
+        """The rewrites share most of their commands, so the latest system's pricers are kept."""
+        if bound not in self._pricers or self._pricers[bound][0] is not system:
+            source, error, known = self.source.system, self.source.error, self.source.known
+            change = SystemChange(
+                source, self._with_copy_errors(system, bound), error, self.kernel_scale, known
+            )
+            self._pricers[bound] = system, Pricer(change, self.replay.latencies, bound)
+        return self._pricers[bound][1]
 
-    def _run(self, plan: Plan, price: Pricer) -> Timeline:
-        system, timeline = price.move.now, None
+    def _run(self, plan: Plan, pricer: Pricer) -> Timeline:
+        """A long plan of one thread takes the longest path's shortcut, where that is valid."""
+        system, timeline = pricer.change.target, None
         if self.is_long and len(plan.threads) == 1:
             in_order = system.processor("gpu").copies.in_issue_order
-            timeline = self._path(plan, price).timeline(price, in_order)
-        return timeline or simulate(plan, system, demand=price)
+            timeline = self._path(plan, pricer).timeline(pricer, in_order)
+        return timeline or simulate(plan, system, demand=pricer)
 
-    def _path(self, plan: Plan, price: Pricer) -> LongestPath:
+    def _path(self, plan: Plan, pricer: Pricer) -> LongestPath:
         if id(plan) not in self._paths:
-            self._paths[id(plan)] = plan, LongestPath(plan, price)
+            self._paths[id(plan)] = plan, LongestPath(plan, pricer)
         return self._paths[id(plan)][1]
 
-    def _doubted(self, system: System, way: int) -> System:
-        """`system` with the rates of its copies as uncertain as the trace leaves them."""
+    def _with_copy_errors(self, system: System, bound: Bound) -> System:
+        """`system` with its copy rates as uncertain as the trace leaves them."""
         origins = dict(system.origins)
-        unknown = 0.0 if self.source.known else self.source.doubt
-        unseen = way > 0 and self.source.unseen_link and system.link == self.source.system.link
+        unknown = 0.0 if self.source.known else self.source.error
+        assumed_link = (
+            bound is Bound.SLOW
+            and self.source.link_is_assumed
+            and system.link == self.source.system.link
+        )
         for key, origin in system.origins.items():
             if key.startswith(("link.", "gpu.copies.")) and "bandwidth" in key:
-                more = self.copy_doubt + unknown * key.startswith("gpu.")
-                more += OLDER_LINK * (unseen and "pageable" not in key)
-                origins[key] = Origin(origin.source, origin.spread + more)
+                extra = self.copy_error
+                if key.startswith("gpu."):
+                    extra += unknown
+                if assumed_link and "pageable" not in key:
+                    extra += OLDER_LINK
+                origins[key] = Origin(origin.source, origin.spread + extra)
         return structs.replace(system, origins=origins)
 
     @cached_property
     def replayed(self) -> Timeline:
         """The recording simulated with nothing changed, which shows how well it is understood."""
-        own, plan = self.source.system, self.replay.plan
+        source, plan = self.source.system, self.replay.plan
         if self.host_scale != 1:
-            plan = replay_of(self.trace, own.processor("gpu"), self.kernels.sampled).plan
-        return self._run(plan, Pricer(Move(own, own), self.replay.delays))
+            plan = replay_of(self.trace, source.processor("gpu"), self.kernels.analysed).plan
+        return self._run(plan, Pricer(SystemChange(source, source), self.replay.latencies))
 
     @cached_property
     def error(self) -> float:
+        """The replay's time over the recorded time, minus 1."""
         return self.replayed.seconds / self.replay.seconds - 1 if self.replay.seconds else 0.0
 
     @cached_property
@@ -287,23 +309,26 @@ class Recording:
 
     @cached_property
     def kernel_seconds(self) -> dict[tuple[KernelClass | None, Precision], float]:
-        """By class. Kernels that are priced from their source have none."""
+        """The recorded kernel time by class and precision. An analysed kernel's class is None."""
         seconds: dict[tuple[KernelClass | None, Precision], float] = defaultdict(float)
         for launch, count in self.launches:
             if recorded := launch.recorded:
-                nature = None if launch.timing else recorded.nature
-                precision = recorded.precision if nature == "matrix" else "fp32"
-                seconds[nature, precision] += count * recorded.seconds
+                kernel_class = None if launch.timing else recorded.nature
+                precision = recorded.precision if kernel_class == "matrix" else "fp32"
+                seconds[kernel_class, precision] += count * recorded.seconds
         return seconds
 
     def kernel_shares(self) -> dict[str, float]:
         """Each class's share of the kernels' recorded time, largest first."""
         total = sum(self.kernel_seconds.values()) or 1.0
         ranked = sorted(self.kernel_seconds.items(), key=lambda item: -item[1])
-        return {_CLASSES.get(nature, f"{bits} matrix"): t / total for (nature, bits), t in ranked}
+        return {
+            _CLASSES.get(kernel_class, f"{bits} matrix"): t / total
+            for (kernel_class, bits), t in ranked
+        }
 
 
 def _scale(option: str, value: float | None) -> float:
-    if value is not None and not 0 <= value <= MOST_SCALE:
-        raise InputError(f"{option} is {value:g}, but must be from 0 to {MOST_SCALE:g}")
+    if value is not None and not 0 <= value <= MAX_SCALE:
+        raise InputError(f"{option} is {value:g}, but must be from 0 to {MAX_SCALE:g}")
     return 1.0 if value is None else value

@@ -1,4 +1,4 @@
-"""What a programmer would do to a recorded program: pin its memory, or drop its copies."""
+"""Rewrites a recorded program as a programmer would: pins its memory, or drops its copies."""
 
 import math
 from collections import defaultdict
@@ -25,18 +25,15 @@ from hetsim.strategies.passes import rewritten
 from hetsim.traces.kernel_work import TracedWork
 
 
-class Sampled(Struct, frozen=True):
-    """A recorded kernel's `features`, whose buffers are named by their place among its own.
+class AnalysedLaunch(Struct, frozen=True):
+    """What the source shows of a recorded kernel. Similar launches share one of these."""
 
-    Its launches share one `timing`, which has the counted work.
-    """
-
-    features: Features
-    timing: Timing
-    nature: KernelClass
+    features: Features  # its buffers are named by their position among the kernel's buffers
+    timing: Timing  # the recorded time, with the work that was counted
+    kernel_class: KernelClass
 
 
-def crosses(command: Command, direction: str | None = None) -> bool:
+def crosses_link(command: Command, direction: str | None = None) -> bool:
     """Whether this is a copy between host and device, and in `direction` if one is given."""
     if not isinstance(command, Copy):
         return False
@@ -44,7 +41,7 @@ def crosses(command: Command, direction: str | None = None) -> bool:
 
 
 def until_last_command(programs: list[list[Command]]) -> Plan:
-    """The plan of these programs, without what their threads do after their last GPU command."""
+    """The plan of these host threads, without what each does after its last GPU command."""
     for program in programs:
         while program and program[-1].queue is None and program[-1].label is None:
             program.pop()
@@ -58,7 +55,7 @@ def placeholder(
     name: str = "wait",
     seconds: float = 0.0,
 ) -> Opaque:
-    """What takes the place of `command` in its queue, with its gap and its dependencies."""
+    """A command that does nothing, but keeps the queue, host gap and dependencies of `command`."""
     queue, after = command.queue, (*command.after, *after)
     return Opaque(
         name=name, queue=queue, label=label, after=after, gap=command.gap, seconds=seconds
@@ -66,7 +63,7 @@ def placeholder(
 
 
 def without_overhead(command: Command, overhead: float | None) -> Command:
-    """`command` issued sooner. What its gap cannot give comes from the staging of a copy."""
+    """`command` issued `overhead` seconds sooner: out of its gap, and then out of its staging."""
     if not overhead:
         return command
     if overhead > command.gap and (recorded := command.recorded) and recorded.staging:
@@ -79,7 +76,10 @@ def with_host_memory(plan: Plan, pageable: bool) -> Plan:
     """`plan` with all its copies from one kind of memory. A copy that blocked still does."""
 
     def change(command: Command) -> Command:
-        if not (isinstance(command, Copy) and crosses(command)) or command.pageable == pageable:
+        if (
+            not (isinstance(command, Copy) and crosses_link(command))
+            or command.pageable == pageable
+        ):
             return command
         if command.name == MIGRATION:  # the driver chooses the memory for it
             return command
@@ -88,20 +88,22 @@ def with_host_memory(plan: Plan, pageable: bool) -> Plan:
     return rewritten(plan, change)
 
 
-def zero_copy(plan: Plan, sampled: Mapping[int, Sampled]) -> Plan:
+def zero_copy(plan: Plan, analysed: Mapping[int, AnalysedLaunch]) -> Plan:
     """`plan` without its transfers: kernels work on host memory, and the host waits as before.
 
-    Each kernel reads the uploaded buffers that it names. Where a trace names none, the first kernel
-    after an upload reads it. The last kernel before a download wrote it. Of `sampled` kernels it
-    is known how much they fetch.
+    Each kernel reads the uploaded buffers that it names. If the trace names none, the first kernel
+    after an upload is assumed to read it, and the last kernel before a download to have written it.
+    For `analysed` kernels, the source shows how much they read.
     """
-    features = {id(each.timing): each.features for each in sampled.values()}
+    features = {id(each.timing): each.features for each in analysed.values()}
     programs, threads = [], [list(unrolled(thread)) for thread in plan.threads]
     launches = [sum(isinstance(command, Launch) for command in thread) for thread in threads]
     # A thread that only copies does so for the kernels of the others.
-    lent = [c for t, n in zip(threads, launches, strict=True) if not n for c in t if crosses(c)]
+    other_threads_copies = [
+        c for t, n in zip(threads, launches, strict=True) if not n for c in t if crosses_link(c)
+    ]
     for commands in threads:
-        reads, writes = _mapped_bytes(commands, lent, sum(launches))
+        reads, writes = _mapped_bytes(commands, other_threads_copies, sum(launches))
         program: list[Command] = []
         for index, command in enumerate(commands):
             if isinstance(command, Launch) and (index in reads or index in writes):
@@ -110,10 +112,10 @@ def zero_copy(plan: Plan, sampled: Mapping[int, Sampled]) -> Plan:
                     command.work, mapped_reads=size, mapped_inputs=size, mapped_writes=writes[index]
                 )
                 if counted := features.get(id(command.timing)):
-                    places = (i for i, name in enumerate(command.allocations) if name in names)
-                    work = _as_counted(work, counted, places)
+                    positions = (i for i, name in enumerate(command.allocations) if name in names)
+                    work = _as_counted(work, counted, positions)
                 program.append(structs.replace(command, work=work))
-            elif isinstance(command, Copy) and crosses(command):
+            elif isinstance(command, Copy) and crosses_link(command):
                 program.append(placeholder(command, command.label))
                 if command.blocking and command.queue:
                     program.append(Wait(name="sync", queues=(command.queue,), issue=0.0))
@@ -125,9 +127,9 @@ def zero_copy(plan: Plan, sampled: Mapping[int, Sampled]) -> Plan:
     return until_last_command(programs)
 
 
-def _as_counted(work: Work, features: Features, places: Iterable[int]) -> Work:
-    """`work`, reading what its source reads of the buffers in these places."""
-    reads = [features.buffers[str(place)].reads for place in places]
+def _as_counted(work: Work, features: Features, positions: Iterable[int]) -> Work:
+    """`work`, with the reads that its source makes of the buffers at these positions."""
+    reads = [features.buffers[str(place)].reads for place in positions]
     return structs.replace(
         work,
         mapped_reads=sum(traffic.group_sectors * SECTOR for traffic in reads),
@@ -139,11 +141,12 @@ Reads = dict[int, tuple[float, list[str]]]
 
 
 def _mapped_bytes(
-    commands: list[Command], lent: list[Command], launches: int
+    commands: list[Command], other_threads_copies: list[Command], launches: int
 ) -> tuple[Reads, dict[int, float]]:
-    """By each kernel's position: the host's bytes and buffers that it reads, and those written.
+    """What each kernel reads and writes in host memory, by its position in `commands`.
 
-    Other threads make the `lent` copies. Those that name no buffer are spread over all `launches`.
+    A read is a number of bytes with the buffers' names. Other threads' copies that name no buffer
+    are spread evenly over all `launches`.
     """
     reads: Reads = defaultdict(lambda: (0.0, []))
     writes: dict[int, float] = defaultdict(float)
@@ -151,12 +154,12 @@ def _mapped_bytes(
     unused: set[tuple[str, int]] = set()  # the uploads since the last kernel
     last_user: dict[str | None, int] = {}
     totals: dict[str, float] = defaultdict(float)
-    unread, spread = 0.0, {"h2d": 0.0, "d2h": 0.0}
-    for copy in (command for command in lent if isinstance(command, Copy)):
+    unread, per_launch = 0.0, {"h2d": 0.0, "d2h": 0.0}
+    for copy in (command for command in other_threads_copies if isinstance(command, Copy)):
         if copy.target:
             uploaded[copy.target.allocation][copy.target.offset] = copy.bytes
         else:
-            spread[copy.direction] += copy.bytes / max(launches, 1)
+            per_launch[copy.direction] += copy.bytes / max(launches, 1)
     totals |= {name: sum(parts.values()) for name, parts in uploaded.items()}
     for index, command in enumerate(commands):
         if isinstance(command, Launch):
@@ -166,9 +169,9 @@ def _mapped_bytes(
             size = min(sum(totals[name] for name in named), work.footprint or math.inf)
             if isinstance(work, TracedWork) and work.paging:
                 size += work.paging.h2d
-            unread += spread["h2d"]
-            if spread["d2h"]:
-                writes[index] += spread["d2h"]
+            unread += per_launch["h2d"]
+            if per_launch["d2h"]:
+                writes[index] += per_launch["d2h"]
             if size + unread:
                 reads[index], unread = (size + unread, named), 0.0
             unused.clear()

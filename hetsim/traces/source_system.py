@@ -1,4 +1,4 @@
-"""The system that a trace was recorded on: found by its GPU's name, and fitted to what it shows."""
+"""The system that a trace was recorded on: found by its GPU's name, and fitted to its copies."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,22 +18,26 @@ from hetsim.core.system.files import (
     load_system,
     read_system,
     system_files,
+    vendor_of,
 )
 from hetsim.core.trace import MIGRATION, SMALL_COPY, Activity, Trace
 from hetsim.core.units import Dimension, format_quantity, format_size
 from hetsim.core.workload import Precision
 from hetsim.model.capacity import gpu_capacity
-from hetsim.traces.driver_latencies import COPIES, crowds
+from hetsim.traces.driver_latencies import COPIES, concurrency
 
 LARGE_COPY = 1 << 20
 """From this size, a copy's time shows the link's bandwidth."""
 OTHER_MODEL = 0.3
-"""The spread of a system's figures, for a GPU of its family with another memory or size."""
+"""The relative error of a system's rates, for a GPU of its family with another size or memory."""
+OTHER_CAPACITY = 0.2
+"""A GPU whose memory size differs by more than this share is another model of the family."""
 PINNED_GAIN, PINNED_SPREAD = 2.0, 1.0
-"""Pinned copies are taken to be so much faster than pageable ones, on a link that nobody knows."""
+"""On an unknown link, pinned copies are assumed this much faster than pageable, with this error."""
 UNKNOWN_BANDWIDTH, UNKNOWN_SPREAD = 500e9, 4.0
+"""The memory bandwidth that is assumed for an unknown GPU, and its relative error."""
 UNNAMED = "an unnamed GPU"
-_STAGING = {way: f"link.pageable.bandwidth.{way}" for way in COPIES}
+_STAGING = {direction: f"link.pageable.bandwidth.{direction}" for direction in COPIES}
 _FILLER = re.compile(r"nvidia|amd|intel|geforce|tesla|instinct|gpu|pcie|sxm\d*|hbm\w*|\d+gb")
 _GENERIC = {"radeon", "graphics", "device", "unknown"}
 """A driver that does not know a GPU's model calls it by these words."""
@@ -42,29 +46,26 @@ SAME_CAPACITY = 0.08
 _VARIANTS = {"ti", "super", "laptop", "mobile", "max", "pro", "xt", "xtx", "mig"}
 
 
-class Recorder(Struct, frozen=True):
-    """`system` stands for the machine, to within `doubt`. Unless `known`, its GPU is a stand-in.
-
-    An `unseen_link` is that of another machine with the same GPU.
-    """
+class SourceSystem(Struct, frozen=True):
+    """The system that stands for the machine on which a trace was recorded."""
 
     system: System
-    known: bool
-    doubt: float = 0.0
-    notes: tuple[str, ...] = ()
-    unseen_link: bool = False
+    known: bool  # false if no system describes its GPU, so that `system` has a stand-in
+    error: float = 0.0  # the relative error of the system's rates as a description of that GPU
+    notes: tuple[str, ...] = ()  # what was assumed
+    link_is_assumed: bool = False  # whether the link is that of another machine with the same GPU
 
 
-def recorder_of(trace: Trace, given: SystemLike | None) -> Recorder:
+def source_system_of(trace: Trace, given: SystemLike | None) -> SourceSystem:
+    """The `given` system or else the one that matches the trace's GPU, adjusted to the trace."""
     found = _as_gpu(load_system(given), trace) if given else _recognised(trace)
     if found is None:
         return _stand_in(trace)
     gpu, seen = found.processor("gpu"), trace.gpu
     capacity = "gpu.memory.capacity" if found.link else "memory.capacity"
     resized = bool(seen.units and seen.units != gpu.units and not given)
-    other = (
-        resized or abs(seen.capacity / parameters.get(found, capacity) - 1) > 0.2 < seen.capacity
-    )
+    capacity_error = abs(seen.capacity / parameters.get(found, capacity) - 1)
+    other_model = resized or (seen.capacity > 0 and capacity_error > OTHER_CAPACITY)
     values = parameters.with_derived(found, {"gpu.units": seen.units} if resized else {})
     values |= {capacity: seen.capacity} if seen.capacity and found.link and not given else {}
     if seen.capacity and gpu.capacity and not given:  # its owner may have raised the GPU's share
@@ -81,30 +82,32 @@ def recorder_of(trace: Trace, given: SystemLike | None) -> Recorder:
             f"the trace's GPU has {seen.units} units, but that of {found.name}, on which it is "
             f"said to be recorded, has {gpu.units:g}"
         )
-    elif not given and (other or _words(seen.name) != _words(gpu.name)):
+    elif not given and (other_model or _words(seen.name) != _words(gpu.name)):
         notes.append(
             f"assumed: the trace's {seen.name} is like the {gpu.name} of {found.name}; "
             "--recorded-on names another system"
         )
     fitted, link_notes = _with_link(parameters.replaced(found, values), trace)
-    stranger = not (given or found.name == LOCAL)
-    if stranger and fitted.link:  # the same GPU, but another host stages its copies
-        rates = {key: _rate(trace, way, True) for way, key in _STAGING.items()}
+    other_machine = not (given or found.name == LOCAL)
+    if other_machine and fitted.link:  # the same GPU, but another host stages its copies
+        rates = {key: _rate(trace, direction, True) for direction, key in _STAGING.items()}
         fitted = parameters.replaced(fitted, {key: rate for key, rate in rates.items() if rate})
-    unseen = stranger and not link_notes
-    return Recorder(fitted, True, OTHER_MODEL * other, (*notes, *link_notes), unseen)
+    assumed = other_machine and not link_notes
+    error = OTHER_MODEL if other_model else 0.0
+    return SourceSystem(fitted, True, error, (*notes, *link_notes), assumed)
 
 
-def with_staging(system: System, recorder: System) -> System:
-    """`system`, staging pageable copies as the recording's host did, unless it was measured."""
-    if not (system.link and recorder.link):
+def with_staging(system: System, source: System) -> System:
+    """`system` with the recording's pageable copy rates, where its own are only assumed."""
+    if not (system.link and source.link):
         return system
     origins = ((key, system.origins.get(key)) for key in _STAGING.values())
     assumed = [key for key, origin in origins if origin and origin.source == "assumed"]
-    return parameters.replaced(system, {key: parameters.get(recorder, key) for key in assumed})
+    return parameters.replaced(system, {key: parameters.get(source, key) for key in assumed})
 
 
 def _words(name: str) -> set[str]:
+    """The words of a GPU's name that identify its model."""
     return {word for word in re.findall(r"[a-z0-9]+", name.lower()) if not _FILLER.fullmatch(word)}
 
 
@@ -142,7 +145,7 @@ def _recognised(trace: Trace) -> System | None:
         matches = [
             system
             for system in _systems(trace)
-            if (own := model(system)) and own <= words and not (words - own) & _VARIANTS
+            if (known := model(system)) and known <= words and not (words - known) & _VARIANTS
         ]
     return max(
         matches, key=lambda s: (s.name == LOCAL, bool(s.machine), len(model(s))), default=None
@@ -158,13 +161,13 @@ def _systems(trace: Trace) -> Iterator[System]:
             yield system
 
 
-def _rate(trace: Trace, way: str | None, pageable: bool) -> float | None:
-    """The median rate of the large copies of one kind."""
+def _rate(trace: Trace, direction: str | None, pageable: bool) -> float | None:
+    """The median bytes per second of the large copies of one kind, in one direction or both."""
     rates = [
         copy.bytes / (copy.end - copy.start)
         for copy in _copies(trace)
         if copy.bytes and copy.bytes >= LARGE_COPY and copy.end > copy.start
-        if copy.name != MIGRATION and copy.pageable == pageable and way in (None, copy.kind)
+        if copy.name != MIGRATION and copy.pageable == pageable and direction in (None, copy.kind)
     ]
     return median(rates) if rates else None
 
@@ -174,37 +177,44 @@ def _copies(trace: Trace) -> Iterable[Activity]:
 
 
 def _with_link(system: System, trace: Trace) -> tuple[System, list[str]]:
-    """`system` with the link that the trace's own pinned copies show, and engines for both ways."""
+    """`system` with the link bandwidth and the copy engines that the trace's copies show."""
     system = parameters.replaced(system, {"gpu.copies.in_issue_order": False})
-    if system.processor("gpu").copies.engines < 2 and crowds(
+    if system.processor("gpu").copies.engines < 2 and concurrency(
         sorted(_copies(trace), key=attrgetter("start"))
     ):
         system = parameters.replaced(system, {"gpu.copies.engines": 2})
     if system.link is None:
         return system, []
-    either, staged = _rate(trace, None, False), _rate(trace, None, True) or 0.0
-    if either is None and staged <= system.link.bandwidth.h2d:
+    either, pageable_rate = _rate(trace, None, False), _rate(trace, None, True) or 0.0
+    if either is None and pageable_rate <= system.link.bandwidth.h2d:
         return system, []
-    rates = {f"link.bandwidth.{w}": _rate(trace, w, False) or either or staged for w in COPIES}
+    rates = {
+        f"link.bandwidth.{w}": _rate(trace, w, False) or either or pageable_rate for w in COPIES
+    }
     origins = {**system.origins, **dict.fromkeys(rates, Origin("measured", 0.03))}
     system = parameters.replaced(
         system, parameters.with_derived(system, rates) | {"origins": origins}
     )
     shown = format_quantity(rates["link.bandwidth.h2d"], Dimension.BANDWIDTH)
-    return system, [f"the recording's link is taken from its own large copies: {shown} up"]
+    return system, [
+        f"the recording's link is taken from its own large copies: {shown} host to device"
+    ]
 
 
-def _stand_in(trace: Trace) -> Recorder:
+def _stand_in(trace: Trace) -> SourceSystem:
     """A system for a GPU that has no file: enough to replay, and to change how copies are made."""
     base, seen = load_system(FALLBACK), trace.gpu
     assert base.link is not None
-    name, staged = seen.name or UNNAMED, _rate(trace, None, True)
-    link = PINNED_GAIN * staged if staged else base.link.bandwidth.h2d / 4
-    values = {f"link.bandwidth.{way}": link for way in COPIES}
+    name, pageable_rate = seen.name or UNNAMED, _rate(trace, None, True)
+    link = PINNED_GAIN * pageable_rate if pageable_rate else base.link.bandwidth.h2d / 4
+    values = {f"link.bandwidth.{direction}": link for direction in COPIES}
     origins = dict.fromkeys(
         [*values, "link.mapped.bandwidth.h2d"], Origin("assumed", PINNED_SPREAD)
     )
-    values |= {f"link.pageable.bandwidth.{way}": staged or link / PINNED_GAIN for way in COPIES}
+    values |= {
+        f"link.pageable.bandwidth.{direction}": pageable_rate or link / PINNED_GAIN
+        for direction in COPIES
+    }
     values |= {"gpu.memory.bandwidth": seen.bandwidth or UNKNOWN_BANDWIDTH}
     values |= {"gpu.units": seen.units} if seen.units else {}
     # It does as much arithmetic for each byte of bandwidth as the GPU that stands in for it.
@@ -214,7 +224,11 @@ def _stand_in(trace: Trace) -> Recorder:
     system = parameters.replaced(
         base,
         parameters.with_derived(base, values)
-        | {"gpu.name": name, "gpu.memory.capacity": seen.capacity or parameters.RANGE[1]}
+        | {
+            "gpu.name": name,
+            "gpu.vendor": vendor_of(name),
+            "gpu.memory.capacity": seen.capacity or parameters.RANGE[1],
+        }
         | {
             "name": name,
             "machine": "",
@@ -230,13 +244,15 @@ def _stand_in(trace: Trace) -> Recorder:
     ]
     if seen.unified:
         system = structs.replace(rewiring.integrated(system), notes=())
-        rate = staged or _rate(trace, None, False)
+        rate = pageable_rate or _rate(trace, None, False)
         system = parameters.replaced(system, {"gpu.copies.bandwidth": rate} if rate else {})
     system, link_notes = _with_link(system, trace)
     if system.link and not link_notes:
         shown = format_quantity(link, Dimension.BANDWIDTH)
         link_notes = [f"assumed: pinned copies there run at {shown}, to within a factor of 2"]
-    return Recorder(system, False, 0.0 if seen.bandwidth else UNKNOWN_SPREAD, (*notes, *link_notes))
+    return SourceSystem(
+        system, False, 0.0 if seen.bandwidth else UNKNOWN_SPREAD, (*notes, *link_notes)
+    )
 
 
 def with_memory_kinds(trace: Trace) -> tuple[Trace, list[str]]:
@@ -245,7 +261,7 @@ def with_memory_kinds(trace: Trace) -> tuple[Trace, list[str]]:
     if not unknown:
         return trace, []
     ends = {call.id: call.end for call in trace.calls}
-    crowded = {} if ends else crowds(sorted(trace.activities, key=attrgetter("start")))
+    crowded = {} if ends else concurrency(sorted(trace.activities, key=attrgetter("start")))
     # Only a pinned copy can outlast its call, or overlap with the work of another stream.
     pinned = any(
         id(copy) in crowded or ends.get(copy.call, copy.start) < copy.start
@@ -268,7 +284,7 @@ def with_sizes(trace: Trace, system: System) -> tuple[Trace, list[str]]:
         return trace, []
 
     def sized(copy: Activity) -> Activity:
-        key = f"link.{'pageable.' * bool(copy.pageable)}bandwidth.{copy.kind}"
+        key = _STAGING[copy.kind] if copy.pageable else f"link.bandwidth.{copy.kind}"
         rate = parameters.get(system, key) or system.processor("gpu").copies.bandwidth
         return structs.replace(copy, bytes=(copy.end - copy.start) * rate)
 

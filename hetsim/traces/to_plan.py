@@ -1,4 +1,7 @@
-"""A trace as a plan: host gaps, commands with their durations, and what waits for what."""
+"""Turns a trace into a plan: commands with their durations, dependencies and host gaps.
+
+A command's host gap is the time that the host spent on its own work before issuing it.
+"""
 
 from collections.abc import Iterator, Mapping
 from math import frexp, ldexp
@@ -25,108 +28,116 @@ from hetsim.core.system import Processor
 from hetsim.core.trace import Activity, Trace
 from hetsim.core.workload import Precision
 from hetsim.traces.dependencies import Dependencies, Step
-from hetsim.traces.driver_latencies import COPIES, Delays, crowds, delays_of, programs_of
+from hetsim.traces.driver_latencies import (
+    COPIES,
+    DriverLatencies,
+    concurrency,
+    latencies_of,
+    merge_threads,
+)
 from hetsim.traces.kernel_classes import classify
 from hetsim.traces.kernel_work import work_of
-from hetsim.traces.rewrites import Sampled, placeholder, until_last_command, without_overhead
+from hetsim.traces.rewrites import AnalysedLaunch, placeholder, until_last_command, without_overhead
 
 LONG = 30_000
-"""A trace of more GPU commands than this has its durations rounded to within 0.4%."""
+"""A trace with more GPU commands than this has its durations rounded to within 0.4%."""
 NOTABLE = 0.01
 """The least share of a trace's span that the profiler must have taken, to be left out."""
 STREAMING = 0.5
-"""A kernel that covers its buffers at this share of the memory's bandwidth is bound by memory."""
+"""A kernel is memory-bound if covering its buffers once takes this share of the bandwidth."""
 
 
 class Replay(Struct, frozen=True):
-    """A trace's `plan`, which took `seconds` when recorded. The counts are `Dependencies`'.
+    """A trace's plans, and what had to be assumed to make them.
 
-    If the profiler's `overhead` on the host is notable, there is an `unprofiled` plan too.
-    `unexplained` has how late each command started for which no cause was found. The plan `keeps`
-    those delays only if the trace shows in some other way that the GPU waited for more than it has,
-    or if it is a recording, which is never sampled: there the driver was busy.
+    Unexplained delays are kept only where something else shows that the GPU waited for work outside
+    the trace, or for OpenCL, whose recordings are complete, so that the driver must have been busy.
     """
 
-    plan: Plan
-    unprofiled: Plan | None
-    overhead: float
-    delays: Delays
-    seconds: float
-    inferred: int
-    unissued: int
-    unexplained: list[float]
-    keeps: bool
+    plan: Plan  # the program as recorded
+    unprofiled: Plan | None  # without the profiler's overhead, if that is notable
+    overhead: float  # seconds of host time that the profiler took
+    latencies: DriverLatencies
+    seconds: float  # the recorded time, from the first call to the last command's end
+    inferred: int  # waits whose target had to be assumed
+    unissued: int  # commands without a host call
+    unexplained: list[float]  # seconds by which each command started late for no known cause
+    keeps_delays: bool  # whether the plans include those delays
 
 
 def replay_of(
-    trace: Trace, gpu: Processor, sampled: Mapping[int, Sampled], host_scale: float = 1.0
+    trace: Trace, gpu: Processor, analysed: Mapping[int, AnalysedLaunch], host_scale: float = 1.0
 ) -> Replay:
-    """The plans of a trace from `gpu`, whose copies all have a size and a kind of memory.
+    """The plans of a trace from `gpu`. Its copies must all have a size and a kind of memory.
 
-    `sampled` has what the source says of kernels, by the id of their call.
+    `analysed` has what the source shows of kernels, by the id of their call.
     """
-    found = Dependencies(trace)
-    builder = _Builder(trace, found, gpu, sampled, host_scale)
+    graph = Dependencies(trace)
+    builder = _Builder(trace, graph, gpu, analysed, host_scale)
     seconds, (programs, overheads) = builder.last_end - builder.origin, builder.programs()
     overhead = sum(overheads.values())
     notable = overhead > NOTABLE * seconds * host_scale
-    bare = [
+    unprofiled = [
         [without_overhead(c, overheads.get(id(c))) for c in each] for each in programs if notable
     ]
     return Replay(
         until_last_command(programs),
-        until_last_command(bare) if notable else None,
+        until_last_command(unprofiled) if notable else None,
         overhead,
-        builder.delays,
+        builder.latencies,
         seconds,
-        found.inferred,
-        found.unissued,
-        [step.late for step in found.steps if step.late],
-        builder.keeps,
+        graph.inferred,
+        graph.unissued,
+        [step.late for step in graph.steps if step.late],
+        builder.keeps_delays,
     )
 
 
 class _Builder:
+    """Converts the dependency graph's steps to commands."""
+
     def __init__(
         self,
         trace: Trace,
-        found: Dependencies,
+        graph: Dependencies,
         gpu: Processor,
-        sampled: Mapping[int, Sampled],
+        analysed: Mapping[int, AnalysedLaunch],
         scale: float,
     ) -> None:
-        self.steps, self.gpu, self.sampled, self.scale = found.steps, gpu, sampled, scale
+        self.steps, self.gpu, self.analysed, self.scale = graph.steps, gpu, analysed, scale
         kernels = {activity.name for activity in trace.activities if activity.kind == "kernel"}
-        self.keeps = (
+        self.keeps_delays = (
             trace.partial
             or trace.api == "OpenCL"
-            or 0 < found.unissued < len(trace.activities)
+            or 0 < graph.unissued < len(trace.activities)
             or any(classify(name)[0] == "collective" for name in kernels)
         )
-        self.delays, self.prompt = delays_of(found), found.prompt
+        self.latencies, self.reaction_time = latencies_of(graph), graph.reaction_time
         self.origin, self.setup = self.steps[0].call.start, trace.setup
         self.last_end = max(activity.end for activity in trace.activities)
         ordered = sorted(trace.activities, key=attrgetter("start"))
-        self.crowds = crowds([a for a in ordered if a.kind not in COPIES])
-        self.crowds |= crowds([a for a in ordered if a.kind in COPIES])
-        self.parallel = {i for way in COPIES for i in crowds([a for a in ordered if a.kind == way])}
-        self.grain = 1 << (8 if len(trace.activities) > LONG else 24)
-        self.carried = 0.0
+        self.concurrency = concurrency([a for a in ordered if a.kind not in COPIES])
+        self.concurrency |= concurrency([a for a in ordered if a.kind in COPIES])
+        self.parallel = {
+            i for kind in COPIES for i in concurrency([a for a in ordered if a.kind == kind])
+        }
+        self.resolution = 1 << (8 if len(trace.activities) > LONG else 24)
+        self.rounding_error = 0.0
         self.records: dict[object, Recorded] = {}
         self.kernels: dict[object, tuple[KernelClass, Precision, Work]] = {}
 
     def programs(self) -> tuple[list[list[Command]], dict[int, float]]:
-        """The host programs, and the profiler's part of each command's gap, by id."""
-        program_of = programs_of(self.steps)
+        """Each host thread's commands, and the profiler's part of each command's gap, by its id."""
+        program_of = merge_threads(self.steps)
         programs: list[list[Command]] = [[] for _ in set(program_of.values())]
         labels = (f"#{number}" for number in range(len(self.steps)))
         awaited: set[int] = set()
 
-        def elsewhere(step: Step) -> Iterator[Step]:
+        def from_other_threads(step: Step) -> Iterator[Step]:
             """What `step` follows that another program issues."""
-            own = program_of[step.call.thread]
+            index_of_step = program_of[step.call.thread]
             for other in (*step.after, step.previous):
-                if other and program_of[other.call.thread] != own:
+                if other and program_of[other.call.thread] != index_of_step:
                     yield other
 
         several = len(programs) > 1
@@ -134,25 +145,30 @@ class _Builder:
             for other in step.after:
                 other.label = other.label or next(labels)
             if several:
-                awaited.update(map(id, elsewhere(step)))
-        # How far into the recording each program has come. What it skips is a gap or a wait.
+                awaited.update(map(id, from_other_threads(step)))
+        # The recorded time that each host thread has reached. Time that it skips was a wait.
         reached = [self.origin] * len(programs)
         overheads: dict[int, float] = {}
-        least = self.delays.call * self.scale
-        counted = self.steps[0].call.overhead - self.setup
+        least = self.latencies.call * self.scale
+        overhead_so_far = self.steps[0].call.overhead - self.setup
         for step in self.steps:
             call, index = step.call, program_of[step.call.thread]
             place = len(programs[index])
             command, reached[index] = self.command(step, reached[index])
-            spent, counted = (call.overhead - counted) * self.scale, max(counted, call.overhead)
+            spent, overhead_so_far = (
+                (call.overhead - overhead_so_far) * self.scale,
+                max(overhead_so_far, call.overhead),
+            )
             if spent > 0 and step is not self.steps[0]:
-                # Other threads' calls are counted too, and no call is ever free.
+                # The total includes other threads' overhead, and some of a call's time must remain.
                 spent = min(spent, command.gap - min(command.gap, least) / 2)
             # Keeping the recorded order of issue between threads keeps the plan from deadlock.
-            if several and (issued := tuple(f"issued {id(other)}" for other in elsewhere(step))):
+            if several and (
+                issued := tuple(f"issued {id(other)}" for other in from_other_threads(step))
+            ):
                 programs[index].append(Wait(name="turn", after=issued, issue=0.0, gap=command.gap))
                 command = structs.replace(command, gap=0.0)
-            if step.late and self.keeps:
+            if step.late and self.keeps_delays:
                 missing = placeholder(command, None, name="unrecorded work", seconds=step.late)
                 programs[index].append(missing)
                 command = structs.replace(command, gap=0.0)
@@ -164,56 +180,64 @@ class _Builder:
         return programs, overheads
 
     def command(self, step: Step, reached: float) -> tuple[Command, float]:
-        """The command, with the host's time since `reached`, and where that leaves the host."""
-        call, activity, delays = step.call, step.activity, self.delays
+        """The step's command, and the recorded time that the host has reached after it.
+
+        The host had `reached` a recorded time before. What it did since then becomes the gap.
+        """
+        call, activity, latencies = step.call, step.activity, self.latencies
         after = tuple([other.label or "" for other in step.after]) if step.after else ()
         if activity is None and step.stream is None:
             busy = step.ready > call.start
-            begun = call.start if busy else min(call.end, call.start + self.prompt)
+            begun = call.start if busy else min(call.end, call.start + self.reaction_time)
             resumed = call.end
-            if call.action == "free" or self.keeps:
-                resumed = min(call.end, step.ready + delays.wake) if busy else begun
+            if call.action == "free" or self.keeps_delays:
+                resumed = min(call.end, step.ready + latencies.wake) if busy else begun
             gap = max(0.0, begun - reached) * self.scale
             return Wait(name=call.action, after=after, issue=0.0, gap=gap), max(reached, resumed)
         if activity is None or activity.kind not in COPIES:
             # The rest of a call that outlasts its command's start goes to the next gap.
             issued = call.end
-            if activity and activity.start + self.prompt < call.end:
-                issued = max(call.start, activity.start - delays.start - delays.between)
+            if activity and activity.start + self.reaction_time < call.end:
+                issued = max(call.start, activity.start - latencies.start - latencies.between)
             gap = (issued - reached) * self.scale if issued > reached else 0.0
-            return self.on_units(step, after, gap), max(reached, issued)
+            return self.gpu_command(step, after, gap), max(reached, issued)
         seconds, issued, resumed = activity.end - activity.start, call.end, call.end
-        # Time in the call that is far longer than the copy is no staging, and pinning keeps it.
-        most = (seconds + 10 * self.prompt) * bool(activity.pageable)
+        # Time in the call that far exceeds the copy is not staging, so pinning cannot save it.
+        longest_staging = seconds + 10 * self.reaction_time if activity.pageable else 0.0
         if step.blocking:
             # The call's own time is what passed before the copy, if nothing held the copy up.
-            issued, resumed = call.start + delays.call, activity.end + delays.wake
+            issued, resumed = call.start + latencies.call, activity.end + latencies.wake
             if step.ready <= call.start:
-                issued = max(call.start, activity.start - delays.start - delays.between)
+                issued = max(call.start, activity.start - latencies.start - latencies.between)
             elif activity.pageable and activity.kind == "h2d":
-                seconds += delays.restart
+                seconds += latencies.restart
             if not activity.pageable:
-                resumed = (min if self.keeps else max)(call.end, resumed)
-            elif 0 < call.end - resumed <= most and activity.end < self.last_end:
+                resumed = (min if self.keeps_delays else max)(call.end, resumed)
+            elif 0 < call.end - resumed <= longest_staging and activity.end < self.last_end:
                 seconds, resumed = seconds + call.end - resumed, call.end
-        staging = issued - max(reached, call.start + delays.call)
-        staging = round(staging, 7) if 0 < staging <= most else 0.0
+        staging = issued - max(reached, call.start + latencies.call)
+        staging = round(staging, 7) if 0 < staging <= longest_staging else 0.0
         gap = max(0.0, issued - staging - reached) * self.scale
         return self.transfer(step, after, gap, seconds, staging), max(reached, resumed)
 
-    def on_units(self, step: Step, after: tuple[str, ...], gap: float) -> Command:
+    def gpu_command(self, step: Step, after: tuple[str, ...], gap: float) -> Command:
+        """The command for a stream's wait, a kernel, a fill, a map or a device-to-device copy."""
         activity, queue, label = step.activity, step.stream, step.label
         if activity is None:
             return Opaque(name="wait", queue=queue, label=label, after=after, gap=gap, seconds=0.0)
         name, size, seconds = activity.name, activity.bytes or 0.0, activity.end - activity.start
-        share = 1 / self.crowds.get(id(activity), 1)
+        share = 1 / self.concurrency.get(id(activity), 1)
         if activity.kind == "kernel":
-            (nature, precision, work), timing = self.kernel(activity), None
-            if sampled := self.sampled.get(activity.call):
-                nature, work, timing = sampled.nature, sampled.timing.work, sampled.timing
+            (kernel_class, precision, work), timing = self.kernel(activity), None
+            if analysed := self.analysed.get(activity.call):
+                kernel_class, work, timing = (
+                    analysed.kernel_class,
+                    analysed.timing.work,
+                    analysed.timing,
+                )
             elif activity.buffers:  # the user's own kernel, whose name says nothing
                 streams = size >= STREAMING * self.gpu.bandwidth * seconds
-                nature = "memory" if streams else "unknown"
+                kernel_class = "memory" if streams else "unknown"
             if 0 < activity.groups < self.gpu.units:
                 share *= activity.groups / self.gpu.units
             return Launch(
@@ -222,7 +246,7 @@ class _Builder:
                 label=label,
                 after=after,
                 gap=gap,
-                recorded=self.recorded(seconds, share, nature, precision),
+                recorded=self.recorded(seconds, share, kernel_class, precision),
                 work=work,
                 timing=timing,
                 allocations=activity.buffers,
@@ -239,13 +263,16 @@ class _Builder:
         return Copy(**common, bytes=size, direction="d2d")
 
     def recorded(self, seconds: float, *rest: Any) -> Recorded:
-        """Equal commands are priced once. What rounding takes from one goes to the next."""
-        owed = seconds + self.carried
+        """A rounded duration, so that similar commands are priced once.
+
+        Each rounding error is added to the next duration, which keeps the total exact.
+        """
+        exact = seconds + self.rounding_error
         seconds = 0.0
-        if owed > 0:
-            mantissa, exponent = frexp(owed)
-            seconds = ldexp(round(mantissa * self.grain) / self.grain, exponent)
-        self.carried = owed - seconds
+        if exact > 0:
+            mantissa, exponent = frexp(exact)
+            seconds = ldexp(round(mantissa * self.resolution) / self.resolution, exponent)
+        self.rounding_error = exact - seconds
         key = seconds, rest
         if (known := self.records.get(key)) is None:
             known = self.records[key] = Recorded(seconds, *rest)
@@ -256,18 +283,19 @@ class _Builder:
         shape = activity.grid or activity.groups, activity.group_size, activity.bytes
         key = activity.name, activity.operands, activity.operator, activity.paging, shape
         if (known := self.kernels.get(key)) is None:
-            nature, precision = classify(activity.name, activity.operands)
-            work = work_of(activity, nature, precision, self.gpu.units)
-            known = self.kernels[key] = nature, precision, work
+            kernel_class, precision = classify(activity.name, activity.operands)
+            work = work_of(activity, kernel_class, precision, self.gpu.units)
+            known = self.kernels[key] = kernel_class, precision, work
         return known
 
     def transfer(
         self, step: Step, after: tuple[str, ...], gap: float, seconds: float, staging: float
     ) -> Command:
+        """The command for a copy between the host and the GPU."""
         activity = step.activity
         assert activity is not None
         size, pageable = activity.bytes or 0.0, bool(activity.pageable)
-        share = 0.0 if id(activity) in self.parallel else 1 / self.crowds.get(id(activity), 1)
+        share = 0.0 if id(activity) in self.parallel else 1 / self.concurrency.get(id(activity), 1)
         buffer = (
             Region(activity.buffers[0], activity.offset, int(size)) if activity.buffers else None
         )

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from hetsim.core.plan import Launch
 from hetsim.core.system import System
-from hetsim.traces.cross_gpu_scaling import Carrier, too_few_work_items
+from hetsim.model.uncertainty import Bound
+from hetsim.traces.cross_gpu_scaling import KernelScaler, too_few_work_items
 from hetsim.traces.recording import Recording
 
 NOTABLE = 0.05
@@ -14,23 +15,26 @@ DECISIVE = 0.25
 
 
 def warnings_of(recording: Recording, system: System) -> list[str]:
-    """What a reader must know before the figures."""
+    """What a reader must know before trusting the times."""
     if not recording.gpu_differs(system):
         return []
     times = _predicted(recording, system)
     total = sum(seconds for _, seconds in times)
     # The time between kernels is taken to stay as recorded.
-    run = total + max(0.0, recording.replay.seconds - sum(recording.kernel_seconds.values()))
-    warnings = list(_geometry(recording, system, times, run))
-    if (unknown := _of_unknown_limit(recording, system, times)) > DECISIVE * run:
+    run_seconds = total + max(
+        0.0, recording.replay.seconds - sum(recording.kernel_seconds.values())
+    )
+    warnings = list(_launch_size_warning(recording, system, times, run_seconds))
+    if (unknown := _of_unknown_limit(recording, system, times)) > DECISIVE * run_seconds:
         warnings.append(
-            f"About {unknown / run:.0%} of this time is in kernels that may be limited by "
+            f"About {unknown / run_seconds:.0%} of this time is in kernels that may be limited by "
             "arithmetic or by memory. Rely on the interval, which covers both."
         )
     return warnings
 
 
 def unknown_limit_note(recording: Recording, system: System) -> Iterator[str]:
+    """A note if the trace hides the bottleneck of a notable share of the kernels."""
     if not recording.gpu_differs(system):
         return
     times = _predicted(recording, system)
@@ -48,21 +52,21 @@ def unknown_limit_note(recording: Recording, system: System) -> Iterator[str]:
 
 def _predicted(recording: Recording, system: System) -> list[tuple[Launch, float]]:
     """Each distinct launch, with the predicted time of all those like it."""
-    price = recording.pricer(system)
-    return [(launch, count * price.cost(launch).seconds) for launch, count in recording.launches]
+    pricer = recording.pricer(system)
+    return [(launch, count * pricer.cost(launch).seconds) for launch, count in recording.launches]
 
 
 def _of_unknown_limit(
     recording: Recording, system: System, times: list[tuple[Launch, float]]
 ) -> float:
-    carrier = Carrier(recording.pricer(system).move, 0)
-    return sum(seconds for launch, seconds in times if carrier.limit_is_unknown(launch))
+    scaler = KernelScaler(recording.pricer(system).change, Bound.NOMINAL)
+    return sum(seconds for launch, seconds in times if scaler.limit_is_unknown(launch))
 
 
-def _geometry(
-    recording: Recording, system: System, times: list[tuple[Launch, float]], run: float
+def _launch_size_warning(
+    recording: Recording, system: System, times: list[tuple[Launch, float]], run_seconds: float
 ) -> Iterator[str]:
-    """Libraries size some launches by the device's units, and would size them anew elsewhere."""
+    """Libraries size some launches by the device, and would choose other sizes on this one."""
     old, new = recording.source.system.processor("gpu"), system.processor("gpu")
     on_cpu = recording.on_cpu
     small = [
@@ -71,14 +75,14 @@ def _geometry(
         if (on_cpu or launch.timing) and too_few_work_items(launch.work, new)
         if on_cpu or not too_few_work_items(launch.work, old)
     ]
-    took, total = (sum(seconds for _, seconds in each) for each in (small, times))
-    if took > max(DECISIVE * total, NOTABLE * run):
+    small_seconds, total = (sum(seconds for _, seconds in each) for each in (small, times))
+    if small_seconds > max(DECISIVE * total, NOTABLE * run_seconds):
         work = max(small, key=lambda each: each[1])[0]
         device = "a CPU" if on_cpu else f"a GPU of {old.units:g} units"
         yield (
             f"Launches of {work.groups * work.group_size:,.0f} work-items were sized for {device} "
             f"({work.groups:,.0f} × {work.group_size:,} in work-groups), and leave much of the "
-            f"{new.name} idle. Such launches take {took / total:.0%} of the kernels' time here. If "
-            "the program sizes them by the device, it will be faster than this: record it on a "
-            "similar GPU."
+            f"{new.name} idle. Such launches take {small_seconds / total:.0%} of the kernels' "
+            "time here. If the program sizes them by the device, it will be faster than this: "
+            "record it on a similar GPU."
         )

@@ -112,7 +112,7 @@ def test_a_recorded_kernel_is_carried_as_its_source_and_arguments_say(steps, too
     answer = with_twice_the_bandwidth(launched("orbit", steps, seconds=took))
     assert least < answer.results[0].seconds / took < most
     assert answer.trace.kernel_shares == {"from source": 1.0}
-    assert "kernel orbit: carried by the kernel model, from the source" in answer.notes
+    assert "kernel orbit: scaled by the kernel model, from the source" in answer.notes
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_a_recorded_kernel_is_carried_as_its_source_and_arguments_say(steps, too
 def test_a_kernel_that_cannot_be_counted_is_carried_by_class(kernel, options, why):
     answer = with_twice_the_bandwidth(launched(kernel, 1, options))
     assert answer.trace.unclassified_share == 1
-    assert any("carried by class" in note and why in note for note in answer.notes)
+    assert any("scaled by class" in note and why in note for note in answer.notes)
 
 
 def test_time_in_which_the_driver_compiles_is_kept():

@@ -299,8 +299,8 @@ def test_matrix_kernels_have_their_own_precision(name, operands, expected):
 
 
 def test_fit_is_checked_or_said_not_to_be(ask):
-    assert any("fit was not checked" in note for note in ask(loop(1)).notes)
-    assert not any("fit was not" in note for note in ask(loop(1), footprint="15GiB").notes)
+    assert any("memory was not checked" in note for note in ask(loop(1)).notes)
+    assert not any("was not checked" in note for note in ask(loop(1), footprint="15GiB").notes)
     program = loop(1)
     memory = {"Device Type": 1, "Device Id": 0, "Bytes": 8, "Total Allocated": 12 << 30}
     program.events.append({"ph": "i", "name": "[memory]", "ts": 1e6, "args": memory})
