@@ -2,7 +2,7 @@
 
 python benchmarks/ship_other_values.py [WORKLOAD]...
 
-A parameter is listed here if, outside its `ranges`, a kernel's time from rescaled features is more
+A parameter is listed here if, at some value, a kernel's time from rescaled features is more
 than a quarter away from its time from extracted ones.
 """
 
@@ -21,6 +21,7 @@ VALUES = {
     "kmeans": {"features": (4,), "clusters": (2, 32)},
     "mandelbrot": {"limit": (2, 8, 32)},
     "matmul": {"cols": (16, 64), "depth": (16, 64)},
+    "mlp": {"batch": (512, 2048, 1 << 17)},
     "softmax": {"cols": (8, 64, 256)},
     "winograd": {"cols": (16, 64, 512)},
 }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import combinations
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -15,6 +15,13 @@ from hetsim.model.kernel.time import body_of, kernel_time, with_body
 
 SCALING_ERROR = 0.6
 """If the model scales a time by r, the true factor lies within r^(1 ± SCALING_ERROR)."""
+
+
+class _Estimate(NamedTuple):
+    """A measured time, scaled by the model to the work in question. Both are logarithms."""
+
+    time: float  # the scaled time
+    scale: float  # the factor by which it was scaled
 
 
 def modelled(step: AnalysedStep, processor: Processor) -> Times:
@@ -46,14 +53,13 @@ def scaled_by_source(timing: Timing, timed: AnalysedStep, wanted: AnalysedStep) 
 def blended(timings: Sequence[Timing], work: Work, measured: Sequence[float] = ()) -> Timing:
     """One timing for `work`, from a kernel's `timings` at several sizes on one machine.
 
-    Using the nearest would make the time jump wherever another becomes the nearest. Instead, each
-    timing gives an estimate with bounds (see `SCALING_ERROR`), which are tight if it is near and
-    loose if it is far. The first timing's estimate is clipped to all the bounds. Every bound grows
-    with the work, so the result does too.
+    Using the nearest would make the time jump wherever another becomes the nearest. Instead, the
+    model scales each timing to `work`, and the estimates are combined so that the result changes
+    continuously.
 
-    Where bounds conflict, the earlier timing wins, which smooths over noise. But if the `measured`
-    times (seconds above the launch floor, before any scaling) are given, the result passes through
-    all of them: the bounds are widened until they meet, which interpolates between the timings.
+    Shipped timings are smoothed, because they are noisy and close together. A user expects to get
+    their own measurements back: pass these as `measured` (seconds above the launch floor, before
+    any scaling), and the result passes through all of them.
     """
     # Partly filled work-groups are left to the model, so that the adjustment changes smoothly.
     work = structs.replace(work, groups=work.groups / work.rounding, rounding=1.0)
@@ -62,17 +68,31 @@ def blended(timings: Sequence[Timing], work: Work, measured: Sequence[float] = (
         for each in timings
     ]
     bodies = measured or [body_of(each) for each in timings]
-    # From here on, times and scale factors are logarithms.
-    points = [(at, at - math.log(body)) for at, body in zip(estimates, bodies, strict=True)]
-    error = SCALING_ERROR
-    if measured:
-        points.sort(key=lambda point: abs(point[1]))
-        for (one, one_scale), (other, other_scale) in combinations(points, 2):
-            if one_scale or other_scale:
-                error = max(error, abs(one - other) / (abs(one_scale) + abs(other_scale)))
-    result = estimates[0]
-    for estimate, scale in reversed(points):
-        # However wide the bounds, more work is never faster than what was measured.
-        low, high = sorted((estimate - scale * min(error, 1), estimate + scale * error))
-        result = min(max(result, low), high)
+    points = [
+        _Estimate(at, at - math.log(body)) for at, body in zip(estimates, bodies, strict=True)
+    ]
+    result = _interpolated(points) if measured else _smoothed(points)
     return with_body(timings[0], body_of(timings[0]) * math.exp(result - estimates[0]))
+
+
+def _interpolated(points: Sequence[_Estimate]) -> float:
+    """Linear between the nearest smaller and larger measurements; beyond them, the nearest one."""
+    nearest, *others = sorted(points, key=lambda point: abs(point.scale))
+    opposite = next((point for point in others if point.scale * nearest.scale < 0), None)
+    if opposite is None:
+        return nearest.time
+    share = nearest.scale / (nearest.scale - opposite.scale)
+    return nearest.time + share * (opposite.time - nearest.time)
+
+
+def _smoothed(points: Sequence[_Estimate]) -> float:
+    """The first estimate, clipped to every estimate's bounds. If they conflict, the earlier wins.
+
+    The bounds are tight for a near measurement and loose for a far one. Every bound grows with the
+    work, so the result does too.
+    """
+    result = points[0].time
+    for point in reversed(points):
+        margin = SCALING_ERROR * abs(point.scale)
+        result = min(max(result, point.time - margin), point.time + margin)
+    return result

@@ -95,17 +95,15 @@ class ShippedCounts:
     def _usual(self, workload: Workload, name: str) -> tuple[float, float]:
         """The values between which the stated flops or bytes are trusted.
 
-        They span the default and the parameter's `ranges`, but for a side of the default on which
-        features are shipped within that range.
+        They span the default and the parameter's `ranges`. But if features had to be shipped for
+        a value within that span, only the default is trusted.
         """
         default = self.default.params[name]
-        shipped = [record.params[name] for record in self._others[name]]
-        ends = [
-            end
-            for end in workload.ranges.get(name, ())
-            if not any(min(default, end) < value < max(default, end) for value in shipped)
-        ]
-        return min([default, *ends]), max([default, *ends])
+        values = default, *workload.ranges.get(name, ())
+        low, high = min(values), max(values)
+        if any(low <= record.params[name] <= high for record in self._others[name]):
+            return default, default
+        return low, high
 
     def _along(self, workload: Workload, name: str) -> WorkloadFeatures:
         """The features of a workload that differs from the default in one parameter only."""

@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from itertools import pairwise
 
 import pytest
 from msgspec import structs
@@ -166,6 +167,32 @@ def test_a_time_follows_the_analysed_work_to_other_parameters(write, empty_home)
     assert seconds(given, params=heavy, **ask) == pytest.approx(answer.results[0].seconds)
 
 
+@pytest.mark.parametrize("times", [(1e-3, 30e-3), (1e-3, 1.1e-3)])
+def test_a_time_rises_smoothly_through_profiles_at_two_sizes(write, empty_home, times):
+    workload, sizes = hetsim.load_workload(write()), (1 << 22, 1 << 24)
+    for n, time in zip(sizes, times, strict=True):
+        measure(workload.with_params({"n": n}), time)
+    values = [round(sizes[0] * 2 ** (k / 4) / 256) * 256 for k in range(-2, 11)]
+    analysis, target, found = Analysis(workload), choose_target("h100"), []
+    analysis.sweep("n", values)
+    for sized in (workload.with_params({"n": n}) for n in values):
+        timing = timings_for(sized, workload, target, analysis=analysis).kernels["steps[0]", "gpu"]
+        found.append(timing.seconds)
+    assert (found[2], found[10]) == times
+    assert all(0.999 * a <= b <= 2 * a for a, b in pairwise(found)), found
+
+
+def test_a_host_function_is_known_by_the_files_that_it_names(tmp_path):
+    def function(arrays, params):
+        arrays["y"][:] = float((tmp_path / "level.txt").read_text())
+
+    step, keys = hetsim.HostStep(name="h", function=function), []
+    for level in ("1", "2", "1"):
+        (tmp_path / "level.txt").write_text(level)
+        keys.append(host_key(hetsim.Workload(name="w", buffers={}, steps=[step])))
+    assert keys[0] == keys[2] != keys[1]
+
+
 def test_a_profile_stops_applying_when_a_header_or_an_option_changes(write, empty_home):
     measure(write("ITERS", header=4))
     assert costs(write("ITERS", header=4)).kernels
@@ -298,6 +325,14 @@ def test_a_built_in_follows_a_parameter_that_its_flops_do_not():
     # But half the columns are half the bytes over the link.
     wider, narrower = (seconds("softmax", mode="zero-copy", params={"cols": n}) for n in (64, 32))
     assert narrower < 0.6 * wider
+
+
+def test_work_after_a_loop_does_not_grow_with_the_loop():
+    """The backward kernel of mlp has 36 warp barriers per work-group, at any batch size."""
+    for batch in (128, 256, 1000, 2048):
+        workload = hetsim.load_workload("mlp", {"batch": batch})
+        _, backward, _ = Analysis(workload).features(workload).steps.values()
+        assert backward.amounts.issued["barrier"] == pytest.approx(36 * backward.groups)
 
 
 def test_the_features_shipped_at_other_values_are_fresh():
