@@ -35,14 +35,14 @@ def headline(apu: SystemScores, card: SystemScores) -> None:
     def against(
         role: str, cost: Callable[[StrategyResult], float | None], factor: float = 1
     ) -> list[float]:
-        """The card's cost, run in this way, over that of the APU's fastest way."""
+        """The card's cost in this role, divided by the APU's cost in its fastest mode."""
         pairs = [(cost(card[w].ways[role]), cost(apu[w].ways["fastest"])) for w in WORKLOADS]
-        return [factor * theirs / ours for theirs, ours in pairs if theirs and ours]
+        return [factor * on_card / on_apu for on_card, on_apu in pairs if on_card and on_apu]
 
     price = hetsim.load_system(CARD).price
     assert price and price.gpu and apu.dollars and card.dollars
     whole, chips = card.dollars / apu.dollars, price.gpu / CHIP_DOLLARS
-    seconds, joules = (lambda way: way.seconds), (lambda way: way.joules)
+    seconds, joules = (lambda result: result.seconds), (lambda result: result.joules)
     rows = [
         row("Zero-copy over the copy", "4.65×", gains(apu, "zero_copy")),
         row("Co-run over the copy", "1.78×", gains(apu, "co_run")),
@@ -64,8 +64,8 @@ def details(apu: BenchScore, card: BenchScore) -> list[str]:
         f"{figures.transfer_share:.0%}",
         *(f"{g:.2f}×" for g in (figures.zero_copy_gain, figures.co_run_gain, figures.both_gain)),
         *(
-            f"{1e3 * way.seconds:.1f} ({1e3 * way.low:.1f} to {1e3 * way.high:.0f})"
-            for way in (best, card.ways["pageable"], card.ways["fastest"])
+            f"{1e3 * result.seconds:.1f} ({1e3 * result.low:.1f} to {1e3 * result.high:.0f})"
+            for result in (best, card.ways["pageable"], card.ways["fastest"])
         ),
     ]
 

@@ -1,4 +1,4 @@
-"""The figures of docs/map.md.
+"""Measures how often `hetsim map` picks the faster device, and how long it takes.
 
 python benchmarks/mapping.py measure RECORD   on a calibrated CPU and GPU; needs no extra
 python benchmarks/mapping.py score RECORD     anywhere; --exact extracts features at each size
@@ -92,11 +92,11 @@ def score(options):
                 f"missed: {case.workload} {case.name}: CPU {case.cpu * 1e3:.3g} ms, GPU "
                 f"{case.gpu * 1e3:.3g} ms; profiled picks {case.picks[evaluate.PROFILED]}"
             )
-    own = scored[evaluate.FROM_SOURCE]
+    from_source = scored[evaluate.FROM_SOURCE]
     for target, met in {
-        f"{RIGHT:.0%} right": own.accuracy >= RIGHT,
-        f"{OF_ORACLE:.0%} of the oracle's speed": own.of_oracle >= OF_ORACLE,
-        "ahead of the threshold": own.accuracy > scored[THRESHOLD].accuracy,
+        f"{RIGHT:.0%} right": from_source.accuracy >= RIGHT,
+        f"{OF_ORACLE:.0%} of the oracle's speed": from_source.of_oracle >= OF_ORACLE,
+        "ahead of the threshold": from_source.accuracy > scored[THRESHOLD].accuracy,
     }.items():
         print(f"{target}: {'met' if met else 'MISSED'}")
 

@@ -1,8 +1,8 @@
-"""The targets of `hetsim subset`: its speed, planted clusters, and the proof.
+"""The targets of `hetsim subset`: its speed, planted clusters, and its held-out validation.
 
-python benchmarks/subset.py speed | planted | proof | bench
+python benchmarks/subset.py speed | planted | validation | bench
 
-`bench` repeats the proof with `hetsim bench`'s whole search, streams and co-runs included.
+`bench` repeats that validation with `hetsim bench`'s whole search, streams and co-runs included.
 """
 
 import csv
@@ -20,11 +20,12 @@ from hetsim.studies.subset.study import subset
 
 
 def write(path: Path, names: list[str], values: np.ndarray, german: bool = False) -> Path:
+    decimal = "," if german else "."
     with path.open("w", newline="") as file:
         writer = csv.writer(file, delimiter=";" if german else ",")
         writer.writerow(["workload", *(f"m{column}" for column in range(values.shape[1]))])
         for name, row in zip(names, values.tolist(), strict=True):
-            writer.writerow([name, *(f"{v:.9g}".replace(".", ".,"[german]) for v in row)])
+            writer.writerow([name, *(f"{v:.9g}".replace(".", decimal) for v in row)])
     return path
 
 
@@ -51,7 +52,7 @@ def speed(folder: Path) -> None:
         ("20 clusters, with decimal commas", clustered, True),
     ):
         print(f"2,000 by 200, {label}: {timed(write(folder / 't.csv', names, values, german))}")
-    print(f"the suite, with its proof: {timed()}")
+    print(f"the suite, with its validation: {timed()}")
 
 
 def planted(folder: Path, tables: int = 200) -> None:
@@ -70,15 +71,15 @@ def planted(folder: Path, tables: int = 200) -> None:
     print(f"of {tables} tables, recovered exactly: {given} with -k, {unasked} without")
 
 
-def proof(_: Path) -> None:
+def validation(_: Path) -> None:
     done = subset()
-    assert done.proof
+    assert done.validation
     print(f"{len(done.clusters)} of {len(done.geometry.space.workloads)}: {done.weights}")
-    for way in ("copy", "fastest", ""):
-        trials = [trial for trial in done.proof.trials if way in trial.way]
+    for mode in ("copy", "fastest", ""):
+        trials = [trial for trial in done.validation.trials if mode in trial.mode]
         errors = np.abs([trial.error for trial in trials])
         print(
-            f"{way or 'both'}: mean {errors.mean():.1%}, worst {errors.max():.1%}, "
+            f"{mode or 'both'}: mean {errors.mean():.1%}, worst {errors.max():.1%}, "
             f"{(errors <= 0.05).sum()} of {len(errors)} within 5%; "
             f"random {np.mean([trial.random_error for trial in trials]):.1%}"
         )
@@ -86,9 +87,9 @@ def proof(_: Path) -> None:
 
 def through_bench(folder: Path) -> None:
     done = subset(output=folder / "subset.json")
-    assert done.proof
-    reference, errors = done.proof.reference, []
-    for system in dict.fromkeys(trial.system for trial in done.proof.trials):
+    assert done.validation
+    reference, errors = done.validation.reference, []
+    for system in dict.fromkeys(trial.system for trial in done.validation.trials):
         pairs = [
             bench(*given, system=[reference, system]).systems
             for given in ([], [folder / "subset.json"])
@@ -100,7 +101,7 @@ def through_bench(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"speed": speed, "planted": planted, "proof": proof, "bench": through_bench}
+    parts = {"speed": speed, "planted": planted, "validation": validation, "bench": through_bench}
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[1:] or parts:
             parts[part](Path(scratch))

@@ -5,14 +5,14 @@ from typing import Any
 
 from msgspec import structs
 
-from hetsim.report.tables import Table, percent, times
+from hetsim.report.tables import Table, percent, times, warning_lines
 from hetsim.studies.subset.pca import listed
-from hetsim.studies.subset.results import Proof, Subset
+from hetsim.studies.subset.results import HeldOutValidation, Subset
 
 MOST_ROWS, MOST_COMPONENTS, FEWEST_GAPS, MOST_MEMBERS = 40, 8, 3, 12
-FIRM = 0.75
-"""A cluster whose mean Jaccard index is under this is not to be relied on."""
-_WAYS = {"copy": "pinned copy", "fastest": "fastest mode"}
+STABLE = 0.75
+"""A cluster is stable if its mean Jaccard index under resampling is at least this."""
+_MODES = {"copy": "pinned copy", "fastest": "fastest mode"}
 
 
 def _traits(traits: Mapping[str, float], most: int = 2) -> str:
@@ -21,44 +21,45 @@ def _traits(traits: Mapping[str, float], most: int = 2) -> str:
 
 
 def _rest(total: int, shown: int, what: str) -> list[str]:
-    return [f"{total - shown:,} more {what} are in --json."] * (total > shown)
+    return [f"{total - shown:,} more {what} are in --json."] if total > shown else []
 
 
 def subset_answer(subset: Subset) -> list[str]:
     """The result in a few sentences."""
     space, count, stability = subset.geometry.space, len(subset.clusters), subset.stability
-    firm = sum(cluster.stability >= FIRM for cluster in subset.clusters)
+    stable = sum(cluster.stability >= STABLE for cluster in subset.clusters)
     lines = [
         f"{count:,} of {len(space.workloads):,} workloads cover {percent(subset.coverage, 0)} of "
         f"the variance in {len(space.metrics):,} metrics ({subset.reason})."
     ]
-    if proof := subset.proof:
-        systems = len({trial.system for trial in proof.trials})
+    if validation := subset.validation:
+        systems = len({trial.system for trial in validation.trials})
         lines.append(
-            f"On {systems} held-out systems, their mean speed-up is {percent(proof.error)} off the "
-            f"whole's, and {percent(proof.worst)} at worst; a random subset's is "
-            f"{percent(proof.random_error)} off."
+            f"On {systems} held-out systems, their mean speed-up differs from that of all "
+            f"workloads by {percent(validation.error)}, and by {percent(validation.worst)} at "
+            f"worst; a random subset's differs by {percent(validation.random_error)}."
         )
     lines.append(
-        f"With metrics resampled {stability.resamples} times, {firm:,} of the {count:,} clusters "
-        f"hold, and the clusterings agree to {stability.agreement:.2f} (1 is the same; 0, chance)."
+        f"With the metrics resampled {stability.resamples} times, {stable:,} of the {count:,} "
+        f"clusters are stable; the adjusted Rand index is {stability.agreement:.2f} "
+        "(1 is identical, 0 is chance)."
     )
     return lines
 
 
 def subset_tables(subset: Subset) -> list[Table]:
     """The answer and the clusters first; the last table ends with the notes."""
-    tables = [_clusters(subset), *([_proof(subset.proof)] if subset.proof else [])]
+    tables = [_clusters(subset), *([_validation(subset.validation)] if subset.validation else [])]
     tables += [*_suites(subset), _components(subset), *_neighbours(subset)]
     notes = [f"Note: {note}." for note in subset.notes]
     return [*tables[:-1], structs.replace(tables[-1], below=[*tables[-1].below, *notes])]
 
 
 def _clusters(subset: Subset) -> Table:
-    numbers = ["weight", "holds", "kept"]
+    numbers = ["weight", "stability", "chosen again"]
     return Table(
-        above=subset_answer(subset),
-        columns=["representative", *numbers, "marked by", "also stands for"],
+        above=[*warning_lines(subset.warnings), *subset_answer(subset)],
+        columns=["representative", *numbers, "distinguished by", "other members"],
         rows=[
             [
                 c.representative,
@@ -73,30 +74,33 @@ def _clusters(subset: Subset) -> Table:
         right=numbers,
         below=[
             *_rest(len(subset.clusters), MOST_ROWS, "clusters"),
-            f"Under resampling, 'holds' is the cluster's Jaccard index (firm from {FIRM}), and "
-            "'kept' how often its representative is chosen.",
+            f"'stability' is the Jaccard index under resampling (stable from {STABLE}), and "
+            "'chosen again' is how often the same representative is picked.",
         ],
     ).without_empty_columns()
 
 
-def _proof(proof: Proof) -> Table:
+def _validation(validation: HeldOutValidation) -> Table:
     cells: dict[str, dict[str, list[str]]] = {}
-    for t in proof.trials:
-        own = [times(t.whole), times(t.subset), f"{t.error:+.1%}", percent(t.random_error)]
-        cells.setdefault(t.system, {})[t.way] = own
-    numbers = [name for way in _WAYS.values() for name in (way, "subset", "error", "random")]
+    for t in validation.trials:
+        entries = [times(t.whole), times(t.subset), f"{t.error:+.1%}", percent(t.random_error)]
+        cells.setdefault(t.system, {})[t.mode] = entries
+    numbers = [name for mode in _MODES.values() for name in (mode, "subset", "error", "random")]
     return Table(
-        above=[f"Mean speed-up over {proof.reference}, simulated on systems not used in choosing:"],
+        above=[
+            f"Mean speed-up over {validation.reference}, simulated on systems not used in choosing:"
+        ],
         columns=["system", *numbers],
         rows=[
-            [system, *(cell for way in _WAYS for cell in ways.get(way, [""] * 4))]
-            for system, ways in cells.items()
+            [system, *(cell for mode in _MODES for cell in by_mode.get(mode, [""] * 4))]
+            for system, by_mode in cells.items()
         ],
         right=numbers,
         below=[
-            "The fastest mode is estimated: the best of copy, zero-copy and four streams, with the "
-            "CPU taking its even share of work that divides. 'random' is the mean error "
-            f"of random subsets of this size; {percent(proof.random_as_good)} of them do as well."
+            "The fastest mode is estimated: the best of copy, zero-copy and four streams, with "
+            "the work split so that CPU and GPU finish together. 'random' is the "
+            f"mean error of random subsets of this size; "
+            f"{percent(validation.random_as_good)} of them do as well."
         ],
     )
 
@@ -131,7 +135,7 @@ def _suites(subset: Subset) -> Iterator[Table]:
     if gaps:
         yield Table(
             above=["Gaps: clusters in which a suite has nothing, farthest first:"],
-            columns=["suite", "would gain from", "of", "distance", "marked by", "or from"],
+            columns=["suite", "would gain from", "of", "distance", "distinguished by", "or from"],
             rows=[
                 [
                     name,
@@ -150,8 +154,10 @@ def _suites(subset: Subset) -> Iterator[Table]:
 
 def _components(subset: Subset) -> Table:
     def following(loadings: Mapping[str, float], sign: int) -> str:
-        own = [f"{name} ({value:+.2f})" for name, value in loadings.items() if sign * value > 0.2]
-        return ", ".join(own[:3])
+        entries = [
+            f"{name} ({value:+.2f})" for name, value in loadings.items() if sign * value > 0.2
+        ]
+        return ", ".join(entries[:3])
 
     kept = subset.components
     return Table(
@@ -160,7 +166,14 @@ def _components(subset: Subset) -> Table:
             f"{percent(sum(c.variance for c in kept), 0)} of the variance, and clustered by "
             f"{subset.linkage} linkage:"
         ],
-        columns=["component", "variance", "rises with", "falls with", "from", "to"],
+        columns=[
+            "component",
+            "variance",
+            "positive loadings",
+            "negative loadings",
+            "lowest",
+            "highest",
+        ],
         rows=[
             [
                 f"PC{number}",
@@ -190,7 +203,7 @@ def _neighbours(subset: Subset) -> Iterator[Table]:
             if subset.outliers
             else "No outliers. The most isolated:"
         ],
-        columns=["workload", "nearest", "distance", "marked by"],
+        columns=["workload", "nearest", "distance", "distinguished by"],
         rows=[
             [p.workload, p.nearest, f"{p.distance:.2f}", _traits(p.traits, 3)]
             for p in subset.outliers[:MOST_ROWS] or subset.isolated

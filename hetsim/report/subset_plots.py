@@ -1,5 +1,6 @@
-"""The pictures of `subset`: dendrogram, scree, component scatter and radar."""
+"""The plots of `subset`: dendrogram, scree plot, principal components and radar charts."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from hetsim.studies.subset.results import Subset
 
 MOST_LEAVES, MOST_LABELS, MOST_RADARS, SPOKES, ACROSS = 120, 30, 24, 8, 4
 WIDTH, SCATTER, ROW = 10.0, 7.0, 0.145
-"""In inches: a picture's width, the scatter's height, and a leaf of the dendrogram."""
+"""In inches: the width of a plot, the height of the scatter plot, and that of a dendrogram row."""
 REACH = 3.0
 """A radar's rim is this many standard deviations above the mean, and its centre as far below."""
 MARKERS = "os^DvP*X"
@@ -33,13 +34,13 @@ def _short(name: str, most: int = 36) -> str:
 
 
 def _clusters(subset: Subset) -> list[int]:
-    """Each workload's cluster."""
-    own = {name: i for i, cluster in enumerate(subset.clusters) for name in cluster.members}
-    return [own[name] for name in subset.geometry.space.workloads]
+    """The index of each workload's cluster."""
+    cluster_of = {name: i for i, cluster in enumerate(subset.clusters) for name in cluster.members}
+    return [cluster_of[name] for name in subset.geometry.space.workloads]
 
 
 def _dendrogram(part: FigureBase, subset: Subset) -> None:
-    """Of many workloads, only the top of the tree: a leaf is then a branch."""
+    """With many workloads, only the top of the tree is drawn, and a leaf stands for a branch."""
     tree, names, axes = subset.geometry.tree, subset.geometry.space.workloads, part.subplots()
     size, weights = len(names), subset.weights
     hidden, cut = max(0, size - MOST_LEAVES), size - len(subset.clusters)
@@ -62,7 +63,7 @@ def _dendrogram(part: FigureBase, subset: Subset) -> None:
     heads = [max(groups[n], key=lambda leaf: weights.get(names[leaf], 0)) for n in leaves]
     labels = [
         _short(names[head])
-        + f" and {len(groups[node]) - 1:,} more" * (len(groups[node]) > 1)
+        + (f" and {len(groups[node]) - 1:,} more" if len(groups[node]) > 1 else "")
         + (f" ({weights[names[head]]:.0%})" if weights.get(names[head], 0) >= 0.005 else "")
         for head, node in zip(heads, leaves, strict=True)
     ]
@@ -109,8 +110,8 @@ def _scatter(part: FigureBase, subset: Subset) -> None:
     shapes = dict(zip(suites, MARKERS, strict=False)) if len(suites) <= len(MARKERS) else {}
     markers = np.array([shapes.get(suite, "o") for suite in space.suites])
     for marker in dict.fromkeys(markers.tolist()):
-        for own, area, edge in (~chosen, 26, "none"), (chosen, 70, "black"):
-            rows = own & (markers == marker)
+        for selected, area, edge in (~chosen, 26, "none"), (chosen, 70, "black"):
+            rows = selected & (markers == marker)
             x, y = points[rows].T
             axes.scatter(x, y, area, colours[rows], marker=marker, edgecolors=edge, alpha=0.85)
     for index, axis in enumerate([axes.xaxis, axes.yaxis][: len(components.shares)]):
@@ -131,7 +132,7 @@ def _scatter(part: FigureBase, subset: Subset) -> None:
 
 
 def _label(axes: Axes, points: Any, labels: dict[int, str]) -> None:
-    """Each label goes to the nearest place where it covers no other, and the fewest points."""
+    """Put each label at the nearest position that covers no other label, and the fewest points."""
     low, high = np.array([axes.get_xlim(), axes.get_ylim()]).T
     extent = np.array([WIDTH - 1, SCATTER - 1.3]) * 72
     spots, taken = (points - low) / (high - low) * extent, list[tuple[Any, Any]]()
@@ -162,7 +163,7 @@ def _label(axes: Axes, points: Any, labels: dict[int, str]) -> None:
 
 
 def _spokes(subset: Subset) -> list[int]:
-    """For each component in turn, the metric that follows it most and is not yet taken."""
+    """The radar's metrics: for each component in turn, the unused one with the largest loading."""
     components, spokes = subset.geometry.components, list[int]()
     for turn in range(min(SPOKES, len(components.loadings))):
         order = np.argsort(-np.abs(components.loadings[:, turn % components.kept]), kind="stable")
@@ -171,11 +172,11 @@ def _spokes(subset: Subset) -> list[int]:
 
 
 def _radar_rows(subset: Subset) -> int:
-    return -(-min(len(subset.clusters), MOST_RADARS) // ACROSS)
+    return math.ceil(min(len(subset.clusters), MOST_RADARS) / ACROSS)
 
 
 def _radars(part: FigureBase, subset: Subset) -> None:
-    """Drawn on plain axes, which cost a tenth of what polar ones do."""
+    """The charts are drawn on Cartesian axes, which take a tenth of the time of polar ones."""
     space, spokes, clusters = subset.geometry.space, _spokes(subset), np.array(_clusters(subset))
     angles = np.arange(len(spokes) + 1) * 2 * np.pi / len(spokes)
     rim = np.column_stack([np.sin(angles), np.cos(angles)])
@@ -185,10 +186,10 @@ def _radars(part: FigureBase, subset: Subset) -> None:
         centre, colour = np.array([index % ACROSS * 3.2, index // ACROSS * -3.0]), _colour(index)
         web = [centre + rim, centre + rim / 2, *([centre, centre + end] for end in rim)]
         members = centre + radii[clusters == index][:MOST_LABELS, :, None] * rim
-        own = centre + radii[space.workloads.index(cluster.representative), :, None] * rim
+        outline = centre + radii[space.workloads.index(cluster.representative), :, None] * rim
         axes.add_collection(LineCollection(web, colors="0.82", linewidths=0.6))
         axes.add_collection(LineCollection(list(members), colors=colour, linewidths=0.5, alpha=0.5))
-        axes.fill(*own.T, facecolor=(colour, 0.25), edgecolor=colour, linewidth=1.8)
+        axes.fill(*outline.T, facecolor=(colour, 0.25), edgecolor=colour, linewidth=1.8)
         title = f"{_short(cluster.representative, 28)} ({len(cluster.members):,})"
         axes.text(centre[0], centre[1] + 1.36, title, ha="center", fontsize=8, fontweight="bold")
         for number, (x, y) in enumerate(centre + 1.13 * rim[:-1], 1):
@@ -215,7 +216,7 @@ def _radars(part: FigureBase, subset: Subset) -> None:
 
 
 def _panels(subset: Subset) -> dict[str, tuple[Callable[[FigureBase, Subset], None], float]]:
-    """What draws each picture, and its height."""
+    """The function that draws each plot, and its height in inches."""
     leaves = min(len(subset.geometry.space.workloads), MOST_LEAVES)
     return {
         "Dendrogram": (_dendrogram, max(3.0, 1 + ROW * leaves)),
@@ -226,7 +227,7 @@ def _panels(subset: Subset) -> dict[str, tuple[Callable[[FigureBase, Subset], No
 
 
 def subset_figures(subset: Subset) -> dict[str, Figure]:
-    """Each picture by itself."""
+    """Each plot as a figure of its own."""
     figures = {}
     for name, (draw, height) in _panels(subset).items():
         figures[name] = Figure(figsize=(WIDTH, height), layout="constrained")
@@ -235,7 +236,7 @@ def subset_figures(subset: Subset) -> dict[str, Figure]:
 
 
 def subset_figure(subset: Subset) -> Figure:
-    """All four on one sheet, in two columns."""
+    """All four plots in one figure, in two columns."""
     tree, scree, scatter, radar = _panels(subset).values()
     height = max(tree[1] + scree[1], scatter[1] + radar[1])
     figure = Figure(figsize=(2 * WIDTH, height), layout="constrained")

@@ -99,6 +99,14 @@ def test_means_leave_out_everywhere_what_one_gpu_cannot_run():
         assert each.means.seconds == pytest.approx(each["knn"].figures.seconds)
 
 
+def test_the_tables_name_what_each_mean_leaves_out():
+    done = bench("knn", "sort", "cg", system=["h100", h100(gpu_fp64=None)], size="small")
+    *tables, side_by_side = bench_tables(done)
+    assert "The means leave out cg" in side_by_side.below[0]
+    (line,) = (line for line in tables[1].below if line.startswith("Left out of the mean"))
+    assert "'streams'" in line and line.endswith(": sort.")
+
+
 def test_unknown_prices_and_power_are_none_and_are_explained():
     bare = h100(price=None, cpu_power=None)
     found = bench("knn", system=bare, set={"price.gpu": "5 USD"}).systems[0]

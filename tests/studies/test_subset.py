@@ -1,4 +1,4 @@
-"""`hetsim subset`: planted clusters, suites, the proof and saved subsets."""
+"""`hetsim subset`: planted clusters, suites, validation and saved subsets."""
 
 import csv
 import io
@@ -138,28 +138,28 @@ def test_the_fastest_way_shares_only_work_that_divides():
     nan = math.nan
     seconds = np.array([[8, 6, 12, 4], [8, 6, 12, nan], [8, 6, nan, 4], [nan, nan, 12, nan]])
     expected = [[8, 3], [8, 6], [8, 4], [nan, nan]]
-    np.testing.assert_allclose(np.exp(behaviour.by_way(seconds)), expected)
+    np.testing.assert_allclose(np.exp(behaviour.log_seconds_by_mode(seconds)), expected)
 
 
-def test_the_proof_is_what_predict_gives_on_systems_not_used_to_choose():
+def test_the_validation_is_what_predict_gives_on_systems_not_used_to_choose():
     done = subset(*FEW, k=3)
-    held_out = {trial.system for trial in done.proof.trials}
-    assert not held_out & {*done.proof.chosen_on, done.proof.reference}
+    held_out = {trial.system for trial in done.validation.trials}
+    assert not held_out & {*done.validation.chosen_on, done.validation.reference}
     assert not held_out & {name.rpartition(".")[2] for name in done.to_dict()["metrics"]}
-    trial = next(t for t in done.proof.trials if (t.system, t.way) == (max(held_out), "copy"))
+    trial = next(t for t in done.validation.trials if (t.system, t.mode) == (max(held_out), "copy"))
 
     def mean(weights):
         def seconds(name, system):
             return hetsim.predict(name, system=system, mode="copy").results[0].seconds
 
         return math.prod(
-            (seconds(name, done.proof.reference) / seconds(name, trial.system)) ** weight
+            (seconds(name, done.validation.reference) / seconds(name, trial.system)) ** weight
             for name, weight in weights.items()
         )
 
     assert trial.whole == pytest.approx(mean(dict.fromkeys(FEW, 1 / len(FEW))))
     assert trial.subset == pytest.approx(mean(done.weights))
-    assert subset(*FEW[:3], k=3).proof.worst == pytest.approx(0, abs=1e-9)
+    assert subset(*FEW[:3], k=3).validation.worst == pytest.approx(0, abs=1e-9)
 
 
 def test_the_held_out_systems_have_no_say_in_the_choice(monkeypatch):
@@ -169,7 +169,7 @@ def test_the_held_out_systems_have_no_say_in_the_choice(monkeypatch):
     monkeypatch.setattr(characterised, "split_catalogue", lambda: changed)
     after = subset(*FEW, k=3)
     assert after.weights == before.weights
-    assert after.proof.trials != before.proof.trials
+    assert after.validation.trials != before.validation.trials
 
 
 def test_bench_takes_a_saved_subset_with_its_weights_and_users_files(cli, tmp_path, monkeypatch):

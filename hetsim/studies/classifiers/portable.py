@@ -1,4 +1,6 @@
-"""A yes-or-no classifier as plain numbers. Loading one runs no code and needs no extra."""
+"""A binary classifier stored as plain numbers. Loading one runs no code, and needs only NumPy and
+SciPy.
+"""
 
 import json
 import math
@@ -13,17 +15,19 @@ from hetsim.studies.classifiers.training import Matrix, Scaling, Trained
 
 
 class Layer(Struct, frozen=True, forbid_unknown_fields=True):
-    weights: list[list[float]]
-    biases: list[float]
+    """A dense layer: outputs = inputs @ weights + biases."""
+
+    weights: list[list[float]]  # by input and output
+    biases: list[float]  # by output
 
 
 class Tree(Struct, frozen=True, forbid_unknown_fields=True):
-    """A row goes `left` if its `feature` is at most `value`. A leaf has no left, and scores it."""
+    """A decision tree, as one entry for each node. The root is node 0."""
 
-    left: list[int]
-    right: list[int]
-    feature: list[int]
-    value: list[float]
+    left: list[int]  # the child for rows whose feature is at most `value`; negative at a leaf
+    right: list[int]  # the child for the other rows
+    feature: list[int]  # the column that the node tests
+    value: list[float]  # the node's threshold, or a leaf's score
 
     def scores(self, rows: Matrix) -> Matrix:
         left, right, feature = map(np.array, (self.left, self.right, self.feature))
@@ -37,20 +41,16 @@ class Tree(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Classifier(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """It says yes where `bias` and the scores of its parts add up to more than zero.
+    """It answers yes where `bias` plus the scores of its parts is above zero."""
 
-    The parts are `trees`, `layers` with rectifiers between them, or the `votes` of the nearest
-    `neighbours` among `points`.
-    """
-
-    name: str
-    scaling: Scaling
+    name: str  # the method that was trained
+    scaling: Scaling  # applied to the features first
     bias: float = 0.0
-    trees: list[Tree] = []
-    layers: list[Layer] = []
-    points: list[list[float]] = []
-    votes: list[float] = []
-    neighbours: int = 0
+    trees: list[Tree] = []  # of a forest, or of gradient boosting
+    layers: list[Layer] = []  # of a neural network, with ReLU between them
+    points: list[list[float]] = []  # the scaled training rows of k-nearest neighbours
+    votes: list[float] = []  # 1 or -1 for each of those rows
+    neighbours: int = 0  # k, the number of rows that vote
 
     def predict(self, features: Matrix) -> NDArray[np.bool_]:
         try:
@@ -60,14 +60,13 @@ class Classifier(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
 
     def _scores(self, rows: Matrix) -> Matrix:
         scores = np.full(len(rows), self.bias)
-        single = rows.astype(np.float32).astype(float)  # as the libraries' trees see them
+        single = rows.astype(np.float32).astype(float)  # The libraries' trees compare in float32.
         for tree in self.trees:
             scores += tree.scores(single)
         if self.layers:
             for depth, layer in enumerate(self.layers):
-                rows = (np.maximum(rows, 0) if depth else rows) @ np.array(
-                    layer.weights
-                ) + layer.biases
+                inputs = np.maximum(rows, 0) if depth else rows
+                rows = inputs @ np.array(layer.weights) + layer.biases
             scores += rows[:, 0]
         if self.points:
             from scipy.spatial import KDTree
@@ -80,7 +79,7 @@ class Classifier(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
 
 
 def saved(name: str, features: Matrix, labels: NDArray[np.bool_], seed: int = 0) -> Classifier:
-    """One of `learning.CLASSIFIERS`, trained on all of these rows."""
+    """Train one of `training.CLASSIFIERS` on all these rows, and convert it to plain numbers."""
     model = training.train(name, features, labels, seed)
     fitted, name, scaling = model.estimator, model.name, model.scaling
     if name == training.MAJORITY:

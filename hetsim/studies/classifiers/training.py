@@ -1,9 +1,10 @@
-"""Classifiers, folds that hold things out, and feature importance. Needs the `learn` extra.
+"""Classifiers, cross-validation and permutation importance. These need the `learn` extra.
 
-Features are a matrix with a row for each case, and NaN for what is missing. Labels are of any
-type that NumPy sorts.
+Features are a matrix with one row for each case, and NaN for a missing value. Labels may be of any
+type that NumPy can sort.
 """
 
+import math
 import warnings
 from collections.abc import Hashable, Sequence
 from importlib import import_module
@@ -25,14 +26,17 @@ FOREST, EXTRA_TREES, MAJORITY = "random forest", "extra trees", "majority class"
 CLASSIFIERS = (NEIGHBOURS, LOGISTIC, MLP, XGBOOST, FOREST, EXTRA_TREES, MAJORITY)
 FOLDS = 5
 SHUFFLED_ROWS = 200
-"""Importance shuffles a small fold again and again, until it has seen so many rows."""
+"""To measure importance, a small fold is shuffled repeatedly until it has given this many rows."""
 
 
 class Scaling(Struct, frozen=True, forbid_unknown_fields=True):
-    """Features span decades, so they are taken to logarithms and then standardised."""
+    """scaled = (arcsinh(feature) - centre) / spread.
 
-    centre: list[float]
-    spread: list[float]
+    Features span orders of magnitude. arcsinh is like a logarithm, but accepts zero and negatives.
+    """
+
+    centre: list[float]  # by feature, the mean of the arcsinh
+    spread: list[float]  # by feature, its standard deviation
 
     @classmethod
     def of(cls, features: Matrix) -> "Scaling":
@@ -42,32 +46,29 @@ class Scaling(Struct, frozen=True, forbid_unknown_fields=True):
         return cls(centre.tolist(), np.where(spread > 1e-12, spread, 1.0).tolist())
 
     def __call__(self, features: Matrix) -> Matrix:
-        """What is missing becomes the mean."""
+        """A missing value is replaced by the mean."""
         scaled = (np.arcsinh(features) - self.centre) / self.spread
         return np.where(np.isfinite(scaled), scaled, 0.0)
 
 
 class Trained(Struct, frozen=True):
-    """`estimator` takes scaled features and gives an index into `classes`."""
+    """A fitted classifier."""
 
-    name: str
+    name: str  # one of `CLASSIFIERS`
     scaling: Scaling
-    classes: NDArray[Any]
-    estimator: Any
+    classes: NDArray[Any]  # the distinct labels, sorted
+    estimator: Any  # takes scaled features, and returns indices into `classes`
 
     def predict(self, features: Matrix) -> NDArray[Any]:
         return self.classes[np.asarray(self.estimator.predict(self.scaling(features)), np.intp)]
 
 
 class HeldOut(Struct, frozen=True):
-    """Each row's label as `predicted` by the model that was not trained on it.
+    """The result of cross-validation."""
 
-    A feature's `importance` is the held-out accuracy that is lost when its column is shuffled.
-    """
-
-    predicted: NDArray[Any]
-    accuracy: float
-    importance: Matrix | None = None
+    predicted: NDArray[Any]  # each row's label, from the model that was not trained on it
+    accuracy: float  # fraction of the rows predicted correctly
+    importance: Matrix | None = None  # by feature, the accuracy lost if it is shuffled
 
 
 def _library(module: str) -> Any:
@@ -80,7 +81,7 @@ def _library(module: str) -> Any:
 
 
 def _estimator(name: str, rows: int, seed: int) -> Any:
-    """Each with settings that are fixed here, and never searched."""
+    """An untrained classifier. Its hyperparameters are fixed here, and are never tuned."""
     if name == NEIGHBOURS:
         return _library("sklearn.neighbors").KNeighborsClassifier(min(5, rows), algorithm="brute")
     if name == LOGISTIC:
@@ -93,7 +94,7 @@ def _estimator(name: str, rows: int, seed: int) -> Any:
         return _library("xgboost").XGBClassifier(n_jobs=1, random_state=seed)
     if name == FOREST:
         return _library("sklearn.ensemble").RandomForestClassifier(random_state=seed)
-    if name == EXTRA_TREES:  # with large leaves, for rows that come from few distinct things
+    if name == EXTRA_TREES:  # Large leaves suit rows that come from few distinct kernels.
         return _library("sklearn.ensemble").ExtraTreesClassifier(
             40, min_samples_leaf=0.015, random_state=seed
         )
@@ -103,7 +104,7 @@ def _estimator(name: str, rows: int, seed: int) -> Any:
 
 
 def train(name: str, features: Matrix, labels: NDArray[Any], seed: int = 0) -> Trained:
-    """One of `CLASSIFIERS`. With a single class to learn from, any is the majority class."""
+    """Train one of `CLASSIFIERS`. If all labels are equal, the majority class is used instead."""
     classes, indices = np.unique(labels, return_inverse=True)
     estimator = _estimator(name, len(labels), seed)
     if len(classes) == 1:
@@ -115,8 +116,8 @@ def train(name: str, features: Matrix, labels: NDArray[Any], seed: int = 0) -> T
     return Trained(name, scaling, classes, estimator)
 
 
-def _dealt(names: Sequence[Hashable], count: int, seed: int, least: int) -> NDArray[np.intp]:
-    """For each entry, the fold that its name is dealt to at random."""
+def _assign_folds(names: Sequence[Hashable], count: int, seed: int, least: int) -> NDArray[np.intp]:
+    """The fold of each entry. Folds are assigned at random, and equal names share one."""
     distinct = list(dict.fromkeys(names))
     if len(distinct) < least:
         raise InputError(f"folds need {least} or more things to hold out, not {len(distinct)}")
@@ -127,7 +128,7 @@ def _dealt(names: Sequence[Hashable], count: int, seed: int, least: int) -> NDAr
 
 def grouped_folds(groups: Sequence[Hashable], count: int = FOLDS, seed: int = 0) -> list[Fold]:
     """Folds that hold out whole groups, given each row's group. Each row is tested once."""
-    fold = _dealt(groups, count, seed, least=2)
+    fold = _assign_folds(groups, count, seed, least=2)
     return [(np.flatnonzero(fold != i), np.flatnonzero(fold == i)) for i in np.unique(fold)]
 
 
@@ -138,11 +139,11 @@ def random_folds(rows: int, count: int = FOLDS, seed: int = 0) -> list[Fold]:
 def unseen_folds(
     first: Sequence[Hashable], second: Sequence[Hashable], count: int = FOLDS, seed: int = 0
 ) -> list[Fold]:
-    """Folds of pairs, in which neither member of a tested pair is in any pair trained on.
+    """Folds of pairs, in which neither member of a tested pair appears in the training pairs.
 
-    Members are dealt to `count` sets, and each two sets make a fold. Each row is tested once.
+    Members are assigned to `count` sets, and each two sets make a fold. Each row is tested once.
     """
-    sets = _dealt([*first, *second], count, seed, least=4).reshape(2, -1)
+    sets = _assign_folds([*first, *second], count, seed, least=4).reshape(2, -1)
     low, high = sets.min(axis=0), sets.max(axis=0)
     folds = [
         (np.flatnonzero(~np.isin(sets, two).any(axis=0)), tested)
@@ -184,11 +185,11 @@ def _right_when_shuffled(
     tested: NDArray[np.intp],
     generator: np.random.Generator,
 ) -> Matrix:
-    """For each column, how many `tested` rows stay right when it comes from random other rows.
+    """For each column, how many `tested` rows are still right when its values are shuffled.
 
-    Those are drawn from the whole table: a held-out group may have one value throughout.
+    The values are drawn from the whole table, because a held-out group may have only one value.
     """
-    repeats, columns = -(-SHUFFLED_ROWS // len(tested)), features.shape[1]
+    repeats, columns = math.ceil(SHUFFLED_ROWS / len(tested)), features.shape[1]
     rows = np.tile(tested, repeats)
     copies = np.tile(features[rows], (columns, 1, 1))
     for column in range(columns):

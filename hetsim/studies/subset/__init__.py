@@ -1,1 +1,1 @@
-"""`hetsim subset`. The function of that name is in `study`."""
+"""`hetsim subset`: a few workloads that represent many. The entry point is `study.subset`."""

@@ -1,4 +1,4 @@
-"""How workloads behave on the shipped systems, simulated."""
+"""Simulating workloads on the shipped systems, to compare how they behave."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -34,8 +34,11 @@ STRATEGIES = (
     Strategy("cpu"),
     Strategy("streams", streams=4, chunks=4),
 )
-WAYS = ("copy", "fastest")
-"""Speed-ups are those of the pinned copy, and of the fastest way that the `STRATEGIES` suggest."""
+"""The strategies that are run. A search for each workload on each system and variant would take
+many times longer, so the best mode's time is estimated from these four.
+"""
+MODES = ("copy", "fastest")
+"""Speed-ups are computed for the pinned copy, and for the estimate of the fastest mode."""
 VARIED = (
     "link.bandwidth",
     "gpu.memory.bandwidth",
@@ -47,30 +50,32 @@ VARIED = (
     "gpu.fp64",
 )
 VARIANTS, FACTOR = 17, 2.0
-"""A system stands for so many, each of whose `VARIED` figures is within this factor of its own."""
+"""Each system is evaluated in this many variants. In each, the `VARIED` parameters are scaled at
+random by up to `FACTOR` in either direction.
+"""
 
 
-class Member(Struct, frozen=True):
+class SimulatedWorkload(Struct, frozen=True):
     """One of the workloads to choose from."""
 
-    workload: Workload  # as it is to run
+    workload: Workload  # with the parameters that it runs with
     declared: Workload  # with the parameters that its file gives
-    analysis: Analysis
+    analysis: Analysis  # of its source
 
     def timings(self, target: Target) -> Timings:
         return timings_for(self.workload, self.declared, target, False, self.analysis)
 
 
 class Systems(Struct, frozen=True):
-    """Speed-ups are over the `reference`. Those `held_out` have no part in choosing a subset."""
+    """The shipped systems, by the part that they play in choosing a subset."""
 
-    reference: System
-    choosing: Sequence[System]
-    held_out: Sequence[System]
+    reference: System  # the system that speed-ups are relative to
+    choosing: Sequence[System]  # the systems on which the subset is chosen
+    held_out: Sequence[System]  # the systems on which it is validated
 
 
 def split_catalogue() -> Systems:
-    """In order of kind and compute rate, every second shipped system is held out."""
+    """Sort the shipped systems by architecture and FP32 rate, and hold out every second one."""
     shipped = {file.stem: read_system(file) for file in shipped_folder().glob("*.toml")}
     reference = shipped.pop(FALLBACK)
     ranked = sorted(
@@ -80,32 +85,40 @@ def split_catalogue() -> Systems:
     return Systems(reference, ranked[::2], ranked[1::2])
 
 
-def by_way(seconds: Values) -> Values:
-    """From the seconds of each of the `STRATEGIES`, in the last axis, their logarithm by way."""
+def log_seconds_by_mode(seconds: Values) -> Values:
+    """Turn times by `STRATEGIES`, in the last axis, into logarithms of times by `MODES`."""
     copy, zero_copy, cpu, streams = np.moveaxis(seconds, -1, 0)
     gpu = np.fmin(np.fmin(copy, zero_copy), streams)
-    # What can be streamed can be divided, and then both processors finish together.
-    shared = np.where(np.isnan(streams), np.nan, 1 / (1 / gpu + 1 / cpu))
-    # As in `bench`, what the GPU cannot run by copying has no part in a mean.
-    fastest = np.where(np.isnan(copy), np.nan, np.fmin(np.fmin(gpu, cpu), shared))
-    ways: Values = np.log(np.stack([copy, fastest], -1))
-    return ways
+    # Work that can be streamed can also be split. An ideal co-run adds the two processors' rates.
+    co_run = np.where(np.isnan(streams), np.nan, 1 / (1 / gpu + 1 / cpu))
+    # As in `bench`, a workload that the GPU cannot run with plain copies is in no mean.
+    fastest = np.where(np.isnan(copy), np.nan, np.fmin(np.fmin(gpu, cpu), co_run))
+    by_mode: Values = np.log(np.stack([copy, fastest], -1))
+    return by_mode
 
 
 def simulated(
-    workloads: Sequence[Member], systems: Sequence[System], progress: Progress = silent
+    workloads: Sequence[SimulatedWorkload], systems: Sequence[System], progress: Progress = silent
 ) -> Values:
-    """By workload, system and strategy: the seconds, or NaN, and the share of them in transfers."""
+    """An array by workload, system and strategy of (seconds, fraction spent in transfers).
+
+    Both are NaN where the strategy cannot be used.
+    """
 
     def run(plan: Plan, system: System, _: int) -> tuple[float, float]:
         timeline = simulate(plan, system)
         return timeline.seconds, timeline.busy(*TRANSFERS) / timeline.seconds
 
-    return _each(workloads, systems, run, 2, progress)
+    return _evaluate_all(workloads, systems, run, 2, progress)
 
 
-def varied(workloads: Sequence[Member], systems: Sequence[System], progress: Progress) -> Values:
-    """Seconds by workload, system, variant and strategy. A system is its own first variant."""
+def varied(
+    workloads: Sequence[SimulatedWorkload], systems: Sequence[System], progress: Progress
+) -> Values:
+    """Seconds by workload, system, variant and strategy, from the closed-form model.
+
+    The first variant of a system is the system itself.
+    """
     random = np.random.default_rng(0)
     variants = [_variants(system, random) for system in systems]
 
@@ -115,28 +128,34 @@ def varied(workloads: Sequence[Member], systems: Sequence[System], progress: Pro
         )
         return seconds
 
-    return _each(workloads, systems, run, VARIANTS, progress).swapaxes(2, 3)
+    return _evaluate_all(workloads, systems, run, VARIANTS, progress).swapaxes(2, 3)
 
 
 def _variants(system: System, random: np.random.Generator) -> System:
     values: dict[str, Values] = {}
     for key in VARIED:
         factors = np.r_[1, FACTOR ** random.uniform(-1, 1, VARIANTS - 1)]
-        values |= {own: parameters.get(system, own) * factors for own in keys_in(system, key)}
+        values |= {
+            full_key: parameters.get(system, full_key) * factors
+            for full_key in keys_in(system, key)
+        }
     return parameters.replaced(system, parameters.with_derived(system, values))
 
 
-def _each(
-    workloads: Sequence[Member],
+def _evaluate_all(
+    workloads: Sequence[SimulatedWorkload],
     systems: Sequence[System],
     run: Callable[[Plan, System, int], object],
     width: int,
     progress: Progress,
 ) -> Values:
-    """By workload, system and strategy, `width` numbers from its plan, system and place."""
+    """An array by workload, system and strategy of the `width` numbers that `run` returns.
+
+    `run` is given the plan, the system and the system's index.
+    """
     targets = [choose_target(system) for system in systems]
 
-    def row(member: Member) -> Values:
+    def row(member: SimulatedWorkload) -> Values:
         found = np.full((len(systems), len(STRATEGIES), width), np.nan)
         for s, target in enumerate(targets):
             timings = member.timings(target)
@@ -151,10 +170,12 @@ def _each(
     return np.array(side_by_side(calls, partial(progress, "simulating")))
 
 
-def left_out(members: Sequence[Member], systems: Sequence[System], copies: Values) -> list[str]:
-    """A note for each workload that some system's GPU cannot run, so that no mean there has it.
+def left_out(
+    members: Sequence[SimulatedWorkload], systems: Sequence[System], copies: Values
+) -> list[str]:
+    """A note for each workload that is left out of a mean because some GPU cannot run it.
 
-    `copies` has the seconds of a plain copy, by workload and system.
+    `copies` has the seconds of the pinned copy, by workload and system.
     """
     notes = []
     for member, row in zip(members, copies, strict=True):
@@ -169,17 +190,19 @@ def left_out(members: Sequence[Member], systems: Sequence[System], copies: Value
 
 
 def speed_ups(reference: Values, others: Values, systems: Sequence[System]) -> dict[str, Values]:
-    """Metrics by name: base-2 logarithms by workload and variant, from the `varied` times."""
-    gains = (by_way(reference[:, :, None, :, 0]) - by_way(others)) / np.log(2)
+    """Speed-ups over the reference, by metric name: log2 values by workload and variant."""
+    gains = (
+        log_seconds_by_mode(reference[:, :, None, :, 0]) - log_seconds_by_mode(others)
+    ) / np.log(2)
     return {
-        f"speedup.{way}.{system.name}": gains[:, s, :, w]
+        f"speedup.{mode}.{system.name}": gains[:, s, :, m]
         for s, system in enumerate(systems)
-        for w, way in enumerate(WAYS)
+        for m, mode in enumerate(MODES)
     }
 
 
 def behaviour(reference: Values) -> dict[str, Values]:
-    """Metrics by name, each with a value for every workload. Ratios are base-2 logarithms."""
+    """Metrics on the reference system by name, each by workload. Gains are log2 of a speed-up."""
     copy, zero_copy, cpu, _ = np.log2(reference[:, 0, :, 0]).T
     return {
         "transfer_share": reference[:, 0, 0, 1],

@@ -1,4 +1,4 @@
-"""Hierarchical clusters, where to cut them, and who stands for each."""
+"""Hierarchical clustering, the number of clusters, and the representative of each."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -16,31 +16,40 @@ Linkage = Literal["ward", "average", "complete", "single"]
 Indices = NDArray[np.intp]
 
 USUAL_COVERAGE = 0.8
+"""The fraction of the variance that the clusters should explain by default."""
 CLEAR_BREAK = 2.0
-"""Clusters stand clear if joining two of them takes this many times the last join's distance."""
-RESTRAINT = 0.05
-"""How firmly balancing holds each weight to its share. Chosen by leaving out, in turn, each of
-the systems for choosing; the held-out ones had no say."""
+"""Clusters are well separated if the next merge is at this many times the distance of the last."""
+WEIGHT_PENALTY = 0.05
+"""The strength of the penalty on moving a weight away from its cluster's share of the workloads. It
+was chosen by leave-one-out cross-validation on the systems that are not held out.
+"""
 LEAST_WEIGHT = 0.25
-"""A balanced weight is at least this part of its cluster's share of the workloads."""
+"""A weight is at least this fraction of its cluster's share of the workloads."""
 
 
 def tree_of(points: Values, metrics: int, linkage: Linkage) -> Values:
-    apart: Any = squareform(distances(points, metrics), checks=False)
-    return np.asarray(hierarchy.linkage(apart, linkage), float)
+    """The SciPy linkage matrix of the points, which come from this many `metrics`."""
+    condensed: Any = squareform(distances(points, metrics), checks=False)
+    return np.asarray(hierarchy.linkage(condensed, linkage), float)
 
 
 def cut(tree: Values, count: int) -> list[Indices]:
-    """The members of exactly `count` clusters, largest first, even where joins are tied."""
+    """The members of exactly `count` clusters, largest first, even where merge distances tie."""
     size = len(tree) + 1
     groups = {index: [index] for index in range(size)}
     for step, (one, other) in enumerate(tree[: size - count, :2].astype(int).tolist()):
         groups[size + step] = groups.pop(one) + groups.pop(other)
-    return [np.sort(own) for own in sorted(groups.values(), key=lambda g: (-len(g), min(g)))]
+    return [
+        np.sort(indices) for indices in sorted(groups.values(), key=lambda g: (-len(g), min(g)))
+    ]
 
 
 def coverages(tree: Values, z: Values) -> Values:
-    """For 1, 2, ... clusters, the share of all variance that lies between them."""
+    """For 1, 2, ... clusters, the fraction of the total variance that is between clusters.
+
+    Merging clusters of m and n members, with centres a and b, moves m n / (m + n) |a - b|^2 of the
+    sum of squares from between the clusters to within them (Ward's criterion).
+    """
     groups = {index: (1, centre) for index, centre in enumerate(z)}
     gained = []
     for step, (one, other) in enumerate(tree[:, :2].astype(int).tolist()):
@@ -52,11 +61,12 @@ def coverages(tree: Values, z: Values) -> Values:
 
 
 def fewest(covered: Values, goal: float) -> int:
+    """The fewest clusters whose coverage reaches `goal`."""
     return min(int(np.searchsorted(covered, goal - NOISE)) + 1, len(covered))
 
 
 def clear_break(tree: Values, covered: Values) -> int | None:
-    """The most clusters that stand clear, unless that only sets a few outliers apart."""
+    """The largest number of well-separated clusters, unless it only isolates a few outliers."""
     heights = tree[::-1, 2]
     for count in range((len(tree) + 1) // 2, 1, -1):
         clear = heights[count - 2] > CLEAR_BREAK * heights[count - 1] + NOISE
@@ -66,52 +76,59 @@ def clear_break(tree: Values, covered: Values) -> int | None:
 
 
 def _candidates(members: Indices, complete: Values) -> Indices:
-    """A workload with missing values stands for others only if they all have some."""
+    """A workload with missing values can represent a cluster only if all its members have some."""
     return members[complete[members] > 0] if complete[members].any() else members
 
 
-def central(members: Indices, z: Values, complete: Values) -> int:
-    """The member nearest the cluster's centre; of two, the one nearer the centre of all."""
+def central_member(members: Indices, z: Values, complete: Values) -> int:
+    """The member nearest the cluster's centre. A tie goes to the one nearer the overall mean."""
     if len(members) == 1:
         return int(members[0])
-    own = _candidates(members, complete)
-    away = ((z[own] - z[members].mean(axis=0)) ** 2).sum(axis=1).round(6)
-    return int(own[np.lexsort(((z[own] ** 2).sum(axis=1).round(6), away))[0]])
+    indices = _candidates(members, complete)
+    distance = ((z[indices] - z[members].mean(axis=0)) ** 2).sum(axis=1).round(6)
+    return int(indices[np.lexsort(((z[indices] ** 2).sum(axis=1).round(6), distance))[0]])
 
 
 def representatives(
     clusters: Sequence[Indices], z: Values, complete: Values, balance: Values
 ) -> tuple[list[int], Values]:
-    """One member of each cluster, and its weight: the central one, and the cluster's share.
+    """One member of each cluster, and its weight.
 
-    With columns to `balance`, members are swapped and weights moved until the subset's weighted
-    mean of those columns is as near the whole's as it gets, as a survey's sample is calibrated.
+    By default these are the central member and the cluster's share of the workloads. If `balance`
+    has columns, members are swapped and weights adjusted until the subset's weighted mean of those
+    columns is as near as possible to the mean over all workloads. Survey sampling calls this
+    calibration.
     """
-    chosen = [central(members, z, complete) for members in clusters]
+    chosen = [central_member(members, z, complete) for members in clusters]
     shares = np.array([len(members) / len(z) for members in clusters])
     if not balance.size or len(clusters) == len(z):
         return chosen, shares
-    # One scale for all, since an error counts the same in any column. Turning them leaves fewer.
+    # An error counts the same in every column, so all share one scale. The QR decomposition
+    # keeps distances, and leaves at most as many columns as there are workloads.
     balanced = np.asarray(np.linalg.qr((balance - balance.mean(axis=0)).T, "r")).T
     balanced /= max(float(np.linalg.norm(balanced)) / np.sqrt(len(z)), NOISE)
-    best, weights = _calibrated(balanced[chosen], shares)
+    best, weights = _calibrated_weights(balanced[chosen], shares)
     improved = True
     while improved:
         improved = False
         for index, members in enumerate(clusters):
             for member in _candidates(members, complete).tolist():
                 trial = [*chosen[:index], member, *chosen[index + 1 :]]
-                error, moved = _calibrated(balanced[trial], shares)
+                error, new_weights = _calibrated_weights(balanced[trial], shares)
                 if error < best - 1e-6:
-                    best, weights, chosen, improved = error, moved, trial, True
+                    best, weights, chosen, improved = error, new_weights, trial, True
     return chosen, weights
 
 
-def _calibrated(points: Values, shares: Values) -> tuple[float, Values]:
-    """Weights near the `shares` that add up to 1 and bring the points' mean near zero."""
-    pull, whole = np.diag(RESTRAINT / np.sqrt(shares * len(shares))), 1e3
-    terms = np.vstack([points.T, pull, np.full(len(shares), whole)])
-    wanted = np.concatenate([np.zeros(points.shape[1]), pull @ shares, [whole]])
-    above, error = nnls(terms, wanted - terms @ (LEAST_WEIGHT * shares))
-    weights = above + LEAST_WEIGHT * shares
+def _calibrated_weights(points: Values, shares: Values) -> tuple[float, Values]:
+    """Weights near the `shares` that sum to 1 and bring the points' weighted mean near zero.
+
+    This is non-negative least squares, with one heavily weighted row that enforces the sum. Returns
+    the residual and the weights.
+    """
+    penalty, sum_weight = np.diag(WEIGHT_PENALTY / np.sqrt(shares * len(shares))), 1e3
+    terms = np.vstack([points.T, penalty, np.full(len(shares), sum_weight)])
+    wanted = np.concatenate([np.zeros(points.shape[1]), penalty @ shares, [sum_weight]])
+    excess, error = nnls(terms, wanted - terms @ (LEAST_WEIGHT * shares))
+    weights = excess + LEAST_WEIGHT * shares
     return float(error), weights / weights.sum()

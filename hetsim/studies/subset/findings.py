@@ -1,17 +1,19 @@
-"""What the distances say: redundant pairs, outliers, and how suites compare."""
+"""What the distances between workloads show: redundant pairs, outliers, and gaps in suites."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from hetsim.importers.tables.profilers import Values
-from hetsim.studies.subset.clustering import Indices, central
+from hetsim.studies.subset.clustering import Indices, central_member
 from hetsim.studies.subset.pca import Components, Space
 from hetsim.studies.subset.results import Component, Gap, Pair, Suite
 
 MOST_PAIRS, MOST_ISOLATED, MOST_TRAITS, MOST_LOADINGS = 10, 3, 3, 6
 FENCE = 1.5
-"""An outlier's nearest neighbour is this many interquartile ranges beyond the third quartile."""
+"""Tukey's fence. A workload is an outlier if the distance to its nearest neighbour is this many
+interquartile ranges above the third quartile, and this many times the median.
+"""
 
 
 def _largest(names: Sequence[str], values: Values, most: int) -> dict[str, float]:
@@ -20,10 +22,11 @@ def _largest(names: Sequence[str], values: Values, most: int) -> dict[str, float
 
 
 def traits(space: Space, members: Indices) -> dict[str, float]:
+    """The metrics in which these workloads differ most from the mean, in standard deviations."""
     return _largest(space.metrics, space.z[members].mean(axis=0), MOST_TRAITS)
 
 
-def meanings(space: Space, components: Components) -> list[Component]:
+def describe_components(space: Space, components: Components) -> list[Component]:
     return [
         Component(
             float(components.shares[index]),
@@ -35,12 +38,12 @@ def meanings(space: Space, components: Components) -> list[Component]:
     ]
 
 
-def neighbours(space: Space, apart: Values) -> tuple[list[Pair], list[Pair], list[Pair]]:
-    """The closest pairs, closest first, then the outliers and the most isolated, farthest first."""
-    names, others = space.workloads, apart + np.diag(np.full(len(apart), np.inf))
+def neighbours(space: Space, pairwise: Values) -> tuple[list[Pair], list[Pair], list[Pair]]:
+    """The closest pairs, the outliers, and the most isolated workloads, most extreme first."""
+    names, others = space.workloads, pairwise + np.diag(np.full(len(pairwise), np.inf))
     nearest, gap = others.argmin(axis=1), others.min(axis=1)
     close = np.sort(np.argsort(gap, kind="stable")[: 2 * MOST_PAIRS])
-    pairs = sorted((apart[a, b], a, b) for a in close for b in close if a < b)
+    pairs = sorted((pairwise[a, b], a, b) for a in close for b in close if a < b)
     low, high = np.quantile(gap, [0.25, 0.75])
     fence = max(high + FENCE * (high - low), FENCE * np.median(gap))
     beyond = int((gap > fence).sum())
@@ -52,10 +55,10 @@ def neighbours(space: Space, apart: Values) -> tuple[list[Pair], list[Pair], lis
     return closest[: len(gap) // 2], farthest[:beyond], farthest[:MOST_ISOLATED]
 
 
-def compared(
-    space: Space, apart: Values, clusters: Sequence[Indices], chosen: Sequence[int]
+def compare_suites(
+    space: Space, pairwise: Values, clusters: Sequence[Indices], chosen: Sequence[int]
 ) -> list[Suite]:
-    """Each suite against the clusters of all, most diverse first; none if there is only one."""
+    """How each suite covers the clusters, most diverse first. Empty if there is only one suite."""
     labels, names = np.array(space.suites), space.workloads
 
     def spread(rows: Indices) -> float:
@@ -63,31 +66,32 @@ def compared(
 
     suites, described = [], [traits(space, members) for members in clusters]
     for name in sorted(set(space.suites)):
-        own = np.flatnonzero(labels == name)
-        shared = [members[labels[members] == name] for members in clusters]
+        rows_of_suite = np.flatnonzero(labels == name)
+        members_in_suite = [members[labels[members] == name] for members in clusters]
         gaps = [
             Gap(
                 names[filler],
                 space.suites[filler],
-                float(apart[filler, own].min()),
+                float(pairwise[filler, rows_of_suite].min()),
                 [names[member] for member in members],
-                marks,
+                cluster_traits,
             )
-            for members, filler, marks, ours in zip(
-                clusters, chosen, described, shared, strict=True
+            for members, filler, cluster_traits, in_suite in zip(
+                clusters, chosen, described, members_in_suite, strict=True
             )
-            if not len(ours)
+            if not len(in_suite)
         ]
         suites.append(
             Suite(
                 name=name,
-                workloads=len(own),
-                diversity=spread(own) / spread(np.arange(len(names))),
+                workloads=len(rows_of_suite),
+                diversity=spread(rows_of_suite) / spread(np.arange(len(names))),
                 reach=1 - sum(len(gap.members) for gap in gaps) / len(names),
                 subset={
-                    names[central(ours, space.z, space.complete)]: len(ours) / len(own)
-                    for ours in sorted(shared, key=len, reverse=True)
-                    if len(ours)
+                    names[central_member(in_suite, space.z, space.complete)]: len(in_suite)
+                    / len(rows_of_suite)
+                    for in_suite in sorted(members_in_suite, key=len, reverse=True)
+                    if len(in_suite)
                 },
                 gaps=sorted(gaps, key=lambda gap: -gap.distance),
             )

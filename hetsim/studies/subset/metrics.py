@@ -1,4 +1,4 @@
-"""Workloads that hetsim can simulate, as a table of metrics."""
+"""The table of metrics for workloads that hetsim can simulate."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,11 +19,11 @@ from hetsim.importers.tables.profilers import Values
 from hetsim.kernel_costs.analysis import Analysis
 from hetsim.strategies.planner import build_plan
 from hetsim.studies.subset.behaviour import (
-    Member,
+    SimulatedWorkload,
     Systems,
     behaviour,
-    by_way,
     left_out,
+    log_seconds_by_mode,
     simulated,
     speed_ups,
     split_catalogue,
@@ -32,7 +32,7 @@ from hetsim.studies.subset.behaviour import (
 from hetsim.studies.subset.pca import listed
 
 CODE = "code."
-"""What the name of a metric starts with if it comes from kernel features."""
+"""The prefix of the metrics that come from analysing the kernels' source."""
 MIX = {
     "fp32": ("fp32",),
     "fp64": ("fp64",),
@@ -44,10 +44,11 @@ MIX = {
     "global": ("global", "constant"),
     "local": ("local",),
 }
+"""The instruction classes that make up each share of the instruction mix."""
 
 
 def demands(workload: Workload, timings: Timings) -> dict[str, float]:
-    """Of all launches and copies together, so that each kernel counts by its work."""
+    """Metrics that do not depend on the machine. Each kernel counts in proportion to its work."""
     commands = list(build_plan(workload, Strategy("copy"), Timings()).commands())
     launches = [(c, times) for c, times in commands if isinstance(c, Launch)]
     count = sum(times for _, times in launches)
@@ -57,13 +58,13 @@ def demands(workload: Workload, timings: Timings) -> dict[str, float]:
     steps = {key: each.features for key, each in timings.features.items() if each.counts}
     known = [(steps[c.step], times) for c, times in launches if c.step in steps]
     return {
-        "launches": _log(count, 0),
-        "work_items_per_launch": _log(items, count),
-        "traffic_per_byte_copied": _log(traffic, copied),
-    } | {CODE + name: value for name, value in (_of_code(known) if known else {}).items()}
+        "launches": _log_ratio(count, 0),
+        "work_items_per_launch": _log_ratio(items, count),
+        "traffic_per_byte_copied": _log_ratio(traffic, copied),
+    } | {CODE + name: value for name, value in (_source_metrics(known) if known else {}).items()}
 
 
-def _of_code(launches: Sequence[tuple[Features, int]]) -> dict[str, float]:
+def _source_metrics(launches: Sequence[tuple[Features, int]]) -> dict[str, float]:
     counts = [times for _, times in launches]
     amounts = combine([step.amounts for step, _ in launches], counts)
     traffic = combine([step.total() for step, _ in launches], counts)
@@ -73,9 +74,9 @@ def _of_code(launches: Sequence[tuple[Features, int]]) -> dict[str, float]:
         f"mix.{name}": _share(sum(amounts.operations.get(c, 0) for c in classes), operations)
         for name, classes in MIX.items()
     } | {
-        "operations_per_work_item": _log(operations, items),
-        "operations_per_byte": _log(operations, traffic.group_sectors * SECTOR),
-        "reuse": _log(traffic.bytes, traffic.footprint),
+        "operations_per_work_item": _log_ratio(operations, items),
+        "operations_per_byte": _log_ratio(operations, traffic.group_sectors * SECTOR),
+        "reuse": _log_ratio(traffic.bytes, traffic.footprint),
         "strided": _share(traffic.strided, traffic.requests),
         "random": _share(traffic.random, traffic.requests),
         "warp_efficiency": _share(operations, WARP * issued),
@@ -87,7 +88,8 @@ def _share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
-def _log(amount: float, per: float) -> float:
+def _log_ratio(amount: float, per: float) -> float:
+    """log2 of a ratio, with 1 added to both terms so that either may be zero."""
     return math.log2((amount + 1) / (per + 1))
 
 
@@ -96,33 +98,35 @@ MAX_SIMULATED = 200
 
 
 class Characterised(Struct, frozen=True):
-    """`workloads` are the members by name. `files` are those of users' own.
-
-    For each metric that is a speed-up, `speed_ups` has it on every variant of its system.
-    """
+    """Simulated workloads and their metrics."""
 
     table: Metrics
-    workloads: Mapping[str, Member]
-    files: Mapping[str, str]
+    workloads: Mapping[str, SimulatedWorkload]  # by name
+    files: Mapping[str, str]  # by name, the file of each of the user's own workloads
     systems: Systems
-    reference: Values
-    speed_ups: Mapping[str, Values]
+    reference: Values  # what `simulated` gives on the reference system
+    speed_ups: Mapping[str, Values]  # each speed-up metric, by workload and variant of its system
+    warnings: Sequence[str]  # the assumptions that decide the workloads' times
 
     def held_out(self, names: Sequence[str], progress: Progress) -> tuple[Values, list[str]]:
-        """The logarithm of the speed-up of these workloads, by held-out system and way.
+        """The logarithms of the speed-ups, by workload, held-out system and mode, and notes.
 
-        The notes name those that cannot run on one of the systems.
+        The notes name the workloads that cannot run on one of the systems.
         """
         members, systems = [self.workloads[name] for name in names], self.systems.held_out
         seconds = simulated(members, systems, progress)[..., 0]
-        gains = by_way(self.reference[self._rows(names), ..., 0]) - by_way(seconds)
+        gains = log_seconds_by_mode(
+            self.reference[self._rows(names), ..., 0]
+        ) - log_seconds_by_mode(seconds)
         return gains, left_out(members, systems, seconds[..., 0])
 
     def to_balance(self, names: Sequence[str], metrics: Sequence[str]) -> Values:
-        """By workload, those of the `metrics` that are speed-ups, on all their variants."""
-        own = [self.speed_ups[metric] for metric in metrics if metric in self.speed_ups]
-        values = np.hstack([np.empty((len(self.workloads), 0)), *own])[self._rows(names)]
-        return np.where(np.isnan(values), np.nanmedian(values, axis=0), values) if own else values
+        """One row for each workload, with those `metrics` that are speed-ups on every variant."""
+        columns = [self.speed_ups[metric] for metric in metrics if metric in self.speed_ups]
+        values = np.hstack([np.empty((len(self.workloads), 0)), *columns])[self._rows(names)]
+        return (
+            np.where(np.isnan(values), np.nanmedian(values, axis=0), values) if columns else values
+        )
 
     def _rows(self, names: Sequence[str]) -> list[int]:
         return [list(self.workloads).index(name) for name in names]
@@ -131,7 +135,7 @@ class Characterised(Struct, frozen=True):
 def characterised(
     declared: Sequence[Workload], size: str | None, progress: Progress
 ) -> Characterised:
-    """By what they ask of any machine, and by their behaviour on the systems for choosing."""
+    """Describe workloads by their demands, and by their behaviour on the systems not held out."""
     if len(declared) > MAX_SIMULATED:
         raise InputError(f"there are {len(declared):,} to simulate; the limit is {MAX_SIMULATED}")
     names = [workload.name for workload in declared]
@@ -139,8 +143,8 @@ def characterised(
         raise InputError(f"two workloads are named '{twice[0]}'; give each once")
     sized = [workload.with_params(size=size) for workload in declared]
     members = [
-        Member(workload, own, Analysis(workload, progress=progress))
-        for workload, own in zip(sized, declared, strict=True)
+        SimulatedWorkload(workload, as_declared, Analysis(workload, progress=progress))
+        for workload, as_declared in zip(sized, declared, strict=True)
     ]
     systems, shipped = split_catalogue(), set(suite().values())
     # This analyses every source once, before the workers start.
@@ -158,16 +162,17 @@ def characterised(
     table = metrics_of(rows, [BUILT_IN if w.origin in shipped else OWN for w in declared])
     copies = np.hstack([reference[:, :, 0, 0], others[:, :, 0, 0]])
     notes = [
-        *(f"{name}: {note}" for name, own in timings.items() for note in own.notes),
         *left_out(members, [systems.reference, *systems.choosing], copies),
         f"behaviour is simulated on {systems.reference.name} and on "
         f"{', '.join(system.name for system in systems.choosing)}",
-        "the subset is compared with the whole in one model, so that model's own error is not "
+        "the subset is compared with all workloads in one model, so the model's error is not "
         "counted; hetsim bench says where each kernel's time comes from",
         NO_INTEGRATED_GPU,
     ]
-    if bare := [name for name, row in rows.items() if not any(m.startswith(CODE) for m in row)]:
-        notes.append(f"there are no kernel features of {listed(bare)}, which need source")
+    if without_source := [
+        name for name, row in rows.items() if not any(m.startswith(CODE) for m in row)
+    ]:
+        notes.append(f"there are no kernel features of {listed(without_source)}, which need source")
     return Characterised(
         structs.replace(table, notes=notes),
         dict(zip(names, members, strict=True)),
@@ -175,4 +180,5 @@ def characterised(
         systems,
         reference,
         gains,
+        [f"{name}: {note}" for name, costs in timings.items() for note in costs.notes],
     )

@@ -1,4 +1,4 @@
-"""From metrics as they were read to points that can be compared."""
+"""Standardising a table of metrics, and reducing it to its principal components."""
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -12,26 +12,23 @@ from hetsim.importers.tables.profilers import Values
 from hetsim.importers.tables.reader import key
 
 DIGITS = 9
-"""Standard scores are rounded to this, so that a change of units cannot break a tie."""
+"""Z-scores are rounded to this many decimals, so that a change of units cannot break a tie."""
 NOISE = 1e-9
-"""A metric is constant if it varies by less than this share of its size."""
+"""A metric is constant if it varies by less than this fraction of its magnitude."""
 MOST_LISTED = 8
 
 
 class Space(Struct, frozen=True):
-    """Standard scores `z`, by workload and metric, both in the order of their names.
-
-    A workload is `complete` if none of its values was missing.
-    """
+    """The standardised metrics. Workloads and metrics are sorted by name."""
 
     workloads: Sequence[str]
-    suites: Sequence[str]
+    suites: Sequence[str]  # the suite of each workload
     metrics: Sequence[str]
-    z: Values
-    complete: Values
-    dropped: dict[str, str]
-    missing: dict[str, list[str]]
-    left_out: Sequence[str]
+    z: Values  # z-scores, by workload and metric
+    complete: Values  # by workload, whether none of its values was missing
+    dropped: dict[str, str]  # the metrics that were left out, with the reason
+    missing: dict[str, list[str]]  # by metric, the workloads that had no value
+    left_out: Sequence[str]  # the workloads that lack most metrics
 
     def notes(self) -> list[str]:
         why = {
@@ -52,26 +49,32 @@ _REASONS = _CONSTANT, _SPARSE = "constant", "mostly missing"
 
 
 def listed(names: Sequence[str], most: int = MOST_LISTED, between: str = ", ") -> str:
-    more = f" and {len(names) - most:,} more" * (len(names) > most)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return between.join(names[:most]) + more
 
 
 def matching(what: str, names: Sequence[str], patterns: Iterable[str]) -> list[int]:
-    """The names that any pattern matches, less those that one starting with `!` does."""
-    keys, taken, barred = [key(name) for name in names], set[int](), set[int]()
+    """The indices of the names that match a pattern. A pattern that starts with `!` excludes."""
+    keys, included, excluded = [key(name) for name in names], set[int](), set[int]()
     for given in patterns:
         for pattern in [given] if key(given) in keys else filter(str.strip, given.split(",")):
             wanted = key(pattern).removeprefix("!")
-            found = {i for i, own in enumerate(keys) if own == wanted or fnmatchcase(own, wanted)}
+            found = {
+                i for i, name in enumerate(keys) if name == wanted or fnmatchcase(name, wanted)
+            }
             if not found:
                 with located(f"--{what}"):
                     raise unknown(what.rstrip("s"), pattern.strip().removeprefix("!"), names)
-            (barred if key(pattern).startswith("!") else taken).update(found)
-    return sorted((taken or set(range(len(names)))) - barred)
+            (excluded if key(pattern).startswith("!") else included).update(found)
+    return sorted((included or set(range(len(names)))) - excluded)
 
 
 def standardised(table: Metrics, metrics: Sequence[str], suites: Sequence[str]) -> Space:
-    """The workloads of these `suites` by these `metrics`; all, where there are no patterns."""
+    """Z-scores of the workloads in these `suites`, in these `metrics`. No patterns means all.
+
+    Metrics that are constant or mostly missing are dropped, as are workloads that lack most
+    metrics. Any other missing value becomes its metric's median.
+    """
     columns = sorted(
         matching("metrics", table.metrics, metrics), key=lambda c: key(table.metrics[c])
     )
@@ -115,15 +118,12 @@ def standardised(table: Metrics, metrics: Sequence[str], suites: Sequence[str]) 
 
 
 class Components(Struct, frozen=True):
-    """Every component's share of the variance, and the `scores` on the `kept` ones and one more.
+    """Principal components. `scores` and `loadings` cover the kept components and one more."""
 
-    `loadings` are the correlations of each metric with each of those components.
-    """
-
-    shares: Values
-    kept: int
-    scores: Values
-    loadings: Values
+    shares: Values  # each component's fraction of the variance
+    kept: int  # how many are used for clustering
+    scores: Values  # by workload and component
+    loadings: Values  # the correlation of each metric with each component
 
     @property
     def points(self) -> Values:
@@ -131,27 +131,30 @@ class Components(Struct, frozen=True):
 
 
 def principal_components(z: Values, variance: float) -> Components:
-    """The fewest that hold this share of the variance. Each one's largest loading is positive."""
+    """Keep the fewest components that explain this fraction of the variance.
+
+    The sign of each is chosen so that its largest loading is positive.
+    """
     wide = z.shape[1] > len(z)
-    squares, vectors = np.linalg.eigh(z @ z.T if wide else z.T @ z)
-    real = squares > NOISE * squares[-1]
-    squares, vectors = squares[real][::-1], vectors[:, real][:, ::-1]
-    shares = squares / squares.sum()
+    eigenvalues, vectors = np.linalg.eigh(z @ z.T if wide else z.T @ z)
+    nonzero = eigenvalues > NOISE * eigenvalues[-1]
+    eigenvalues, vectors = eigenvalues[nonzero][::-1], vectors[:, nonzero][:, ::-1]
+    shares = eigenvalues / eigenvalues.sum()
     kept = min(int(np.searchsorted(shares.cumsum(), variance - NOISE)) + 1, len(shares))
-    squares, vectors = squares[: kept + 1], vectors[:, : kept + 1]
-    scores = vectors * np.sqrt(squares) if wide else z @ vectors
-    loadings = z.T @ scores / np.sqrt(len(z) * squares)
-    signs = np.sign(loadings[np.abs(loadings).round(6).argmax(axis=0), range(len(squares))])
+    eigenvalues, vectors = eigenvalues[: kept + 1], vectors[:, : kept + 1]
+    scores = vectors * np.sqrt(eigenvalues) if wide else z @ vectors
+    loadings = z.T @ scores / np.sqrt(len(z) * eigenvalues)
+    signs = np.sign(loadings[np.abs(loadings).round(6).argmax(axis=0), range(len(eigenvalues))])
     return Components(shares, kept, scores * signs, loadings * signs)
 
 
 def distances(points: Values, metrics: int) -> Values:
-    """Between all pairs, as the root mean square of their differences in so many `metrics`."""
-    apart: Values = points @ points.T
-    lengths = apart.diagonal().copy()
-    apart *= -2
-    apart += lengths
-    apart += lengths[:, None]
-    np.maximum(apart, 0, out=apart)
-    apart /= metrics
-    return np.sqrt(apart, out=apart).round(6, out=apart)
+    """The distance between each two points: the RMS difference over this many `metrics`."""
+    squared: Values = points @ points.T
+    lengths = squared.diagonal().copy()
+    squared *= -2
+    squared += lengths
+    squared += lengths[:, None]
+    np.maximum(squared, 0, out=squared)
+    squared /= metrics
+    return np.sqrt(squared, out=squared).round(6, out=squared)

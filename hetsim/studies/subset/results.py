@@ -1,4 +1,8 @@
-"""What `subset` answers with."""
+"""The results of `subset`.
+
+A distance between two workloads is the root mean square of their differences over all metrics, in
+standard deviations.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,128 +17,116 @@ from hetsim.studies.subset.pca import Components, Space
 
 
 class Cluster(Struct, frozen=True, kw_only=True):
-    """`spread` is the members' mean distance from the `representative`.
+    """Similar workloads, and the one that represents them.
 
-    `traits` are the metrics that set the cluster apart most, in standard deviations. When metrics
-    are resampled, `stability` is the mean Jaccard index with the most similar cluster, and
-    `chosen_again` how often the representative is one.
+    `stability` and `chosen_again` come from repeating the analysis on bootstrap samples of the
+    metrics.
     """
 
     representative: str
-    members: Sequence[str]
-    weight: float
-    spread: float
-    traits: Mapping[str, float]
-    stability: float
-    chosen_again: float
+    members: Sequence[str]  # including the representative
+    weight: float  # the representative's weight in a mean; the weights sum to 1
+    spread: float  # the other members' mean distance from the representative
+    traits: Mapping[str, float]  # the most distinctive metrics, in standard deviations
+    stability: float  # mean Jaccard index with the most similar resampled cluster
+    chosen_again: float  # fraction of the resamples that also choose this representative
 
 
 class Component(Struct, frozen=True):
-    """Its share of the `variance`, and its correlation with the metrics that it follows most."""
+    """One principal component."""
 
-    variance: float
-    loadings: Mapping[str, float]
-    lowest: str
-    highest: str
+    variance: float  # its fraction of the total variance
+    loadings: Mapping[str, float]  # its strongest correlations with the metrics
+    lowest: str  # the workload with the lowest score on it
+    highest: str  # the workload with the highest score on it
 
 
 class Pair(Struct, frozen=True):
-    """A distance is the root mean square difference of all metrics, in standard deviations."""
+    """A workload and one that is near it."""
 
     workload: str
     nearest: str
-    distance: float
-    traits: Mapping[str, float] = {}
+    distance: float  # RMS difference over all metrics, in standard deviations
+    traits: Mapping[str, float] = {}  # an outlier's most distinctive metrics, in the same unit
 
 
 class Stability(Struct, frozen=True):
-    """The mean adjusted Rand index of the clusters against those of so many resamples."""
+    """How well the clustering survives when the metrics are resampled with replacement."""
 
-    agreement: float
-    resamples: int
+    agreement: float  # mean adjusted Rand index: 1 is identical, and 0 is chance
+    resamples: int  # how many bootstrap samples were drawn
 
 
 class Gap(Struct, frozen=True):
-    """A cluster in which a suite has nothing. `filler` is at `distance` from its nearest."""
+    """A cluster in which a suite has no workload."""
 
-    filler: str
-    suite: str
-    distance: float
-    members: Sequence[str]
-    traits: Mapping[str, float]
+    filler: str  # the cluster's representative, which would fill the gap
+    suite: str  # the suite that the filler comes from
+    distance: float  # from the filler to the nearest workload of the suite with the gap
+    members: Sequence[str]  # of the cluster
+    traits: Mapping[str, float]  # its most distinctive metrics, in standard deviations
 
 
 class Suite(Struct, frozen=True, kw_only=True):
-    """`diversity` is the root mean square distance between its workloads, over that of all.
-
-    `reach` is the share of all workloads that lie in clusters where it has one. `subset` weighs
-    one of its own workloads from each of those clusters.
-    """
+    """How one benchmark suite covers the clusters of all the workloads."""
 
     name: str
-    workloads: int
-    diversity: float
-    reach: float
-    subset: Mapping[str, float]
-    gaps: Sequence[Gap]
+    workloads: int  # how many it has
+    diversity: float  # RMS distance between its workloads / that between all workloads
+    reach: float  # fraction of all workloads that are in a cluster where it has one
+    subset: Mapping[str, float]  # one of its workloads from each such cluster, with a weight
+    gaps: Sequence[Gap]  # the clusters in which it has none
 
 
-class Trial(Struct, frozen=True, kw_only=True):
-    """A held-out system's geometric mean speed-up, run one `way`, by all workloads and the subset.
-
-    `error` is subset / whole - 1, and `random_error` the mean size of that for random subsets.
-    """
+class HeldOutResult(Struct, frozen=True, kw_only=True):
+    """One held-out system's geometric mean speed-up over the reference system."""
 
     system: str
-    way: str
-    whole: float
-    subset: float
-    error: float
-    random_error: float
+    mode: str  # "copy" for the pinned copy, or "fastest" for an estimate of the best mode
+    whole: float  # the mean over all workloads
+    subset: float  # the weighted mean over the subset
+    error: float  # subset / whole - 1
+    random_error: float  # mean absolute error of random subsets of the same size
 
 
-class Proof(Struct, frozen=True, kw_only=True):
-    """The mean and worst size of the trials' errors, and the share of random subsets as good."""
+class HeldOutValidation(Struct, frozen=True, kw_only=True):
+    """How well the subset predicts mean speed-ups on systems that were not used to choose it."""
 
-    reference: str
-    chosen_on: Sequence[str]
-    trials: Sequence[Trial]
-    error: float
-    worst: float
-    random_error: float
-    random_as_good: float
+    reference: str  # the system that speed-ups are relative to
+    chosen_on: Sequence[str]  # the systems that were used to choose the subset
+    trials: Sequence[HeldOutResult]  # one for each held-out system and mode
+    error: float  # mean absolute error, as a fraction
+    worst: float  # largest absolute error
+    random_error: float  # mean absolute error of random subsets of the same size
+    random_as_good: float  # fraction of those whose error is no larger
 
 
 class Geometry(Struct, frozen=True):
-    """What the pictures are drawn from. `tree` is a SciPy linkage matrix."""
+    """The arrays that the plots are drawn from."""
 
-    space: Space
+    space: Space  # the standardised metrics
     components: Components
-    tree: Values
-    coverages: Values
+    tree: Values  # a SciPy linkage matrix
+    coverages: Values  # the coverage of 1, 2, ... clusters
 
 
 class Subset(Shown, frozen=True, kw_only=True):
-    """`coverage` is the share of the metrics' variance that lies between the clusters.
+    """The result of `hetsim.subset`."""
 
-    `reason` says why there are this many. `isolated` are the few farthest from their nearest, be
-    they `outliers` or not. `files` has the file of each representative that is a user's workload,
-    and `size` the size at which workloads were simulated.
-    """
-
-    clusters: Sequence[Cluster]
-    coverage: float
-    reason: str
-    linkage: str
-    components: Sequence[Component]
-    redundant: Sequence[Pair]
-    outliers: Sequence[Pair]
-    isolated: Sequence[Pair]
+    clusters: Sequence[Cluster]  # largest first
+    coverage: float  # fraction of the metrics' variance that is between the clusters
+    reason: str  # why there are this many clusters
+    linkage: str  # the rule by which clusters were merged
+    components: Sequence[Component]  # those used for clustering
+    redundant: Sequence[Pair]  # the most similar pairs of workloads
+    outliers: Sequence[Pair]  # workloads unusually far from their nearest neighbour
+    isolated: Sequence[Pair]  # the few farthest from it, whether or not they are outliers
     stability: Stability
-    suites: Sequence[Suite]
-    proof: Proof | None = None
-    files: Mapping[str, str] = {}
-    size: str | None = None
+    suites: Sequence[Suite]  # empty if there is only one suite
+    validation: HeldOutValidation | None = None  # only for simulated workloads
+    files: Mapping[str, str] = {}  # the file of each representative that is the user's own
+    size: str | None = None  # the named size at which the workloads were simulated
+    warnings: Sequence[str] = ()  # the assumptions that decide the workloads' times
     notes: Sequence[str]
     geometry: Geometry
 

@@ -16,25 +16,27 @@ from hetsim.core.workload.files import WorkloadLike, is_among, listed_workload
 
 
 class SavedCluster(Struct, frozen=True):
+    """One workload of a saved subset, with its weight and the workloads that it represents."""
+
     representative: str
     weight: float
     members: Sequence[str] = ()
 
 
 class Saved(Struct, frozen=True):
-    """`files` are relative to the subset's own. `hetsim subset --json` prints these keys too."""
+    """The contents of a subset file. `hetsim subset --json` prints these keys too."""
 
     clusters: Sequence[SavedCluster]
-    files: dict[str, str] = {}
-    size: str | None = None
+    files: dict[str, str] = {}  # by workload name, relative to the subset's file
+    size: str | None = None  # the named size at which the subset was chosen
 
 
 class Weighted(Struct, frozen=True):
-    """Workloads, their weights by name, and the size at which they were chosen."""
+    """A saved subset with its workloads loaded."""
 
     workloads: Sequence[Workload]
-    weights: dict[str, float]
-    size: str | None
+    weights: dict[str, float]  # by workload name
+    size: str | None  # the named size at which the subset was chosen
 
 
 def write_subset(path: Path, saved: Saved) -> None:
@@ -45,7 +47,7 @@ def write_subset(path: Path, saved: Saved) -> None:
 
 
 def is_subset(path: Path) -> bool:
-    """A trace is JSON too, and may be huge, so only the start is looked at."""
+    """Only the start of the file is read, because a trace is JSON too and may be huge."""
     if path.suffix.lower() == ".json":
         with suppress(OSError), path.open("rb") as file:
             return b'"representative"' in file.read(1024)
@@ -53,9 +55,10 @@ def is_subset(path: Path) -> bool:
 
 
 def saved_among(given: Sequence[WorkloadLike]) -> Weighted | None:
-    """The subset that `given` names, if any.
+    """The saved subset that `given` names, if any.
 
-    Beside it, `given` may hold only files that it lists. A Python one needs that to be loaded.
+    The only other things that `given` may name are files that the subset lists. A Python workload
+    is loaded only if the user names it in that way.
     """
     paths = [Path(each) for each in given if isinstance(each, str | Path)]
     path = next((path for path in paths if is_subset(path)), None)

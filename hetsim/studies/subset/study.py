@@ -1,4 +1,4 @@
-"""Which few workloads stand for many, and how well."""
+"""Choosing a few workloads that represent many, by principal components and clustering."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -20,12 +20,13 @@ from hetsim.studies.subset.metrics import Characterised, characterised
 from hetsim.studies.subset.pca import Space, distances, principal_components, standardised
 from hetsim.studies.subset.results import Cluster, Geometry, Subset
 from hetsim.studies.subset.saved import Saved, SavedCluster, write_subset
-from hetsim.studies.subset.validation import Choice, proved, resampled
+from hetsim.studies.subset.validation import Choice, resampled, validate_held_out
 
 WHOLE_SUITE = "suite"
 VARIANCE = 0.95
+"""The fraction of the variance that the principal components keep by default."""
 THIRD_FROM = 12
-"""Of this many simulated workloads or more, at most a third are taken by default."""
+"""With at least this many simulated workloads, the subset has a third of them by default."""
 
 
 @writes(SUBSET)
@@ -45,36 +46,43 @@ def subset(
 ) -> Subset:
     """Cluster workloads by their metrics, and take one from each cluster.
 
-    `inputs` are tables, profilers' exports and folders of them, or else workloads, among which
-    `suite` is every built-in one; that is the default. Workloads are simulated, and their subset
-    is tried on held-out systems. `metrics` and `suites` are names or patterns. `output` saves the
+    `inputs` are tables of metrics, profiler exports, folders of those, or workloads. The default,
+    `suite`, means every built-in workload. Workloads are simulated, and their subset is validated
+    on held-out systems. `metrics` and `suites` select by name or pattern. `k` sets the number of
+    clusters, or `coverage` the fraction of the variance that they must explain. `output` saves the
     subset for `bench` and `whatif`.
     """
     _check(k, coverage, variance, linkage, weighting, seed)
-    how: Any = linkage, weighting
-    files, workloads = _sorted_out(inputs or [WHOLE_SUITE])
+    checked: Any = linkage, weighting
+    files, workloads = _tables_and_workloads(inputs or [WHOLE_SUITE])
     if size and not workloads:
         raise InputError("--size has a meaning only for workloads, not for tables")
-    known = characterised(workloads, size, progress) if workloads else None
-    parts: list[Metrics] = [known.table] if known else []
-    table = joined([*parts, *([read_metrics(files, how[1])] if files else [])])
+    characteristics = characterised(workloads, size, progress) if workloads else None
+    parts: list[Metrics] = [characteristics.table] if characteristics else []
+    table = joined([*parts, *([read_metrics(files, checked[1])] if files else [])])
     space = standardised(table, _several(metrics), _several(suites))
-    simulated = known if known and set(space.workloads) <= known.workloads.keys() else None
-    done = _analysed(space, k, coverage, variance, how[0], seed, simulated)
-    done = structs.replace(done, notes=[*table.notes, *space.notes(), *done.notes], size=size)
-    if known:
-        own = {name: file for name, file in known.files.items() if name in done.weights}
-        done = structs.replace(done, files=own)
+    simulated = (
+        characteristics
+        if characteristics and set(space.workloads) <= characteristics.workloads.keys()
+        else None
+    )
+    result = _analysed(space, k, coverage, variance, checked[0], seed, simulated)
+    result = structs.replace(result, notes=[*table.notes, *space.notes(), *result.notes], size=size)
+    if characteristics:
+        own_files = {
+            name: file for name, file in characteristics.files.items() if name in result.weights
+        }
+        result = structs.replace(result, files=own_files, warnings=characteristics.warnings)
     if simulated:
-        chosen = [space.workloads.index(name) for name in done.weights]
+        chosen = [space.workloads.index(name) for name in result.weights]
         speed_ups, left_out = simulated.held_out(space.workloads, progress)
-        weights = np.array([*done.weights.values()])
-        proof = proved(speed_ups, chosen, weights, simulated.systems, seed)
-        done = structs.replace(done, proof=proof, notes=[*left_out, *done.notes])
+        weights = np.array([*result.weights.values()])
+        validation = validate_held_out(speed_ups, chosen, weights, simulated.systems, seed)
+        result = structs.replace(result, validation=validation, notes=[*left_out, *result.notes])
     if output:
-        clusters = [SavedCluster(c.representative, c.weight, c.members) for c in done.clusters]
-        write_subset(Path(output), Saved(clusters, dict(done.files), size))
-    return done
+        clusters = [SavedCluster(c.representative, c.weight, c.members) for c in result.clusters]
+        write_subset(Path(output), Saved(clusters, dict(result.files), size))
+    return result
 
 
 def _several(given: str | Sequence[str]) -> Sequence[str]:
@@ -96,8 +104,8 @@ def _check(
         raise InputError("--seed must not be negative")
 
 
-def _sorted_out(inputs: Sequence[WorkloadLike]) -> tuple[list[Path], list[Workload]]:
-    """Tables and their folders, and workloads. A folder without tables holds workloads."""
+def _tables_and_workloads(inputs: Sequence[WorkloadLike]) -> tuple[list[Path], list[Workload]]:
+    """Sort the inputs into tables and workloads. A folder without tables holds workloads."""
     files: list[Path] = []
     named: list[WorkloadLike] = []
     for given in inputs:
@@ -123,7 +131,7 @@ def _sorted_out(inputs: Sequence[WorkloadLike]) -> tuple[list[Path], list[Worklo
     return files, [load_workload(each) for each in named]
 
 
-def _count(
+def _cluster_count(
     tree: Values, covered: Values, k: int | None, coverage: float | None, simulated: bool
 ) -> tuple[int, str]:
     """How many clusters to make, and why."""
@@ -135,7 +143,7 @@ def _count(
     goal = coverage or clustering.USUAL_COVERAGE
     count, reason = clustering.fewest(covered, goal), f"the fewest that cover {100 * goal:g}%"
     if coverage is None and (clear := clustering.clear_break(tree, covered)):
-        count, reason = clear, "so many stand clear of each other"
+        count, reason = clear, "that many are well separated"
     if coverage is None and simulated and size >= THIRD_FROM:
         return size // 3, "a third of the workloads"
     return count, reason
@@ -154,14 +162,14 @@ def _analysed(
     components = principal_components(z, variance)
     tree = clustering.tree_of(components.points, width, linkage)
     covered = clustering.coverages(tree, z)
-    count, reason = _count(tree, covered, k, coverage, simulated is not None)
+    count, reason = _cluster_count(tree, covered, k, coverage, simulated is not None)
 
     def balance(columns: Iterable[int]) -> Values:
         if simulated is None:
             return z[:, :0]
         return simulated.to_balance(names, [space.metrics[column] for column in columns])
 
-    def again(drawn: Indices) -> Choice:
+    def choose_again(drawn: Indices) -> Choice:
         points = principal_components(z[:, drawn], variance).points
         found = clustering.cut(clustering.tree_of(points, width, linkage), count)
         return found, clustering.representatives(
@@ -170,16 +178,18 @@ def _analysed(
 
     clusters = clustering.cut(tree, count)
     chosen, weights = clustering.representatives(clusters, z, space.complete, balance(range(width)))
-    stability, overlap, rechosen = resampled((clusters, chosen), (len(z), width), again, seed)
-    apart = distances(z, width)
-    redundant, outliers, isolated = findings.neighbours(space, apart)
+    stability, overlap, rechosen = resampled(
+        (clusters, chosen), (len(z), width), choose_again, seed
+    )
+    pairwise = distances(z, width)
+    redundant, outliers, isolated = findings.neighbours(space, pairwise)
     return Subset(
         clusters=[
             Cluster(
                 representative=names[chosen[index]],
                 members=[names[member] for member in members],
                 weight=float(weights[index]),
-                spread=float(apart[chosen[index], members].sum() / max(len(members) - 1, 1)),
+                spread=float(pairwise[chosen[index], members].sum() / max(len(members) - 1, 1)),
                 traits=findings.traits(space, members),
                 stability=float(overlap[index]),
                 chosen_again=float(rechosen[index]),
@@ -189,12 +199,12 @@ def _analysed(
         coverage=min(float(covered[count - 1]), 1.0),
         reason=reason,
         linkage=linkage,
-        components=findings.meanings(space, components),
+        components=findings.describe_components(space, components),
         redundant=redundant,
         outliers=outliers,
         isolated=isolated,
         stability=stability,
-        suites=findings.compared(space, apart, clusters, chosen),
-        notes=["with one metric, resampling says nothing of stability"] * (width == 1),
+        suites=findings.compare_suites(space, pairwise, clusters, chosen),
+        notes=["with one metric, resampling says nothing of stability"] if width == 1 else [],
         geometry=Geometry(space, components, tree, covered),
     )

@@ -1,23 +1,25 @@
-"""How much of a choice survives when the metrics are drawn again, with replacement."""
+"""Two checks of a subset: its error on held-out systems, and its stability under resampling."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from hetsim.importers.tables.profilers import Values
-from hetsim.studies.subset.behaviour import WAYS, Systems
+from hetsim.studies.subset.behaviour import MODES, Systems
 from hetsim.studies.subset.clustering import Indices
-from hetsim.studies.subset.results import Proof, Stability, Trial
+from hetsim.studies.subset.results import HeldOutResult, HeldOutValidation, Stability
 
 DRAWS = 2000
+"""The random subsets that the chosen one is compared with."""
 
 
-def proved(
+def validate_held_out(
     speed_ups: Values, chosen: Sequence[int], weights: Values, systems: Systems, seed: int
-) -> Proof | None:
-    """`speed_ups` are logarithms, by workload, held-out system and way.
+) -> HeldOutValidation | None:
+    """Compare the subset's mean speed-ups with those of all workloads, and of random subsets.
 
-    As in `bench`, a mean is over the workloads that can run. None if the subset runs nowhere.
+    `speed_ups` are logarithms, by workload, held-out system and mode. As in `bench`, a mean is over
+    the workloads that can run. Returns None if the subset runs on none of the systems.
     """
     runs = np.isfinite(speed_ups).reshape(len(speed_ups), -1)
     values = np.nan_to_num(speed_ups).reshape(runs.shape)
@@ -26,23 +28,27 @@ def proved(
         with np.errstate(invalid="ignore"):
             return np.exp((shares @ values) / (shares @ runs))
 
-    own = np.zeros(len(values))
-    own[list(chosen)] = weights
-    draws = np.random.default_rng(seed).permuted(np.tile(own > 0, (DRAWS, 1)), axis=1)
-    whole, subset, random = means(np.ones(len(values))), means(own), means(draws.astype(float))
+    subset_weights = np.zeros(len(values))
+    subset_weights[list(chosen)] = weights
+    draws = np.random.default_rng(seed).permuted(np.tile(subset_weights > 0, (DRAWS, 1)), axis=1)
+    whole, subset, random = (
+        means(np.ones(len(values))),
+        means(subset_weights),
+        means(draws.astype(float)),
+    )
     if not (usable := np.isfinite(subset)).any():
         return None
     errors, random_errors = subset / whole - 1, np.abs(random / whole - 1)
-    cases = [(system.name, way) for system in systems.held_out for way in WAYS]
+    cases = [(system.name, mode) for system in systems.held_out for mode in MODES]
     error = float(np.abs(errors[usable]).mean())
     random_means = np.ma.masked_invalid(random_errors[:, usable]).mean(axis=1).compressed()
-    return Proof(
+    return HeldOutValidation(
         reference=systems.reference.name,
         chosen_on=[system.name for system in systems.choosing],
         trials=[
-            Trial(
+            HeldOutResult(
                 system=cases[case][0],
-                way=cases[case][1],
+                mode=cases[case][1],
                 whole=float(whole[case]),
                 subset=float(subset[case]),
                 error=float(errors[case]),
@@ -59,7 +65,7 @@ def proved(
 
 MOST_RESAMPLES, FEWEST_RESAMPLES = 100, 5
 BUDGET = 2.5e7
-"""The workloads, times the workloads and metrics, of all resamples together."""
+"""A limit on resamples * workloads * (workloads + metrics), which the run time follows."""
 
 Choice = tuple[Sequence[Indices], Sequence[int]]
 """The clusters, and the representative of each."""
@@ -68,22 +74,25 @@ Choice = tuple[Sequence[Indices], Sequence[int]]
 def resampled(
     choice: Choice, shape: tuple[int, int], choose: Callable[[Indices], Choice], seed: int
 ) -> tuple[Stability, Values, Values]:
-    """Also each cluster's mean best Jaccard index, and how often its representative is chosen.
+    """Repeat the choice on bootstrap samples of the metrics, by calling `choose` on each.
 
-    `choose` repeats the whole choice on the metrics that it is given.
+    Returns the overall stability, each cluster's mean best Jaccard index, and how often each
+    representative was chosen again.
     """
     size, metrics = shape
     rounds = int(np.clip(BUDGET / (size * (size + metrics)), FEWEST_RESAMPLES, MOST_RESAMPLES))
     rng, count, labels = np.random.default_rng(seed), len(choice[0]), _labels(choice[0], size)
-    agreement, overlap, again = 0.0, np.zeros(count), np.zeros(count)
+    agreement, overlap, chosen_again = 0.0, np.zeros(count), np.zeros(count)
     for _ in range(rounds):
         clusters, chosen = choose(rng.integers(metrics, size=metrics))
-        both = np.bincount(labels * count + _labels(clusters, size), minlength=count**2)
-        both = both.reshape(count, count)
-        overlap += (both / (both.sum(axis=0) + both.sum(axis=1)[:, None] - both)).max(axis=1)
-        again += np.isin(choice[1], chosen)
-        agreement += _adjusted_rand(both)
-    return Stability(agreement / rounds, rounds), overlap / rounds, again / rounds
+        contingency = np.bincount(labels * count + _labels(clusters, size), minlength=count**2)
+        contingency = contingency.reshape(count, count)
+        overlap += (
+            contingency / (contingency.sum(axis=0) + contingency.sum(axis=1)[:, None] - contingency)
+        ).max(axis=1)
+        chosen_again += np.isin(choice[1], chosen)
+        agreement += _adjusted_rand(contingency)
+    return Stability(agreement / rounds, rounds), overlap / rounds, chosen_again / rounds
 
 
 def _labels(clusters: Sequence[Indices], size: int) -> Indices:
@@ -93,11 +102,16 @@ def _labels(clusters: Sequence[Indices], size: int) -> Indices:
     return labels
 
 
-def _adjusted_rand(both: Indices) -> float:
-    """1 if two clusterings, with these counts in common, are the same; 0 if as alike as chance."""
+def _adjusted_rand(contingency: Indices) -> float:
+    """The adjusted Rand index of a contingency table (Hubert and Arabie, 1985)."""
     together, rows, columns, every = (
         float((counts * (counts - 1)).sum())
-        for counts in (both, both.sum(axis=1), both.sum(axis=0), both.sum(keepdims=True))
+        for counts in (
+            contingency,
+            contingency.sum(axis=1),
+            contingency.sum(axis=0),
+            contingency.sum(keepdims=True),
+        )
     )
     chance, most = rows * columns / every, (rows + columns) / 2
     return (together - chance) / (most - chance) if most > chance else 1.0
