@@ -13,7 +13,7 @@ from hetsim.core.units import format_time
 from hetsim.model.costs.commands import D2H, H2D, HOST_THREAD, OVERHEAD, STAGING
 from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.results import Result
-from hetsim.prediction.search import DEFAULT, Effort, Search
+from hetsim.prediction.search import Search
 from hetsim.prediction.search_space import Settings, ranked
 
 Place = Literal["cpu", "gpu", "split"]
@@ -43,8 +43,8 @@ class DeviceComparison:
 
     `best` has the best strategy for each place that can run the workload, and `skipped` has the
     reason for each other place. The GPU is used as `settings` allow. If `among` has a usable
-    strategy, only those are compared; otherwise there is a search with the given `effort`. Raises
-    `NotApplicableError` if neither processor can run the workload.
+    strategy, only those are compared; otherwise there is a search. Raises `NotApplicableError` if
+    neither processor can run the workload.
     """
 
     def __init__(
@@ -53,7 +53,6 @@ class DeviceComparison:
         settings: Settings,
         split: bool,
         among: Iterable[Strategy] = (),
-        effort: Effort = DEFAULT,
     ) -> None:
         self.predictor, self._settings, self._split = predictor, settings, split
         self._results: dict[Place, Result] = {}
@@ -63,7 +62,7 @@ class DeviceComparison:
             with suppress(NotApplicableError):
                 scores[strategy] = self._score(strategy)
         if not scores:
-            search = Search(settings, self._score, predictor.system.copies_in_one_queue, effort)
+            search = Search(settings, self._score, predictor.system.copies_in_one_queue)
             scores, reasons = search.scores, search.skipped
         self.commands_simulated = predictor.commands_simulated
         self.best = {

@@ -23,7 +23,6 @@ from hetsim.kernel_costs.timings import timings_for
 from hetsim.prediction.bisection import crossovers
 from hetsim.prediction.parallel import side_by_side
 from hetsim.prediction.predictor import Predictor
-from hetsim.prediction.search import DEFAULT
 from hetsim.prediction.search_space import Settings
 from hetsim.strategies.solo import buffer_sizes
 from hetsim.studies.map.choice import DeviceComparison, Place
@@ -35,6 +34,9 @@ STEPS_DOWN, STEPS_UP = 10, 5
 """How many sizes are tried below and above the user's."""
 PRECISION = 1.02
 """A crossover is found to within this factor."""
+COSTLY_SEARCH = 8_000
+"""Once a search simulates more commands than this, its best strategies are reused at the larger
+sizes for as long as they all fit. The best settings change little among large sizes."""
 MAX_COMMANDS = 40_000
 """No further size is tried once a search simulates more commands than this, and over twice as many
 as at the size before."""
@@ -88,13 +90,19 @@ class SizeSweep:
 
         def walk(direction: int) -> dict[Number, DeviceComparison]:
             found, previous = dict[Number, DeviceComparison](), here
+            reused: list[Strategy] = []
             for size in self._sizes(direction):
+                if direction > 0 and previous.commands_simulated > COSTLY_SEARCH:
+                    reused = list(previous.best.values())
                 with uncollected():
                     try:
-                        found[size] = comparison = self._compare_at(size)
+                        comparison = self._compare_at(size, reused)
+                        if reused and list(comparison.best.values()) != reused:
+                            comparison, reused = self._compare_at(size), []
                     except InputError:
                         break
                     comparison.release_plans()
+                found[size] = comparison
                 limit = max(MAX_COMMANDS, 2 * previous.commands_simulated)
                 if comparison.commands_simulated > limit:
                     break
@@ -166,7 +174,7 @@ class SizeSweep:
         if self.timings.features and not timings.features:
             raise InputError(f"{workload.where}: the source cannot be analysed at this size")
         predictor = Predictor(workload, self._target.system, timings)
-        return DeviceComparison(predictor, self._settings, self._split, among, DEFAULT)
+        return DeviceComparison(predictor, self._settings, self._split, among)
 
 
 def _buffer_bytes(workload: Workload) -> int:
