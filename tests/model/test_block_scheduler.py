@@ -13,7 +13,7 @@ from hetsim.core.system import parameters
 from hetsim.core.system.scheduler import Scheduler
 from hetsim.model.block_scheduler.carveout import carveout_of
 from hetsim.model.block_scheduler.distribution import pile_up, spread
-from hetsim.model.block_scheduler.pipelines import FIRST_CACHE
+from hetsim.model.block_scheduler.needs import LOAD_STORE
 from hetsim.model.costs.commands import UNITS, Cost
 from hetsim.model.kernel.occupancy import EMPTY_SM, block_shares, blocks_that_fit
 from hetsim.model.simulator.demand import Demand
@@ -191,7 +191,7 @@ def test_a_unit_with_more_local_memory_than_whole_steps_reserves_some_for_each_g
 
 def test_scattered_loads_hold_up_a_neighbour_that_uses_the_first_cache():
     work, cost = plain = counted(kernel(10))
-    local = work, structs.replace(cost, needs={FIRST_CACHE: 0.1})
+    local = work, structs.replace(cost, needs={LOAD_STORE: 0.1})
     scattered, streaming = (counted(kernel(10, 9, memory=0.5), 1, n) for n in (32, 1))
     assert ends(scattered, local) == [9, 2]
     assert ends(scattered, plain) == [9, 1]
@@ -219,7 +219,7 @@ def test_misses_are_slower_in_the_first_cache_that_a_neighbours_carving_leaves()
 def test_a_stream_jams_a_first_cache_that_is_far_too_small_for_its_loads():
     carving = parameters.replaced(SYSTEM, {"gpu.groups.carveout_step": 16384})
     work, cost = counted(kernel(10, local=12_000))
-    tiled = work, structs.replace(cost, needs={FIRST_CACHE: 0.1})
+    tiled = work, structs.replace(cost, needs={LOAD_STORE: 0.1})
     work, cost = kernel(10, 9, memory=0.5)
     code = KernelCounts(issued={"fp32": 1.0}, loads=256, requests=256, leaving=1, in_flight=256)
     stream = structs.replace(work, counts=code), cost

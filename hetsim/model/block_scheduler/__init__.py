@@ -7,6 +7,7 @@ GPU at one time. A pipe is an execution resource inside an SM, such as instructi
 The time of a kernel that runs alone is an input here. This package works out how much later the
 kernel ends when others run beside it. Read the modules in this order:
 
+- `needs` finds for how long a launch keeps each pipe, and L2, busy.
 - `waves` turns a launch and its solo time into waves of blocks.
 - `carveout` splits an SM's on-chip memory between L1 and shared memory.
 - `distribution` decides how many blocks each SM gets.

@@ -22,7 +22,7 @@ class Carveout(Struct, frozen=True):
 
     required: float = 1.0  # the smallest size at which the kernel reaches its full occupancy
     preferred: float = 1.0  # the size that the kernel sets when it arrives on an idle SM
-    l1_lines: float = math.inf  # cache lines left for L1 beside the preferred size
+    l1_lines: float = math.inf  # left beside the preferred size, in lines as requests are counted
 
 
 def carveout_of(work: Work, blocks_per_sm: int, gpu: Processor) -> Carveout:

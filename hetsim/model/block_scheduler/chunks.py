@@ -12,8 +12,8 @@ from msgspec import structs
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Command, Launch
 from hetsim.core.system import System, Warps
-from hetsim.model.block_scheduler.pipelines import counted_needs
-from hetsim.model.block_scheduler.waves import feasible_needs, waves_of
+from hetsim.model.block_scheduler.needs import analysed_needs, feasible_needs
+from hetsim.model.block_scheduler.waves import waves_of
 from hetsim.model.costs.commands import Cost
 from hetsim.model.kernel.from_source import costs_of
 from hetsim.model.kernel.occupancy import with_registers
@@ -47,8 +47,8 @@ def _chunk_demand(launch: Launch, alone: Cost, system: System) -> Demand:
     body = structs.replace(alone, lead=overhead, seconds=alone.seconds - overhead, slots=0.0)
     # The chunk's time is known better than its use of each pipe, which must fit within that time.
     gpu_seconds = body.needs[body.engine]
-    pipes = {name: min(need, gpu_seconds) for name, need in counted_needs(work, gpu).items()}
-    needs = feasible_needs(work, gpu, body.seconds, {**body.needs, **pipes}, body.engine)
+    pipes = {name: min(need, gpu_seconds) for name, need in analysed_needs(work, gpu).items()}
+    needs = feasible_needs(work, gpu, body.seconds, {**body.needs, **pipes})
     waves = waves_of(work, gpu, body.seconds, needs, body.engine, gpu_seconds)
     demand = Demand(body, launch, system)
     demand.setup = overhead

@@ -21,7 +21,7 @@ from hetsim.model.block_scheduler.distribution import (
     pile_up_depth,
     spread,
 )
-from hetsim.model.block_scheduler.pipelines import ISSUE
+from hetsim.model.block_scheduler.needs import ISSUE
 from hetsim.model.block_scheduler.sm_contention import Speed, speeds_on_sm
 from hetsim.model.block_scheduler.state import (
     ActiveKernel,

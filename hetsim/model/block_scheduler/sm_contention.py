@@ -24,9 +24,9 @@ from hetsim.core.kernel_counts import KernelCounts
 from hetsim.core.plan import Work
 from hetsim.core.system import Processor, schedulers
 from hetsim.core.system.scheduler import Scheduler
-from hetsim.model.block_scheduler.pipelines import FIRST_CACHE as LOAD_STORE
-from hetsim.model.block_scheduler.pipelines import INTEGER, ISSUE
+from hetsim.model.block_scheduler.needs import INTEGER, ISSUE, LOAD_STORE
 from hetsim.model.kernel.from_source import typical_warps
+from hetsim.model.kernel.occupancy import warps_per_block
 
 Speed = tuple[float, str]
 """A speed, as a fraction of the speed alone, and the name of the resource that limits it."""
@@ -78,7 +78,7 @@ def _warp_schedulers(gpu: Processor) -> float:
 
 def warps_per_scheduler(work: Work, gpu: Processor) -> float:
     """One block's warps, divided by the number of warp schedulers in an SM."""
-    return math.ceil(work.group_size / (gpu.groups.warp or WARP)) / _warp_schedulers(gpu)
+    return warps_per_block(work, gpu) / _warp_schedulers(gpu)
 
 
 def stalls_of(

@@ -16,8 +16,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from hetsim.model.block_scheduler.carveout import Carveout
-from hetsim.model.block_scheduler.pipelines import CACHE as L2
-from hetsim.model.block_scheduler.pipelines import ISSUE
+from hetsim.model.block_scheduler.needs import ISSUE, L2
 from hetsim.model.block_scheduler.sm_contention import Speed
 from hetsim.model.block_scheduler.waves import Waves
 from hetsim.model.kernel.occupancy import EMPTY_SM, LOCAL_MEMORY, Shares, blocks_that_fit

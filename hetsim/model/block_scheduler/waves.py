@@ -15,7 +15,7 @@ from hetsim.core.system.scheduler import Scheduler
 from hetsim.model.arithmetic import norm, remainder
 from hetsim.model.block_scheduler.carveout import Carveout, carveout_of
 from hetsim.model.block_scheduler.distribution import blocks_in_last_wave
-from hetsim.model.block_scheduler.pipelines import FIRST_CACHE as LOAD_STORE
+from hetsim.model.block_scheduler.needs import LOAD_STORE
 from hetsim.model.block_scheduler.sm_contention import (
     Residency,
     WarpStalls,
@@ -29,9 +29,6 @@ from hetsim.model.kernel.occupancy import (
     blocks_that_fit,
     shared_memory_per_block,
 )
-
-NEGLIGIBLE_USE = 0.02
-"""A kernel's use of a resource is ignored if it is under this fraction of the kernel's time."""
 
 
 class Waves(Struct, frozen=True, kw_only=True):
@@ -192,26 +189,3 @@ def waves_of(
         norm_exponent=exponent,
         rules=rules,
     )
-
-
-def feasible_needs(
-    work: Work,
-    gpu: Processor,
-    seconds: float,
-    needs: Mapping[str, float],
-    engine: str,
-    factor: float = 1.0,
-) -> dict[str, float]:
-    """Estimated `needs`, times `factor`, cut down to what fits in the launch's solo `seconds`.
-
-    The solo time is known better than the estimates are. Negligible needs are left out.
-    """
-    # If the blocks do not divide evenly among the SMs, some SMs' pipes are idle at the end.
-    sm_use = work.groups / (math.ceil(work.groups / gpu.units) * gpu.units)
-    feasible = {}
-    for name, need in needs.items():
-        available = seconds * sm_use if name.startswith(engine) else seconds
-        scaled = min(min(need, available) * factor, available)
-        if scaled > NEGLIGIBLE_USE * available:
-            feasible[name] = scaled
-    return feasible

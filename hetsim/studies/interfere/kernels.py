@@ -14,9 +14,9 @@ from hetsim.importers.tables.launch_configs import Request
 from hetsim.kernel_costs.assumptions import split_notes
 from hetsim.kernel_costs.timings import GIVEN_SPREAD
 from hetsim.model.arithmetic import remainder
-from hetsim.model.block_scheduler.pipelines import ISSUE, counted_needs
+from hetsim.model.block_scheduler.needs import ISSUE, analysed_needs, feasible_needs
 from hetsim.model.block_scheduler.sm_contention import WarpStalls
-from hetsim.model.block_scheduler.waves import Waves, feasible_needs
+from hetsim.model.block_scheduler.waves import Waves
 from hetsim.model.costs.commands import Cost, cost
 from hetsim.model.kernel.from_source import from_source
 from hetsim.model.kernel.occupancy import (
@@ -87,7 +87,7 @@ class ColocatedKernel:
             occupancy = work.groups * work.group_size / (gpu.units * gpu.groups.resident)
             needs[self.system.memory_of("gpu")[0]] = alone.seconds * min(1.0, occupancy)
         factor = (1 + (ANALYSED_USE_ERROR if work.counts else GUESSED_USE_ERROR)) ** bound
-        needs = feasible_needs(work, gpu, alone.seconds, needs, alone.engine, factor)
+        needs = feasible_needs(work, gpu, alone.seconds, needs, factor)
         demand = Demand(structs.replace(alone, needs=needs), launch, self.system)
         if demand.waves and bound is not Bound.NOMINAL:
             demand.waves = _waves_at(bound, demand.waves)
@@ -112,7 +112,7 @@ def _with_resource_use(launch: Launch, alone: Cost, system: System) -> Cost:
     if work.counts:
         traffic = from_source(work, gpu, memory.bandwidth).traffic
         memory_seconds = max(alone.needs[memory_name], traffic / memory.bandwidth)
-        needs = counted_needs(work, gpu) | {memory_name: memory_seconds}
+        needs = analysed_needs(work, gpu) | {memory_name: memory_seconds}
     else:
         needs = {ISSUE: _guessed_issue_seconds(work, gpu, alone.seconds, alone.needs[memory_name])}
     return structs.replace(alone, needs={**alone.needs, **needs})
