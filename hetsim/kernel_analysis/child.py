@@ -1,4 +1,4 @@
-"""An object in a process of its own, so that a kernel that hangs or crashes ends only that."""
+"""Calls an object in a child process, so that a kernel that hangs or crashes cannot stop hetsim."""
 
 import os
 import pickle
@@ -29,12 +29,12 @@ class Child:
         )
 
     def call(self, method: str, *args: object, seconds: float) -> Any:
-        """The method's result or error. Past `seconds`, the child is ended."""
-        process, late = self._process, threading.Event()
+        """Return the method's result, or raise its error. After `seconds`, the child is killed."""
+        process, timed_out = self._process, threading.Event()
         assert process.stdin and process.stdout
 
         def end() -> None:
-            late.set()
+            timed_out.set()
             process.kill()
 
         timer = threading.Timer(seconds, end)
@@ -45,7 +45,7 @@ class Child:
             self._args = None
             result = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            if late.is_set():
+            if timed_out.is_set():
                 raise InputError(
                     f"it had not ended after the limit of {seconds:g} s; it may loop for ever. "
                     "If it is only long, raise --time-limit"
@@ -78,9 +78,9 @@ def _serve(name: str) -> None:
     module, _, kind = name.partition(":")
     served = None
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        made_from, method, args = pickle.load(sys.stdin.buffer)
+        init_args, method, args = pickle.load(sys.stdin.buffer)
         try:
-            served = served or getattr(import_module(module), kind)(*made_from)
+            served = served or getattr(import_module(module), kind)(*init_args)
             result = getattr(served, method)(*args)
         except HetsimError as error:
             result = error

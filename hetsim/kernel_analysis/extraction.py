@@ -1,4 +1,4 @@
-"""The features of a workload's kernel steps: which launches to sample, on what, and their mean."""
+"""Extracts a workload's features: chooses launches to sample, finds their data, and averages."""
 
 import math
 import tempfile
@@ -25,7 +25,7 @@ from hetsim.kernel_analysis.inputs import Data, written
 from hetsim.kernel_analysis.launch_sample import middles, representatives, unseen_error
 from hetsim.kernel_analysis.llvm.influence import Influence
 from hetsim.kernel_analysis.llvm.ir import Function
-from hetsim.kernel_analysis.missing_inputs import Invention, origins
+from hetsim.kernel_analysis.missing_inputs import InventedInputs, origins
 from hetsim.kernel_analysis.simt.grid import shape
 from hetsim.kernel_analysis.splits.check import check_split
 from hetsim.strategies.partition import divided_steps
@@ -38,10 +38,10 @@ PROBING_EFFORT = 100_000
 SNAPSHOT_BYTES = 1 << 27
 """The computed data that is read back from the device for one step, unless `SAMPLED` needs more."""
 MAX_REPLAYED = 2000
-"""Commands from the start of a workload among which launches on computed data are sampled."""
+"""A launch that depends on earlier steps' output is sampled only among this many first commands."""
 STEADY = 0.1
-"""Work that varies by less than this share in those commands is taken to stay within it."""
-GRACE = 30.0
+"""If the work varies by less than this fraction in those commands, it is assumed to stay so."""
+STARTUP_SECONDS = 30.0
 """Seconds that a child has, beyond the time limit, to start and to compile."""
 
 
@@ -55,9 +55,10 @@ class _Launch(NamedTuple):
 
 
 class Extraction:
-    """`spent` holds the CPU seconds that each step took, apart from preparing its inputs.
+    """One analysis of all of a workload's kernels. `run` returns their features by step key.
 
-    `effort` multiplies the work-groups that are sampled and the iterations that are run.
+    `effort` multiplies the work-groups that are sampled and the loop iterations that are run.
+    Afterwards, `spent` has the CPU seconds that each step took, apart from preparing its inputs.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class Extraction:
                 self.calls[command.step][command.call] += times
         self.spent: dict[str, float] = defaultdict(float)
         self._found: dict[str, Features] = {}
-        self._inventions: dict[str, Invention] = {}
+        self._inventions: dict[str, InventedInputs] = {}
         self._split_data: dict[str, Path] = {}
 
     def run(self) -> dict[str, Features]:
@@ -90,7 +91,7 @@ class Extraction:
                 step: self._ask(step, "influences", next(iter(calls)))
                 for step, calls in self.calls.items()
             }
-            self._steering = cache(lambda step, call: self._ask(step, "steering", call))
+            self._deciding = cache(lambda step, call: self._ask(step, "deciding", call))
             # Steps that need no earlier output go first, so their faults never reach a device.
             later = [step for step in self.calls if self._computed(step)]
             for step in self.calls:
@@ -103,7 +104,9 @@ class Extraction:
     def _ask(self, step: str, method: str, call: Call, *args: object) -> Any:
         """The sampler's answer about `call`; an error names the step."""
         try:
-            answer = self._sampler.call(method, call, *args, seconds=4 * self.time_limit + GRACE)
+            answer = self._sampler.call(
+                method, call, *args, seconds=4 * self.time_limit + STARTUP_SECONDS
+            )
         except HetsimError as error:
             named = str(error).startswith(str(call.source))
             where = "" if named else f"{call.source}: kernel '{call.kernel}': "
@@ -112,16 +115,16 @@ class Extraction:
         return answer
 
     def _computed(self, step: str) -> set[str]:
-        """The allocations that steer the step, and that some command writes."""
+        """The allocations that decide the step's branches or addresses, and that are written."""
         return {name for name, each in self._influences[step] if each.decides} & self._changing
 
     def _launch(self, step: str, call: Call) -> _Launch:
         """`call` on the data as it is now."""
-        files, stand_ins = self._data.files(self._steering(step, call))
+        files, stand_ins = self._data.files(self._deciding(step, call))
         if not files:
             return _Launch(call, (), "unused", ())
         if step not in self._inventions:
-            self._inventions[step] = Invention(
+            self._inventions[step] = InventedInputs(
                 self._data,
                 self._influences[step],
                 origins(self._data, step, self._influences, self._found),
@@ -133,13 +136,14 @@ class Extraction:
             if name in self._changing or name not in invention.only_branches:
                 self._split_data.setdefault(self.plan.allocations[name].buffer, file)
         note = (
-            f"{self._data.obstacle}, so {', '.join(stand_ins)} held the first input, or else "
-            "random values, in place of earlier steps' output"
+            f"{', '.join(stand_ins)} held the first input, or else random values, in place of "
+            f"earlier steps' output, because {self._data.obstacle}"
         )
         inputs = "assumed" if stand_ins else invention.inputs
         return _Launch(call, tuple(sorted(files.items())), inputs, (note,) if stand_ins else ())
 
     def _sample_calls(self, step: str) -> None:
+        """Sample a step whose launches do not depend on the output of earlier commands."""
         calls = self.calls[step]
         if len({call.build for call in calls}) > 1:  # each would have to be compiled
             listed, chosen = list(calls), middles(list(calls.values()), SAMPLED)
@@ -155,6 +159,7 @@ class Extraction:
         )
 
     def _sample_in_order(self, steps: Sequence[str]) -> None:
+        """Sample the steps that depend on earlier output, by following the plan in order."""
         commands = list(islice(unrolled(self.plan.threads[0]), MAX_REPLAYED if steps else 0))
         watched: set[int] = set()
         for step in steps:
@@ -188,10 +193,11 @@ class Extraction:
         return found
 
     def _sample(self, step: str, counts: Counter[_Launch], seen: int, among: int) -> None:
-        """Find the step's mean launch. `counts` weighs the distinct ones among those `seen`.
+        """Find the features of the step's mean launch.
 
-        Those are evenly spaced `among` so many first launches. A few work-groups of each estimate
-        its work, and one launch of each group with similar work is then sampled in full.
+        `seen` launches were looked at, evenly spaced among the first `among`, and `counts` has the
+        distinct ones with their weights. A few work-groups of each give an estimate of its work.
+        Launches of similar work are then grouped, and one of each group is sampled in full.
         """
         self.progress("sampling work-groups", len(self._found) / len(self.calls))
         launches, calls = list(counts), self.calls[step]
@@ -238,11 +244,11 @@ class Extraction:
         )
 
     def _check_split(self, computed: bool) -> dict[str, SplitCheck]:
-        """If `computed` data steers a kernel, the steps that compute it get the given inputs."""
+        """Check the split. `computed` says that some kernel depends on earlier steps' output."""
         steps = [step for step in divided_steps(self.workload) if step in self.calls]
         try:
             build_plan(self.workload, Strategy("streams", chunks=2))
-        except NotApplicableError:  # the planner refuses without being told
+        except NotApplicableError:  # the planner refuses this split by itself
             return dict.fromkeys(steps, SplitCheck())
         except HetsimError:
             pass  # two halves do not fit the workload's expressions, but aligned parts may

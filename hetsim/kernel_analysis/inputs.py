@@ -1,4 +1,8 @@
-"""The contents of a plan's allocations as its commands go by, made only when they are asked for."""
+"""The data that each launch of a plan starts from.
+
+Earlier commands are run on a real device to produce it, but only if a kernel's branches or
+addresses depend on it.
+"""
 
 import hashlib
 from collections.abc import Collection, Iterator
@@ -16,18 +20,15 @@ from hetsim.core.workload.data import given_inputs, random_input
 from hetsim.kernel_analysis.child import Child
 from hetsim.opencl.binding import missing_pyopencl
 
-PREPARING = 12
+DEVICE_TIME_LIMITS = 12
 """A command on a real device runs the whole grid, so it may take this many time limits."""
 
 
 def written(workload: Workload, plan: Plan, command: Command) -> Iterator[str]:
     """The allocations that `command` may change."""
     if isinstance(command, Launch):
-        writes = workload.kernels()[command.step].writes
-        for name in command.allocations:
-            buffer = plan.allocations[name].buffer
-            if workload.buffers[buffer].role != "in" if writes is None else buffer in writes:
-                yield name
+        writes = workload.written_by(workload.kernels()[command.step])
+        yield from (name for name in command.allocations if plan.allocations[name].buffer in writes)
     elif isinstance(command, Copy) and command.target:
         yield command.target.allocation
     elif isinstance(command, Fill) and command.allocation:
@@ -37,23 +38,27 @@ def written(workload: Workload, plan: Plan, command: Command) -> Iterator[str]:
 
 
 class Data:
-    """Files of raw bytes in `folder`. `obstacle` says why later data has to be made up, if so."""
+    """Follows a plan's commands, and gives the contents of allocations as files in `folder`.
+
+    If commands cannot be run, `obstacle` says why, and their output is made up.
+    """
 
     def __init__(
         self, workload: Workload, plan: Plan, folder: Path, stack: ExitStack, seconds: float
     ) -> None:
         self.workload, self.plan, self.folder, self.stack = workload, plan, folder, stack
-        self.seconds = PREPARING * seconds
+        self.seconds = DEVICE_TIME_LIMITS * seconds
         self.obstacle: str | None = None
-        self._behind: list[Command] = []
+        self._pending: list[Command] = []
         self._changed: set[str] = set()
 
     def passed(self, command: Command) -> None:
-        self._behind.append(command)
+        """Note that `command` comes next. It is run later, if its output is needed."""
+        self._pending.append(command)
         self._changed.update(written(self.workload, self.plan, command))
 
     def files(self, names: Collection[str]) -> tuple[dict[str, Path], list[str]]:
-        """A lasting file of each allocation as it is now, and the buffers that were made up."""
+        """A snapshot of each allocation as it is now, and the buffers that were made up."""
         changed = self._changed.intersection(names)
         self.obstacle = self.obstacle or (self._catch_up() if changed else None)
         if self.obstacle:
@@ -70,7 +75,7 @@ class Data:
         return given_inputs(self.workload, np.random.default_rng(0))
 
     def initial(self, name: str) -> Path:
-        """The input, or for another buffer what an input that is not given would be."""
+        """The allocation's given input, or else random values."""
         if not (file := self._file(name, "first")).exists():
             buffer = self.plan.allocations[name].buffer
             (self.given[buffer] if buffer in self.given else self._random(name)).tofile(file)
@@ -109,14 +114,15 @@ class Data:
         return self._file(name, "now")
 
     def _catch_up(self) -> str | None:
-        for command in self._behind:
+        """Run the pending commands. Returns the reason if that is not possible."""
+        for command in self._pending:
             if isinstance(command, Launch) and not command.call:
                 return f"'{command.name}' has no source"
             if isinstance(command, Host) and not command.function:
                 return f"'{command.name}' has no function"
         device = self._device
-        while self._behind and not self.obstacle:
-            command = self._behind.pop(0)
+        while self._pending and not self.obstacle:
+            command = self._pending.pop(0)
             if isinstance(command, Host) and command.function:
                 command.function({k: self._array(name) for k, name in command.arrays.items()})
                 for name in command.arrays.values():

@@ -1,4 +1,7 @@
-"""What one pass through each block costs. A launch's amounts are these times the passes."""
+"""Classifies a kernel's instructions, and counts them in each basic block.
+
+A launch's counts are these, multiplied by how often the interpreter executes each block.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -36,25 +39,27 @@ _JOINS = {
     "shl": ("add",),
     "mul": ("add", "sub"),
 }
-"""For an integer operation, those that take it in as a third input."""
+"""For an integer operation, those that it can fuse with into one three-input instruction."""
 _MOVABLE = ("add", "sub", "shl", "select")
-"""With two inputs, these can also be done as a multiply-add, under a guard if need be."""
+"""With two inputs, these can also run on a multiply-add unit, predicated if need be."""
 _ORDERING = ("fcmp", "fmax", "fmin", "max", "min", "clamp", "step")
 _VARYING = ("get_global_id", "get_local_id")
 
 
 @dataclass
-class Cost:
-    """`by_warp` holds the amounts of `Amounts` that are single numbers counted by warp."""
+class BlockCost:
+    """The counts for one execution of a basic block."""
 
-    elements: Counter[str] = field(default_factory=Counter)
-    instructions: Counter[str] = field(default_factory=Counter)
-    functions: Counter[str] = field(default_factory=Counter)
-    by_warp: Counter[str] = field(default_factory=Counter)
+    elements: Counter[str] = field(default_factory=Counter)  # operations, by class
+    instructions: Counter[str] = field(default_factory=Counter)  # by class
+    functions: Counter[str] = field(default_factory=Counter)  # "special" operations, by name
+    by_warp: Counter[str] = field(default_factory=Counter)  # the per-warp fields of `Amounts`
     flops: int = 0
 
 
-class Census:
+class InstructionMix:
+    """The `costs` of each of a kernel's basic blocks, by label."""
+
     def __init__(self, flow: Flow) -> None:
         self.flow, self.blocks = flow, flow.function.blocks
         self.fused = self._fused()
@@ -68,106 +73,111 @@ class Census:
         barrier_free = [
             loop.blocks
             for loop in flow.loops.values()
-            if not any(one.detail == "barrier" for one in flow.inside(loop))
+            if not any(inst.detail == "barrier" for inst in flow.inside(loop))
         ]
         for label in set().union(*barrier_free):
             self.costs[label].by_warp["in_loops"] = self.costs[label].elements.total()
 
     def _fused(self) -> set[str]:
-        """Products whose one use is a sum in the same block: drivers make the two one."""
+        """Products whose only use is a sum in the same block, making a fused multiply-add."""
         fused = set()
         for block in self.blocks.values():
             products = {
-                one.name for one in block if one.op == "fmul" and self.flow.uses[one.name] == 1
+                inst.name for inst in block if inst.op == "fmul" and self.flow.uses[inst.name] == 1
             }
-            for one in block:
-                if one.op in ("fadd", "fsub"):
-                    fused.update([arg.name for arg in one.args if arg.name in products][:1])
+            for inst in block:
+                if inst.op in ("fadd", "fsub"):
+                    fused.update([arg.name for arg in inst.args if arg.name in products][:1])
         return fused
 
     def _joined(self) -> set[str]:
-        """Integer operations whose one use, in the same block, makes a pair of three inputs."""
+        """Integer operations that can fuse with their only use in the block; see `_JOINS`."""
         joined = set()
         for block in self.blocks.values():
             single: dict[str, str] = {}
-            for one in block:
-                if one.type.kind != "int" or one.type.bits > 32:
+            for inst in block:
+                if inst.type.kind != "int" or inst.type.bits > 32:
                     continue
-                name = plain(one.detail).lstrip("su") if one.op == "call" else one.op
-                inner = [a.name for a in one.args if name in _JOINS.get(single.get(a.name, ""), ())]
+                name = plain(inst.detail).lstrip("su") if inst.op == "call" else inst.op
+                inner = [
+                    a.name for a in inst.args if name in _JOINS.get(single.get(a.name, ""), ())
+                ]
                 joined.update(inner[:1])
-                if not inner and self.flow.uses[one.name] == 1:
-                    single[one.name] = name
+                if not inner and self.flow.uses[inst.name] == 1:
+                    single[inst.name] = name
         return joined
 
     def _varying(self) -> set[str]:
-        """Values that are computed from a work-item's own number or memory."""
+        """The values that are not uniform: they depend on a work-item's id or private memory."""
         private = {n for n, v in self.flow.function.variables.items() if v.space == "private"}
-        own = (x.name for x in self.flow.instructions if x.detail in _VARYING or x.op == "atomic")
-        return self.flow.derived(private.union(filter(None, own)))
+        per_item = (
+            x.name for x in self.flow.instructions if x.detail in _VARYING or x.op == "atomic"
+        )
+        return self.flow.derived(private.union(filter(None, per_item)))
 
-    def kind(self, one: Instruction) -> str | None:
+    def kind(self, inst: Instruction) -> str | None:
         """An instruction's class, or None if it costs nothing."""
-        name = plain(one.detail) if one.op == "call" else one.op
-        if one.op in _FREE or name.startswith("get_") or one.name in self.fused:
+        name = plain(inst.detail) if inst.op == "call" else inst.op
+        if inst.op in _FREE or name.startswith("get_") or inst.name in self.fused:
             return None
-        if one.op in ACCESSES:
-            return "atomic" if one.op == "atomic" else SPACES[one.args[0].type.space]
-        if one.op in ("br", "switch"):
-            return "branch" if one.args else None
-        if one.op == "gep":
-            return "address" if one.strides else None
+        if inst.op in ACCESSES:
+            return "atomic" if inst.op == "atomic" else SPACES[inst.args[0].type.space]
+        if inst.op in ("br", "switch"):
+            return "branch" if inst.args else None
+        if inst.op == "gep":
+            return "address" if inst.strides else None
         if name == "barrier":
             return name
-        source = one.args[0].type
-        floating = "float" in (source.kind, one.type.kind)
+        source = inst.args[0].type
+        floating = "float" in (source.kind, inst.type.kind)
         if name in _CONVERSIONS or name in _ROUNDINGS or name.startswith("convert_"):
             return "convert" if floating else None
         if floating and name not in _MOVES:
             simple = name in _SIMPLE or name.startswith("is")
             return ("fp64" if source.bits == 64 else "fp32") if simple else "special"
         if name in ("udiv", "sdiv", "urem", "srem"):
-            divisor = self.flow.function.constants.get(one.args[1].name)
+            divisor = self.flow.function.constants.get(inst.args[1].name)
             if divisor is None:
                 return "int_div"
             return "int_mul" if (divisor & divisor - 1).any() else "int"
         return "int_mul" if name in _PRODUCTS else "int"
 
-    def _cost(self, label: str) -> Cost:
-        cost = Cost()
+    def _cost(self, label: str) -> BlockCost:
+        cost = BlockCost()
         chain: Counter[str] = Counter()
-        for one in self.blocks[label]:
-            kind = self.kind(one)
-            name = plain(one.detail) if one.op == "call" else one.op
-            type_ = one.args[0].type if one.args and kind != "int" else one.type
+        for inst in self.blocks[label]:
+            kind = self.kind(inst)
+            name = plain(inst.detail) if inst.op == "call" else inst.op
+            type_ = inst.args[0].type if inst.args and kind != "int" else inst.type
             cost.flops += _FLOPS.get(name, 0) * type_.width
-            args = [] if one.op == "phi" else [arg.name for arg in one.args]
-            chain[one.name] = max([0, *(chain[arg] for arg in args)]) + bool(kind and one.name)
-            cost.by_warp["chain"] = max(cost.by_warp["chain"], chain[one.name])
+            args = [] if inst.op == "phi" else [arg.name for arg in inst.args]
+            chain[inst.name] = max([0, *(chain[arg] for arg in args)]) + bool(kind and inst.name)
+            cost.by_warp["chain"] = max(cost.by_warp["chain"], chain[inst.name])
             if kind is None:
                 continue
-            count = one.requests if one.op in ACCESSES else type_.width
+            count = inst.requests if inst.op in ACCESSES else type_.width
             cost.elements[kind] += count
             cost.instructions[kind] += 1
-            precision = ".fp64" * (type_.bits == 64)
+            precision = ".fp64" if type_.bits == 64 else ""
             if kind == "special":
-                cost.functions[(one.detail or name.removeprefix("f")) + precision] += count
+                cost.functions[(inst.detail or name.removeprefix("f")) + precision] += count
             elif name in _ROOTED:
                 cost.elements["special"] += 1
                 cost.instructions["special"] += 1
                 cost.functions[_ROOTED[name] + precision] += 1
-            cost.by_warp["wide"] += count * (
-                kind.startswith("int") and one.args[-1].type.bits == 64
-            )
-            cost.by_warp["logical"] += count * self._is_logical(one, name, kind)
-            cost.by_warp["joined"] += count * (one.name in self.joined)
-            cost.by_warp["uniform"] += count * self.varying.isdisjoint([one.name, *args])
+            for amount, applies in (
+                ("wide", kind.startswith("int") and inst.args[-1].type.bits == 64),
+                ("logical", self._is_logical(inst, name, kind)),
+                ("joined", inst.name in self.joined),
+                ("uniform", self.varying.isdisjoint([inst.name, *args])),
+            ):
+                cost.by_warp[amount] += count if applies else 0
         return cost
 
-    def _is_logical(self, one: Instruction, name: str, kind: str) -> bool:
-        if kind != "int" or one.name in self.joined:
+    def _is_logical(self, inst: Instruction, name: str, kind: str) -> bool:
+        if kind != "int" or inst.name in self.joined:
             return kind == "fp32" and name in _ORDERING
-        inner = (self.flow.defined[arg.name].op for arg in one.args if arg.name in self.joined)
+        inner = (self.flow.defined[arg.name].op for arg in inst.args if arg.name in self.joined)
         return name not in _MOVABLE or any(op not in ("shl", "mul") for op in inner)
 
     @cached_property
@@ -181,6 +191,6 @@ class Census:
             registers=registers(self.flow, self.varying),
             private_bytes=sum(v.size for v in function.variables.values() if v.space == "private"),
             data_dependent=any(
-                p.name in self.flow.steering and p.type.space != 3 for p in function.params
+                p.name in self.flow.deciding and p.type.space != 3 for p in function.params
             ),
         )

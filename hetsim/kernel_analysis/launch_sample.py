@@ -8,7 +8,10 @@ from statistics import fmean
 
 
 def middles(weights: Sequence[int], count: int) -> Counter[int]:
-    """The positions at the middles of `count` equal parts of the weight, with their shares."""
+    """Systematic sampling: the position in the middle of each of `count` equal strata of weight.
+
+    Each position comes with its relative weight.
+    """
     if len(weights) <= count:
         return Counter(dict(enumerate(weights)))
     ends = list(accumulate(weights))
@@ -29,10 +32,10 @@ def representatives(
         return fmean([work[i] for i in group], [weights[i] for i in group])
 
     def spread(group: Sequence[int]) -> tuple[float, int]:
-        centre, equal = mean(group), work[group[0]] == work[group[-1]]
-        return 0.0 if equal else sum(weights[i] * (work[i] - centre) ** 2 for i in group), len(
-            group
-        )
+        if work[group[0]] == work[group[-1]]:
+            return 0.0, len(group)
+        centre = mean(group)
+        return sum(weights[i] * (work[i] - centre) ** 2 for i in group), len(group)
 
     groups = [sorted(work, key=lambda i: (work[i], i))]
     while len(groups) < min(count, len(work)):

@@ -10,7 +10,7 @@ from hetsim.kernel_analysis.inputs import Data, written
 from hetsim.kernel_analysis.llvm.influence import Influence
 
 Influences = Sequence[tuple[str, Influence]]
-"""Of each allocation that a step takes."""
+"""The influence of each allocation among a step's arguments."""
 
 
 def origins(
@@ -21,11 +21,11 @@ def origins(
     The features of the steps `counted` so far show which buffers those overwrite in full.
     """
     workload, plan = data.workload, data.plan
-    now = {
+    sources = {
         name: {name} if buffer.is_input and name not in data.given else set()
         for name, buffer in workload.buffers.items()
     }
-    found: dict[str, set[str]] = {name: set() for name in now}
+    found: dict[str, set[str]] = {name: set() for name in sources}
 
     def flows(command: Command) -> Iterator[tuple[str, str]]:
         if isinstance(command, Launch) and command.step in influences:
@@ -38,22 +38,22 @@ def origins(
                 for _ in range(min(item.count, 3)):
                     follow(item.body)
                 continue
-            before = dict(now)
+            before = dict(sources)
             if item.step == step:
-                found.update({name: found[name] | before[name] for name in now})
+                found.update({name: found[name] | before[name] for name in sources})
             for name, use in counted[item.step].buffers.items() if item.step in counted else ():
                 if min(use.writes.bytes, use.writes.footprint) >= use.size:
-                    now[name] = set()
+                    sources[name] = set()
             for source, target in flows(item):
                 buffer = plan.allocations[target].buffer
-                now[buffer] = now[buffer] | before[plan.allocations[source].buffer]
+                sources[buffer] = sources[buffer] | before[plan.allocations[source].buffer]
 
     follow(plan.threads[0])
     return found
 
 
-class Invention:
-    """The data that one step needs and nobody gave.
+class InventedInputs:
+    """Invents the data that one step depends on and that the workload does not give.
 
     Indices of 0 and 1 would all hit one cache line, so they are replaced by random ones that
     cover their table. `index_range` gives that range for an allocation, and whether it is certain.
@@ -81,8 +81,8 @@ class Invention:
                 if each.decides == decides and name in self._invented:
                     limit, certain = self._range(name) if name in self._indices else (0, False)
                     for origin in sorted(origins[self._buffer(name)]):
-                        own = origin == self._buffer(name)
-                        self.made_up[origin] = MadeUp(decides, limit, certain and own)
+                        is_direct = origin == self._buffer(name)
+                        self.made_up[origin] = MadeUp(decides, limit, certain and is_direct)
                     if decides != "branches":
                         self.only_branches.discard(name)
 
@@ -93,7 +93,7 @@ class Invention:
         return "default" if self.made_up else "real"
 
     def indices(self, stand_ins: Collection[str]) -> dict[str, Path]:
-        """Files of scattered indices, by allocation. `stand_ins` are buffers nothing computed."""
+        """Files of random indices, by allocation. `stand_ins` are buffers not computed."""
         unknown = [n for n in self._indices if n in self._invented or self._buffer(n) in stand_ins]
         return {n: self._data.indices(n, self._range(n)[0]) for n in unknown if self._range(n)[0]}
 

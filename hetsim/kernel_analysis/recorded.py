@@ -13,7 +13,7 @@ from hetsim.kernel_analysis.llvm.ir import Value
 from hetsim.kernel_analysis.sampler import Sampler
 
 EFFORT = 0.25
-"""A share of a workload step's sample is enough, since only a ratio of times is taken from it."""
+"""This fraction of the usual sample is enough, because only a ratio of times is used."""
 
 
 class RecordedSampler(Sampler):
@@ -37,9 +37,9 @@ class RecordedSampler(Sampler):
             )
 
         untyped = call(tuple(argument.buffer or 0 for argument in launch.arguments))
-        if self.steering(untyped):
+        if self.deciding(untyped):
             return None
-        params = self._census(untyped).flow.function.params
+        params = self._mix(untyped).flow.function.params
         typed = call(tuple(map(_value, launch.arguments, params)))
         return self.sample(typed, {}, "unused", EFFORT, seconds)
 

@@ -1,4 +1,4 @@
-"""Runs a plan's commands on a real device, to give later kernels their inputs. A child's work."""
+"""Runs a plan's commands on a real device, in a child process, to give later kernels their data."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +19,7 @@ class Replay:
         self.blocks: dict[str, Block] = {}
 
     def open(self) -> str | None:
-        """Why no device here can run the plan, if so."""
+        """Open a device and allocate the plan's memory. Returns the reason if that fails."""
         try:
             self.runtime = open_machine().lead
             arena = Arena(Machine({"gpu": self.runtime, "cpu": self.runtime}), {})

@@ -1,32 +1,32 @@
 """The features of one launch, from a sample of its work-groups. This runs in a child process."""
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 
 from hetsim.core.errors import InputError
 from hetsim.core.features import CLASSES, Amounts, BufferUse, Features, Inputs
 from hetsim.core.plan import Allocation, Call
-from hetsim.kernel_analysis.instruction_mix import Census
-from hetsim.kernel_analysis.llvm.compiler import compile_module
+from hetsim.kernel_analysis.instruction_mix import InstructionMix
+from hetsim.kernel_analysis.llvm.compiler import WITHOUT_FP64, compile_module
 from hetsim.kernel_analysis.llvm.control_flow import Flow
-from hetsim.kernel_analysis.llvm.fp64 import with_fp32_variant
 from hetsim.kernel_analysis.llvm.influence import Influence, controls_a_loop, influence
 from hetsim.kernel_analysis.llvm.ir import Array, Function, Instruction
-from hetsim.kernel_analysis.llvm.lowering import merge_accesses
 from hetsim.kernel_analysis.llvm.parser import parse
-from hetsim.kernel_analysis.simt.arguments import bind
+from hetsim.kernel_analysis.llvm.vectoriser import merge_accesses
 from hetsim.kernel_analysis.simt.grid import Grid, shape
 from hetsim.kernel_analysis.simt.interpreter import Interpreter
-from hetsim.kernel_analysis.simt.memory import Memory, Region
+from hetsim.kernel_analysis.simt.memory import Memory, Region, bind
 
 PILOT = 4
 """Work-groups that run first, to show how many more can be afforded."""
 EFFORT = 80e6
-"""Steps times lanes that one kernel step may take."""
+"""The budget for sampling one kernel step, in interpreted steps times lanes."""
 LOOP_EFFORT, PROBE_LOOP_EFFORT = 2000, 50
 """The steps after which a counted loop is shortened, in a sample and in a quick estimate."""
 PROBE_LANES, PROBE_OVERHEAD = 1024, 100
@@ -36,32 +36,34 @@ _BY_WARP = ("wide", "joined", "logical", "uniform", "in_loops", "chain", "carrie
 
 
 class Sampler:
+    """Compiles kernels and interprets their launches. `effort` multiplies the size of a sample."""
+
     def __init__(self, allocations: Mapping[str, Allocation], effort: int) -> None:
         self.allocations, self.effort = allocations, effort
-        self._censuses: dict[object, Census] = {}
+        self._mixes: dict[object, InstructionMix] = {}
 
-    def _census(self, call: Call) -> Census:
-        if (key := (call.build, call.kernel)) not in self._censuses:
+    def _mix(self, call: Call) -> InstructionMix:
+        if (key := (call.build, call.kernel)) not in self._mixes:
             function = parse(compile_module(call), call.kernel)
             merge_accesses(function)
-            self._censuses[key] = Census(Flow(function))
-        params = self._censuses[key].flow.function.params
+            self._mixes[key] = InstructionMix(Flow(function))
+        params = self._mixes[key].flow.function.params
         if len(params) != len(call.args):
             raise InputError(f"it takes {len(params)} arguments, but args has {len(call.args)}")
-        return self._censuses[key]
+        return self._mixes[key]
 
-    def steering(self, call: Call) -> set[str]:
+    def deciding(self, call: Call) -> set[str]:
         """The allocations whose contents decide a branch or an address."""
-        flow = self._census(call).flow
+        flow = self._mix(call).flow
         pairs = zip(flow.function.params, call.args, strict=True)
-        return {arg for param, arg in pairs if isinstance(arg, str) and param.name in flow.steering}
+        return {arg for param, arg in pairs if isinstance(arg, str) and param.name in flow.deciding}
 
     def function(self, call: Call) -> Function:
-        return self._census(call).flow.function
+        return self._mix(call).flow.function
 
     def influences(self, call: Call) -> list[tuple[str, Influence]]:
         """What each allocation among the arguments decides, and the allocations it flows into."""
-        flow = self._census(call).flow
+        flow = self._mix(call).flow
         pairs = zip(flow.function.params, call.args, strict=True)
         names = {param.name: arg for param, arg in pairs if isinstance(arg, str)}
         found = ((arg, influence(flow, param)) for param, arg in names.items())
@@ -72,7 +74,7 @@ class Sampler:
 
     def loops_follow(self, call: Call, positions: Collection[int]) -> bool:
         """Whether the arguments at these positions decide loop counts."""
-        flow = self._census(call).flow
+        flow = self._mix(call).flow
         return controls_a_loop(flow, {flow.function.params[at].name for at in positions})
 
     def work(
@@ -81,7 +83,7 @@ class Sampler:
         """A quick estimate of the launch's issued operations, and the steps that it took."""
         count = max(PILOT, PROBE_LANES // math.prod(shape(call)[0]))
         run = self._run(call, count, _mapped(files), inputs, seconds, PROBE_LOOP_EFFORT)
-        costs = {block: c.elements.total() for block, c in self._census(call).costs.items()}
+        costs = {block: c.elements.total() for block, c in self._mix(call).costs.items()}
         work = float(_by_warp(run, costs).sum(axis=1) @ run.grid.weights)
         return work, run.effort + PROBE_OVERHEAD
 
@@ -104,10 +106,10 @@ class Sampler:
             ).memory
         limits, longest = [], 0
         for key in ends[0].keys() & ends[1].keys() & ends[2].keys():
-            (one, two, three), size = (end[key] for end in ends), memory.regions[key[1]].size
-            if (stride := two - one) == three - two > 0:
+            (at_1, at_2, at_3), size = (end[key] for end in ends), memory.regions[key[1]].size
+            if (stride := at_2 - at_1) == at_3 - at_2 > 0:
                 # An index that is added to a position has no range that is safe everywhere.
-                safe, across = (size - one) // stride + 2, size // stride
+                safe, across = (size - at_1) // stride + 2, size // stride
                 limits.append((safe, True) if 2 * safe > across else (across, False))
             elif key[0] in memory.indirect and element.kind != "f":
                 longest = max(longest, size // key[0].moved.stored)
@@ -118,18 +120,18 @@ class Sampler:
     def sample(
         self, call: Call, files: Mapping[str, Path], inputs: Inputs, share: float, seconds: float
     ) -> Features:
-        """`files` hold the steering allocations. `share` is this launch's part of the effort."""
+        """The launch's features. `files` has its data, and `share` is its part of the budget."""
         run = self._run(call, PILOT, _mapped(files), inputs, seconds)
         count = min(
             int(share * self.effort**2 * EFFORT / run.effort) // run.grid.span,
             self.effort * MAX_LANES // run.grid.span,
-            PILOT * MAX_VARIABLE_BYTES // max(run.memory.held, 1),
+            PILOT * MAX_VARIABLE_BYTES // max(run.memory.variable_bytes, 1),
         )
         if min(count, run.grid.total) > PILOT:
             del run
             run = self._run(call, count, _mapped(files), inputs, seconds)
-        return with_fp32_variant(
-            _summary(call, self._census(call), run, inputs),
+        return _with_fp32_variant(
+            _summary(call, self._mix(call), run, inputs),
             call,
             self.allocations,
             lambda in_fp32: self.sample(in_fp32, files, inputs, share, seconds),
@@ -142,13 +144,13 @@ class Sampler:
         data: Mapping[str, Array],
         inputs: Inputs,
         seconds: float,
-        patience: int = LOOP_EFFORT,
+        loop_budget: int = LOOP_EFFORT,
         ends: dict[tuple[Instruction, str], int] | None = None,
     ) -> Interpreter:
-        flow = self._census(call).flow
+        flow = self._mix(call).flow
         if math.prod(shape(call)[0]) > MAX_GROUP_SIZE:
             raise InputError(f"local is past the limit of {MAX_GROUP_SIZE:,} work-items")
-        memory = Memory(Grid(call, count), forgiving=inputs == "assumed")
+        memory = Memory(Grid(call, count), wrap_addresses=inputs == "assumed")
         memory.ends = ends
 
         def buffer(name: str) -> Region:
@@ -157,7 +159,7 @@ class Sampler:
 
         regions, scalars = bind(flow, memory, call, buffer)
         run = Interpreter(flow, memory, regions, scalars)
-        run.run(seconds, self.effort * patience)
+        run.run(seconds, self.effort * loop_budget)
         return run
 
 
@@ -166,11 +168,11 @@ def _mapped(files: Mapping[str, Path]) -> dict[str, Array]:
     return {name: np.asarray(np.memmap(file, mode="c")) for name, file in files.items()}
 
 
-def _amounts(census: Census, run: Interpreter) -> Amounts:
+def _amounts(mix: InstructionMix, run: Interpreter) -> Amounts:
     weights = run.grid.weights[run.grid.warp_group]
     sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for label, items in run.items.items():
-        cost, warps = census.costs[label], float((run.warps[label] * weights).sum())
+        cost, warps = mix.costs[label], float((run.warps[label] * weights).sum())
         for amount, counts, passes in (
             ("operations", cost.elements, items),
             ("issued", cost.elements, warps),
@@ -185,14 +187,16 @@ def _amounts(census: Census, run: Interpreter) -> Amounts:
     def by_class(amount: str) -> dict[str, float]:
         return {name: sums[amount][name] for name in CLASSES if name in sums[amount]}
 
-    tallies = run.memory.tallies
+    access_counters = run.memory.access_counters
     return Amounts(
         operations=by_class("operations"),
         issued=by_class("issued"),
         instructions=by_class("instructions"),
         functions=dict(sums["functions"]),
         divergent_branches=run.divergent,
-        local={kind: t.local_traffic() for (name, kind), t in tallies.items() if name is None},
+        local={
+            kind: t.local_traffic() for (name, kind), t in access_counters.items() if name is None
+        },
         without_fp64=None,
         **{name: sums["single"][name] for name in ("flops", *_BY_WARP)},
     )
@@ -205,14 +209,15 @@ def _by_warp(run: Interpreter, costs: Mapping[str, float]) -> Array:
 
 
 def _imbalance(by_warp: Array, grid: Grid) -> float:
+    """The work of a work-group's slowest warp, over that of its mean warp."""
     slowest, mean = (each @ grid.weights for each in (by_warp.max(axis=1), by_warp.mean(axis=1)))
     return max(1.0, float(slowest / (mean or 1)))
 
 
-def _summary(call: Call, census: Census, run: Interpreter, inputs: Inputs) -> Features:
+def _summary(call: Call, mix: InstructionMix, run: Interpreter, inputs: Inputs) -> Features:
     grid, memory = run.grid, run.memory
-    by_warp = _by_warp(run, {block: c.elements.total() for block, c in census.costs.items()})
-    rounds = _by_warp(run, {block: c.by_warp["load_rounds"] for block, c in census.costs.items()})
+    by_warp = _by_warp(run, {block: c.elements.total() for block, c in mix.costs.items()})
+    rounds = _by_warp(run, {block: c.by_warp["load_rounds"] for block, c in mix.costs.items()})
     by_group = by_warp.sum(axis=1)
     mean = float(np.average(by_group, weights=grid.weights)) or 1.0
     inner, unseen = by_group[1:-1], 1 - grid.groups / grid.total
@@ -221,7 +226,7 @@ def _summary(call: Call, census: Census, run: Interpreter, inputs: Inputs) -> Fe
             region.size,
             **{
                 k: t.traffic(region.size)
-                for (n, k), t in memory.tallies.items()
+                for (n, k), t in memory.access_counters.items()
                 if n == region.name
             },
         )
@@ -236,8 +241,8 @@ def _summary(call: Call, census: Census, run: Interpreter, inputs: Inputs) -> Fe
         groups=grid.total,
         group_size=grid.size,
         local_bytes=sum(r.size for r in memory.regions.values() if r.space == "local"),
-        static=census.static,
-        amounts=_amounts(census, run),
+        static=mix.static,
+        amounts=_amounts(mix, run),
         buffers=buffers,
         warp_imbalance=_imbalance(by_warp, grid),
         load_imbalance=_imbalance(rounds, grid),
@@ -247,3 +252,32 @@ def _summary(call: Call, census: Census, run: Interpreter, inputs: Inputs) -> Fe
         inputs=inputs,
         notes=tuple(sorted(memory.notes)),
     )
+
+
+def _with_fp32_variant(
+    found: Features,
+    call: Call,
+    allocations: Mapping[str, Allocation],
+    sample: Callable[[Call], Features],
+) -> Features:
+    """`found`, with what becomes of the kernel on a device that has no fp64.
+
+    Such a device's compiler casts a literal like 0.3 to float, so `sample` counts the kernel again.
+    If it declares a double, it does not build there, and the reason is recorded instead.
+    """
+    if WITHOUT_FP64 in call.options.flags or not re.search(r"\bdouble", compile_module(call)):
+        return found
+    for arg in call.args:
+        if isinstance(arg, str) and allocations[arg].type == "float64":
+            reason = f"kernel '{call.kernel}' takes the float64 buffer '{allocations[arg].buffer}'"
+            return structs.replace(found, needs_fp64=reason)
+    options = structs.replace(call.options, flags=(*call.options.flags, WITHOUT_FP64))
+    try:
+        narrow = sample(structs.replace(call, options=options)).amounts
+    except InputError as error:
+        at = re.search(r"([^/\\\n]+):(\d+):\d+: error", str(error))
+        place = f"line {at[2]} of {at[1]}" if at else f"kernel '{call.kernel}'"
+        return structs.replace(found, needs_fp64=f"{place} needs doubles")
+    if narrow == found.amounts:
+        return found
+    return structs.replace(found, amounts=structs.replace(found.amounts, without_fp64=narrow))

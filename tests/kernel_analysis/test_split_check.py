@@ -169,7 +169,7 @@ def test_a_right_split_passes(build, kernel, declared, multiple):
         ("smooth", {}, "declare halo = 1 on 'x'"),
         ("wide", {"halo": 2}, "but its halo is 2; declare halo = 3 on 'x'"),
         ("far", {}, "declare halo = 5000 on 'x'"),
-        ("striding_far", {"grid": [1024]}, "reads 'x' at least 5,000 units"),
+        ("striding_far", {"grid": [1024]}, "reads 'x' at least 5,000 elements"),
         ("rare", {}, "declare halo = 1 on 'x'"),
         ("true_edges", {}, "declare halo = 1 on 'x'"),
         ("periodic", {"halo": 1}, "write total(n) in its shape"),

@@ -3,10 +3,11 @@
 The front end is particular to OpenCL C. The optimiser takes the IR of any language.
 """
 
+import math
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -15,7 +16,6 @@ from hetsim.core.errors import HetsimError, InputError, unknown
 from hetsim.core.plan import Call
 from hetsim.core.workload.build_options import STANDARD_FLAGS, BuildOptions
 from hetsim.core.workload.kernel_source import read_source
-from hetsim.kernel_analysis.llvm.prelude import prelude
 from hetsim.opencl.program_text import program_text
 
 WITHOUT_FP64 = "-cl-ext=-cl_khr_fp64,-__opencl_c_fp64"
@@ -71,7 +71,7 @@ def _from_opencl(source: Path, options: BuildOptions) -> str:
     flags = [flag for flag in options.flags if flag in known]
     with program_text(source, options) as program:
         folders = [f"-I{folder}" for folder in program.folders]
-        return _clang(source, [*_OPENCL, *flags, *folders], prelude() + program.text)
+        return _clang(source, [*_OPENCL, *flags, *folders], _prelude() + program.text)
 
 
 def _optimised(source: Path, module: str) -> str:
@@ -89,7 +89,9 @@ def _optimised(source: Path, module: str) -> str:
 def _for_speed(attributes: re.Match[str]) -> str:
     """Clang treats every call as if it might be a barrier, which a pure function is not."""
     pure = re.search(r"memory\((none|read)\)", attributes[0])
-    unwanted = "minsize|optsize|noinline|optnone" + "|convergent" * bool(pure)
+    unwanted = "minsize|optsize|noinline|optnone"
+    if pure:
+        unwanted += "|convergent"
     return re.sub(rf" ({unwanted})\b", "", attributes[0])
 
 
@@ -108,3 +110,31 @@ def _clang(source: Path, arguments: Sequence[str], text: str) -> str:
         log = _NOISE.sub("", done.stderr.decode(errors="replace"))
         raise InputError(f"{source} does not compile:\n{log.rstrip()}")
     return done.stdout.decode(errors="replace").replace("\r\n", "\n")
+
+
+_SCALARS = "char uchar short ushort int uint long ulong half float double"
+_POINTER_SIZED = "size_t ptrdiff_t intptr_t uintptr_t"
+_LIMITS = "DIG MANT_DIG MAX_10_EXP MAX_EXP MIN_10_EXP MIN_EXP MAX MIN EPSILON"
+_CONSTANTS = {
+    "E": math.e, "LOG2E": math.log2(math.e), "LOG10E": math.log10(math.e), "LN2": math.log(2),
+    "LN10": math.log(10), "PI": math.pi, "PI_2": math.pi / 2, "PI_4": math.pi / 4,
+    "1_PI": 1 / math.pi, "2_PI": 2 / math.pi, "2_SQRTPI": 2 / math.sqrt(math.pi),
+    "SQRT2": math.sqrt(2), "SQRT1_2": math.sqrt(0.5),
+}  # fmt: skip
+
+
+def _prelude() -> str:
+    """The header before every OpenCL C source: `prelude.cl`, and its families of macros."""
+    definitions = "".join(f"#define {macro}\n" for macro in _macros())
+    return Path(__file__).with_name("prelude.cl").read_text(encoding="utf-8") + definitions
+
+
+def _macros() -> Iterator[str]:
+    vectors = [f"{name}{width}" for name in _SCALARS.split() for width in ("", 2, 3, 4, 8, 16)]
+    for name in (*vectors, *_POINTER_SIZED.split()):
+        yield f"as_{name}(x) __builtin_astype((x), {name})"
+    for prefix, clang_prefix in (("HALF", "FLT16"), ("FLT", "FLT"), ("DBL", "DBL")):
+        yield f"{prefix}_RADIX 2"
+        yield from (f"{prefix}_{limit} __{clang_prefix}_{limit}__" for limit in _LIMITS.split())
+    for name, value in _CONSTANTS.items():
+        yield from (f"M_{name} {value}", f"M_{name}_F {value}f", f"M_{name}_H {value}h")

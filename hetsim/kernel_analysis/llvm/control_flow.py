@@ -1,4 +1,4 @@
-"""A kernel's structure: its loops, what each pointer points into, and which values steer it."""
+"""A kernel's structure: its loops, where its pointers lead, and what decides its branches."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,18 +11,14 @@ _AFFINE = ("add", "sub", "gep", "sext", "zext", "trunc")
 
 @dataclass(eq=False)
 class Loop:
-    """`body` is blocks and inner loops, each before what it leads to.
+    """A natural loop. It is counted if its one exit compares a counter with a fixed bound."""
 
-    A counted loop has one exit, whose `test` compares one of its `counters` with a fixed bound.
-    A `stateful` one hands more than its counters to later branches or addresses.
-    """
-
-    header: str
-    blocks: set[str]
-    body: "list[str | Loop]" = field(default_factory=list)
-    counters: list[str] = field(default_factory=list)
-    test: Instruction | None = None
-    stateful: bool = False
+    header: str  # the label of its first block
+    blocks: set[str]  # including those of inner loops
+    body: "list[str | Loop]" = field(default_factory=list)  # blocks and inner loops, in order
+    counters: list[str] = field(default_factory=list)  # its induction variables
+    test: Instruction | None = None  # the exit's comparison, if the loop is counted
+    stateful: bool = False  # later branches or addresses depend on more of it than its counters
 
 
 def block_order(function: Function) -> list[str]:
@@ -54,12 +50,12 @@ def find_loops(function: Function) -> dict[str, Loop]:
     rank = {label: position for position, label in enumerate(before)}
     loops = {}
     for header in before:
-        if left := [label for label in before[header] if rank[label] >= rank[header]]:
+        if remaining := [label for label in before[header] if rank[label] >= rank[header]]:
             blocks = {header}
-            while left:
-                if (label := left.pop()) not in blocks:
+            while remaining:
+                if (label := remaining.pop()) not in blocks:
                     blocks.add(label)
-                    left += before[label]
+                    remaining += before[label]
             if next(iter(before)) in blocks:
                 raise unsupported("a goto into the middle of a loop")
             loops[header] = Loop(header, blocks)
@@ -67,40 +63,41 @@ def find_loops(function: Function) -> dict[str, Loop]:
 
 
 class Flow:
-    """`needed` values decide a branch or an address, and so do the contents of `steering` memory.
+    """The control flow and data flow of one kernel.
 
-    Nothing else has to be computed to know what the kernel does. `loaded` values derive from what
-    was read in global memory.
+    To count what a kernel does, only the backward slice of its branches and addresses has to be
+    computed. `needed` is the values in that slice, and `deciding` is the buffers and variables
+    whose contents are in it. `loaded` is the values that derive from reads of global memory.
     """
 
     def __init__(self, function: Function) -> None:
         self.function = function
         self.instructions = function.instructions()
-        self.defined = {one.name: one for one in self.instructions if one.name}
-        self.uses = Counter(arg.name for one in self.instructions for arg in one.args)
+        self.defined = {inst.name: inst for inst in self.instructions if inst.name}
+        self.uses = Counter(arg.name for inst in self.instructions for arg in inst.args)
         self.order = block_order(function)
         self.loops = find_loops(function)
         self.body = self._nested(set(self.order), None)
         self.roots = self._roots()
-        self.needed, self.steering = self._slice()
+        self.needed, self.deciding = self._slice()
         reads = (x for x in self.instructions if x.op in ACCESSES and x.args[0].type.space == 1)
-        self.loaded = self.derived({one.name for one in reads if one.name})
+        self.loaded = self.derived({inst.name for inst in reads if inst.name})
         for loop in self.loops.values():
-            self._count(loop)
+            self._find_counters(loop)
 
     def successors(self, label: str) -> list[str]:
         return self.function.blocks[label][-1].labels
 
     def _nested(self, blocks: set[str], header: str | None) -> list[str | Loop]:
         body: list[str | Loop] = []
-        left = set(blocks)
+        remaining = set(blocks)
         for label in self.order:
-            if label in left and label in self.loops and label != header:
+            if label in remaining and label in self.loops and label != header:
                 loop = self.loops[label]
                 loop.body = self._nested(loop.blocks, label)
-                left -= loop.blocks
+                remaining -= loop.blocks
                 body.append(loop)
-            elif label in left:
+            elif label in remaining:
                 body.append(label)
         return body
 
@@ -109,63 +106,67 @@ class Flow:
         pointers = [p.name for p in self.function.params if p.type.kind == "ptr"]
         every = {*pointers, *self.function.variables}
         roots = {name: {name} for name in every}
-        derived = [one for one in self.instructions if one.type.kind == "ptr"]
+        derived = [inst for inst in self.instructions if inst.type.kind == "ptr"]
         changed = True
         while changed:
             changed = False
-            for one in derived:
-                found = set().union(*(roots.get(arg.name, ()) for arg in one.args))
-                found = every if one.op in ("load", "inttoptr") else found
-                changed |= found != roots.get(one.name)
-                roots[one.name] = found
+            for inst in derived:
+                found = set().union(*(roots.get(arg.name, ()) for arg in inst.args))
+                found = every if inst.op in ("load", "inttoptr") else found
+                changed |= found != roots.get(inst.name)
+                roots[inst.name] = found
         return roots
 
     def derived(self, sources: set[str]) -> set[str]:
-        """Those values, and all that are computed from them."""
+        """The `sources`, and all the values that are computed from them."""
         found, known = set(sources), -1
         while known < len(found):
             known = len(found)
-            for one in self.instructions:
-                if one.name and any(arg.name in found for arg in one.args):
-                    found.add(one.name)
+            for inst in self.instructions:
+                if inst.name and any(arg.name in found for arg in inst.args):
+                    found.add(inst.name)
         return found
 
     def targets(self, access: Instruction) -> set[str]:
+        """The buffers and variables that a load, store or atomic may touch."""
         return self.roots.get(access.args[0].name, set())
 
     def _slice(self) -> tuple[set[str], set[str]]:
         needed: set[str] = set()
-        steering: set[str] = set()
-        writes = [one for one in self.instructions if one.op in ("store", "atomic")]
-        deciding = (*ACCESSES, "br", "switch")
-        left = [a.name for one in self.instructions if one.op in deciding for a in one.args[:1]]
-        while left:
-            if (name := left.pop()) in needed:
+        deciding: set[str] = set()
+        writes = [inst for inst in self.instructions if inst.op in ("store", "atomic")]
+        opcodes = (*ACCESSES, "br", "switch")
+        remaining = [
+            a.name for inst in self.instructions if inst.op in opcodes for a in inst.args[:1]
+        ]
+        while remaining:
+            if (name := remaining.pop()) in needed:
                 continue
             needed.add(name)
-            if one := self.defined.get(name):
-                left += [arg.name for arg in one.args]
-                if one.op in ACCESSES and (new := self.targets(one) - steering):
-                    steering |= new
-                    left += [a.name for w in writes if self.targets(w) & new for a in w.args]
-        return needed, steering
+            if inst := self.defined.get(name):
+                remaining += [arg.name for arg in inst.args]
+                if inst.op in ACCESSES and (new := self.targets(inst) - deciding):
+                    deciding |= new
+                    remaining += [a.name for w in writes if self.targets(w) & new for a in w.args]
+        return needed, deciding
 
     def inside(self, loop: Loop) -> Iterator[Instruction]:
         for label in self.order:
             if label in loop.blocks:
                 yield from self.function.blocks[label]
 
-    def _count(self, loop: Loop) -> None:
-        varying = {one.name for one in self.inside(loop)}
-        phis = {one.name: one for one in self.function.blocks[loop.header] if one.op == "phi"}
+    def _find_counters(self, loop: Loop) -> None:
+        """Find the loop's counters and its exit test."""
+        varying = {inst.name for inst in self.inside(loop)}
+        phis = {inst.name: inst for inst in self.function.blocks[loop.header] if inst.op == "phi"}
 
         def origin(name: str) -> str | None:
             """The phi of which this value is a fixed offset."""
             while name in varying and name not in phis:
-                one = self.defined[name]
-                moving = [arg.name for arg in one.args if arg.name in varying]
-                first_only = one.op in ("sub", "gep") and moving != [one.args[0].name]
-                if one.op not in _AFFINE or len(moving) != 1 or first_only:
+                inst = self.defined[name]
+                moving = [arg.name for arg in inst.args if arg.name in varying]
+                first_only = inst.op in ("sub", "gep") and moving != [inst.args[0].name]
+                if inst.op not in _AFFINE or len(moving) != 1 or first_only:
                     return None
                 name = moving[0]
             return name if name in phis else None
@@ -177,8 +178,8 @@ class Flow:
             if label in loop.blocks and name in self.needed and origin(arg.name) == name
         ]
         loop.stateful = bool((self.needed & phis.keys()).difference(loop.counters)) or any(
-            one.op in ("store", "atomic") and self.targets(one) & self.steering
-            for one in self.inside(loop)
+            inst.op in ("store", "atomic") and self.targets(inst) & self.deciding
+            for inst in self.inside(loop)
         )
         exits = [label for label in loop.blocks if set(self.successors(label)) - loop.blocks]
         branch = self.function.blocks[exits[0]][-1] if len(exits) == 1 else None

@@ -14,24 +14,24 @@ class Influence:
 
 
 def influence(flow: Flow, param: str) -> Influence:
-    """Follows the values loaded through the pointer `param`, also by way of other memory."""
-    accesses = [one for one in flow.instructions if one.op in ACCESSES]
-    writes = [one for one in accesses if one.op != "load"]
+    """Follows the values loaded through the pointer `param`, including through other memory."""
+    accesses = [inst for inst in flow.instructions if inst.op in ACCESSES]
+    writes = [inst for inst in accesses if inst.op != "load"]
     reached: set[str] = set()
     while True:
         loads = {x.name for x in accesses if x.name and flow.targets(x) & {param, *reached}}
         values = flow.derived(loads)
         dependent = (w for w in writes if any(arg.name in values for arg in w.args))
-        if (now := set().union(*map(flow.targets, dependent))) == reached:
+        if (targets := set().union(*map(flow.targets, dependent))) == reached:
             break
-        reached = now
+        reached = targets
     branches = _branches(flow, values)
     decides: Decision | None = None
     if any(_guards_a_loop(flow, label) for label in branches):
         decides = "loop counts"
-    elif any(one.args[0].name in values and one.args[0].type.space for one in accesses):
+    elif any(inst.args[0].name in values and inst.args[0].type.space for inst in accesses):
         decides = "addresses"
-    elif param in flow.steering:
+    elif param in flow.deciding:
         decides = "branches"
     if branches:
         reached = set().union(*map(flow.targets, writes))
@@ -50,13 +50,13 @@ def _branches(flow: Flow, values: set[str]) -> list[str]:
 
 
 def _guards_a_loop(flow: Flow, label: str) -> bool:
-    """Whether the branch that ends this block leaves a loop, or has a loop on only some ways."""
-    ways = flow.successors(label)
-    if any(label in loop.blocks and set(ways) - loop.blocks for loop in flow.loops.values()):
+    """Whether this block's branch leaves a loop, or leads to a loop on only some paths."""
+    successors = flow.successors(label)
+    if any(label in loop.blocks and set(successors) - loop.blocks for loop in flow.loops.values()):
         return True
     ahead = []
-    for way in ways:
-        reached = {way}
+    for successor in successors:
+        reached = {successor}
         for block in flow.order[flow.order.index(label) + 1 :]:
             if block in reached:
                 reached.update(flow.successors(block))

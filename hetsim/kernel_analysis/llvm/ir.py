@@ -1,4 +1,8 @@
-"""The part of LLVM's form that a kernel needs. A value is an array of (elements, work-items)."""
+"""The subset of LLVM IR that OpenCL kernels need.
+
+In the interpreter, a value is a NumPy array of shape (vector elements, work-items). A value that is
+the same in all work-items has one column.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,7 +20,7 @@ ACCESSES = {"load": "reads", "store": "writes", "atomic": "atomics"}
 
 def unsupported(what: str) -> InputError:
     return InputError(
-        f"it uses {what}, which features do not cover; give the step 'flops' and 'bytes', or 'time'"
+        f"it uses {what}, which hetsim cannot analyse; give the step 'flops' and 'bytes', or 'time'"
     )
 
 
@@ -25,9 +29,9 @@ class Type:
     """A scalar or a vector of `width`; an array of `width` times its one field; or a struct."""
 
     kind: Literal["int", "float", "ptr", "array", "struct", "packed", "void"]
-    bits: int = 0
-    width: int = 1
-    space: int = 0
+    bits: int = 0  # of one element
+    width: int = 1  # elements
+    space: int = 0  # a pointer's address space; see `SPACES`
     fields: tuple["Type", ...] = ()
 
     @property
@@ -82,23 +86,22 @@ class Value:
 
 @dataclass(eq=False)
 class Instruction:
-    """`detail` is a predicate, a function's name, or an atomic's operation.
+    """One LLVM instruction.
 
-    `labels` are the targets of a branch or the sources of a phi. An address, `gep`, is its first
-    operand plus `offset` plus each further operand times its stride. `signed` is about a call.
+    A "gep" (getelementptr) computes args[0] + offset + sum(args[1 + i] * strides[i]).
     """
 
-    op: str
-    name: str
-    type: Type
+    op: str  # the opcode
+    name: str  # of its result; empty if it has none
+    type: Type  # of its result
     args: list[Value]
-    detail: str = ""
-    labels: list[str] = field(default_factory=list)
-    strides: list[int] = field(default_factory=list)
-    offset: int = 0
-    align: int = 1
-    signed: bool = True
-    line: int = 0
+    detail: str = ""  # a comparison's predicate, a function's name, or an atomic's operation
+    labels: list[str] = field(default_factory=list)  # a branch's targets, or a phi's sources
+    strides: list[int] = field(default_factory=list)  # of a gep, bytes
+    offset: int = 0  # of a gep, bytes
+    align: int = 1  # of a memory access, bytes
+    signed: bool = True  # whether a call's integer arguments are signed
+    line: int = 0  # in the source file
 
     @property
     def moved(self) -> Type:
@@ -107,7 +110,7 @@ class Instruction:
 
     @property
     def piece(self) -> int:
-        """The bytes of each work-item in one request: aligned, and 16 at most."""
+        """The bytes that a work-item moves in one request: its alignment, up to 16."""
         return min(16, self.align, self.moved.size)
 
     @property
@@ -126,17 +129,17 @@ class Variable:
 
 @dataclass
 class Function:
-    """A kernel with every call inlined. `prologue` computes the constant addresses."""
+    """A kernel with every call inlined."""
 
     params: list[Value] = field(default_factory=list)
-    restricted: set[str] = field(default_factory=set)
-    blocks: dict[str, list[Instruction]] = field(default_factory=dict)
-    prologue: list[Instruction] = field(default_factory=list)
+    restricted: set[str] = field(default_factory=set)  # the pointers declared `restrict`
+    blocks: dict[str, list[Instruction]] = field(default_factory=dict)  # basic blocks, by label
+    prologue: list[Instruction] = field(default_factory=list)  # computes the constant addresses
     constants: dict[str, Array] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
 
     def instructions(self) -> list[Instruction]:
-        return [*self.prologue, *(one for block in self.blocks.values() for one in block)]
+        return [*self.prologue, *(inst for block in self.blocks.values() for inst in block)]
 
     def constant(self, type_: Type, elements: list[Any]) -> Value:
         name = f"#{len(self.constants)}"

@@ -1,4 +1,4 @@
-"""What must wait for what in a kernel, and how many values are alive meanwhile."""
+"""The dependency chains in a kernel, and the registers that it keeps live."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,48 +12,51 @@ _CASTS = ("freeze", "bitcast", "addrspacecast", "trunc", "zext", "sext")
 
 
 def load_rounds(flow: Flow, kind_of: Kind, body: list[str | Loop]) -> dict[str, int]:
-    """Each block's new depth of dependent loads. Those under separate guards go together."""
+    """How many round trips to memory each block adds to the longest chain of dependent loads.
+
+    Independent loads overlap, even if they are under separate conditions.
+    """
     found: dict[str, int] = {}
     rounds: Counter[str] = Counter()
-    # The floor and the depth with which each block is entered: the most over its ways in.
+    # On entry to each block: the earliest round in which a load may start, and the deepest so far.
     entered: dict[str, tuple[int, int]] = {}
     for item in body:
-        floor, deepest = entered.get(item.header if isinstance(item, Loop) else item, (0, 0))
+        earliest, deepest = entered.get(item.header if isinstance(item, Loop) else item, (0, 0))
         if isinstance(item, Loop):
             found |= load_rounds(flow, kind_of, item.body)
-            floor, blocks = deepest, item.blocks
+            earliest, blocks = deepest, item.blocks
         else:
             before, blocks = deepest, {item}
-            for one in flow.function.blocks[item]:
-                kind, waits = kind_of(one), max([0, *(rounds[arg.name] for arg in one.args)])
+            for inst in flow.function.blocks[item]:
+                kind, waits = kind_of(inst), max([0, *(rounds[arg.name] for arg in inst.args)])
                 # A load cannot move above a barrier, an atomic, a store that it may alias, or
                 # its own guard.
-                aliased = kind == "global" and one.op == "store"
-                aliased = aliased and not flow.targets(one) <= flow.function.restricted
+                aliased = kind == "global" and inst.op == "store"
+                aliased = aliased and not flow.targets(inst) <= flow.function.restricted
                 if kind == "barrier":
-                    floor = deepest
+                    earliest = deepest
                 elif kind in ("branch", "atomic") or aliased:
-                    floor = max(floor, waits)
-                if one.op in ("load", "atomic") and one.args[0].type.space == 1:
-                    waits = max(waits, floor) + bool(flow.uses[one.name])
-                rounds[one.name], deepest = waits, max(deepest, waits)
+                    earliest = max(earliest, waits)
+                if inst.op in ("load", "atomic") and inst.args[0].type.space == 1:
+                    waits = max(waits, earliest) + bool(flow.uses[inst.name])
+                rounds[inst.name], deepest = waits, max(deepest, waits)
             found[item] = deepest - before
         for following in {label for block in blocks for label in flow.successors(block)}:
             other = entered.get(following, (0, 0))
-            entered[following] = max(floor, other[0]), max(deepest, other[1])
+            entered[following] = max(earliest, other[0]), max(deepest, other[1])
     return found
 
 
 def carried(flow: Flow, kind_of: Kind, loop: Loop) -> int:
     """The longest chain of operations from one iteration's values to the next one's."""
-    phis = [one for one in flow.function.blocks[loop.header] if one.op == "phi"]
-    body = [one for one in flow.inside(loop) if one.name and one not in phis]
+    phis = [inst for inst in flow.function.blocks[loop.header] if inst.op == "phi"]
+    body = [inst for inst in flow.inside(loop) if inst.name and inst not in phis]
     longest = 0
     for phi in phis:
         steps = {phi.name: 0}
-        for one in body:
-            if reached := [steps[arg.name] for arg in one.args if arg.name in steps]:
-                steps[one.name] = max(reached) + bool(kind_of(one))
+        for inst in body:
+            if reached := [steps[arg.name] for arg in inst.args if arg.name in steps]:
+                steps[inst.name] = max(reached) + bool(kind_of(inst))
         longest = max(longest, *(steps.get(arg.name, 0) for arg in phi.args))
     return longest
 
@@ -61,16 +64,16 @@ def carried(flow: Flow, kind_of: Kind, loop: Loop) -> int:
 def registers(flow: Flow, varying: set[str]) -> int:
     """The most 32-bit words of `varying` values that are live at once, in the order written.
 
-    A cast, or a constant offset from a value, is made again where it is used, and holds none.
+    A cast, or a constant offset from a value, is recomputed where it is used, so it needs none.
     """
     blocks, constants = flow.function.blocks, flow.function.constants
     words, holder = Counter[str](), dict[str, str]()
-    for one in flow.instructions:
-        short = one.type.kind == "ptr" and one.type.space != 1
-        words[one.name] = 1 if short else -(-one.type.stored // 4)
-        own = [arg.name for arg in one.args if arg.name not in constants]
-        if one.op in (*_CASTS, "gep", "add", "or") and len(own) == 1 and one.type.width == 1:
-            holder[one.name] = own[0]
+    for inst in flow.instructions:
+        short = inst.type.kind == "ptr" and inst.type.space != 1
+        words[inst.name] = 1 if short else -(-inst.type.stored // 4)
+        operands = [arg.name for arg in inst.args if arg.name not in constants]
+        if inst.op in (*_CASTS, "gep", "add", "or") and len(operands) == 1 and inst.type.width == 1:
+            holder[inst.name] = operands[0]
 
     def held_in(name: str) -> str:
         while name in holder:
@@ -78,24 +81,26 @@ def registers(flow: Flow, varying: set[str]) -> int:
         return name
 
     live_in: dict[str, set[str]] = {label: set() for label in flow.order}
-    most = 0
+    peak = 0
     for _ in range(depth(flow.body) + 1):
         for label in reversed(flow.order):
             live: set[str] = set()
             for following in flow.successors(label):
                 live |= live_in[following]
-                for phi in (one for one in blocks[following] if one.op == "phi"):
+                for phi in (inst for inst in blocks[following] if inst.op == "phi"):
                     live |= {held_in(phi.args[phi.labels.index(label)].name)} & varying
             held = sum(words[name] for name in live)
-            for one in reversed(blocks[label]):
-                most = max(most, held)
-                used = set() if one.op == "phi" else {held_in(arg.name) for arg in one.args}
+            for inst in reversed(blocks[label]):
+                peak = max(peak, held)
+                used = set() if inst.op == "phi" else {held_in(arg.name) for arg in inst.args}
                 new = (used & varying) - live
-                held += sum(words[name] for name in new) - words[one.name] * (one.name in live)
+                held += sum(words[name] for name in new)
+                if inst.name in live:
+                    held -= words[inst.name]
                 live |= new
-                live.discard(one.name)
+                live.discard(inst.name)
             live_in[label] = live
-    return most
+    return peak
 
 
 def depth(body: list[str | Loop]) -> int:

@@ -33,7 +33,7 @@ def _insert_block(function: Function, target: str, sources: Collection[str]) -> 
     for source in sources:
         branch = function.blocks[source][-1]
         branch.labels = [label if each == target else each for each in branch.labels]
-    for phi in (one for one in function.blocks[target] if one.op == "phi"):
+    for phi in (inst for inst in function.blocks[target] if inst.op == "phi"):
         edges = dict(zip(phi.labels, phi.args, strict=True))
         moved = {source: edges.pop(source) for source in sources}
         name = f"{phi.name} in {label}"
@@ -44,19 +44,19 @@ def _insert_block(function: Function, target: str, sources: Collection[str]) -> 
 
 def _close(function: Function, inside: Collection[str]) -> None:
     """Send each use outside the loop, of a value from inside it, through the exit blocks' phis."""
-    defined = {one.name for label in inside for one in function.blocks[label]}
+    defined = {inst.name for label in inside for inst in function.blocks[label]}
     outside = [label for label in block_order(function) if label not in inside]
     uses: dict[Value, list[tuple[Instruction, int, str]]] = {}
     for label in outside:
-        for one in function.blocks[label]:
-            for position, arg in enumerate(one.args):
-                place = one.labels[position] if one.op == "phi" else label
+        for inst in function.blocks[label]:
+            for position, arg in enumerate(inst.args):
+                place = inst.labels[position] if inst.op == "phi" else label
                 if arg.name in defined and place not in inside:
-                    uses.setdefault(arg, []).append((one, position, place))
+                    uses.setdefault(arg, []).append((inst, position, place))
     for value, places in uses.items():
         closed = _closed_values(function, inside, value, [place for _, _, place in places])
-        for one, position, place in places:
-            one.args = [*one.args[:position], closed[place], *one.args[position + 1 :]]
+        for inst, position, place in places:
+            inst.args = [*inst.args[:position], closed[place], *inst.args[position + 1 :]]
 
 
 def _closed_values(
@@ -74,8 +74,8 @@ def _closed_values(
     while True:
         found = dict.fromkeys(inside, value)
         for label in order:
-            own = Value(f"{value.name} in {label}", value.type)
-            found[label] = own if label in phis else found[before[label][0]]
+            phi_value = Value(f"{value.name} in {label}", value.type)
+            found[label] = phi_value if label in phis else found[before[label][0]]
         meeting = (x for x in order if x not in phis and len({found[p] for p in before[x]}) > 1)
         if (first := next(meeting, None)) is None:
             break

@@ -1,15 +1,14 @@
-"""Joins neighbouring accesses into vector ones where alignment is provable, as GPU compilers do.
+"""Rewrites what a driver's compiler resolves: calls of built-in functions, and generic pointers.
 
-Local variables start at multiples of 16 bytes. Of a buffer, only what the types promise is known.
+Built-ins that touch memory (`vloadn`, atomics, `memcpy`) become plain loads, stores and atomics.
 """
 
 import math
 import re
-from collections import Counter, defaultdict
 from dataclasses import replace
 
 from hetsim.kernel_analysis.llvm.ir import (
-    LONG,
+    ACCESSES,
     VOID,
     Function,
     Instruction,
@@ -32,7 +31,7 @@ _INTRINSICS = {
 }  # fmt: skip
 
 
-def _named(call: Instruction) -> Instruction:
+def _demangled(call: Instruction) -> Instruction:
     """The call with its name demangled. The first argument's type says whether it is signed."""
     if mangled := re.match(r"_Z(\d+)(.*)", call.detail):
         name, types = mangled[2][: int(mangled[1])], mangled[2][int(mangled[1]) :]
@@ -46,7 +45,8 @@ def _named(call: Instruction) -> Instruction:
 
 
 def lower_call(call: Instruction, function: Function) -> list[Instruction]:
-    call = _named(call)
+    """The instructions that stand for a call."""
+    call = _demangled(call)
     name, args = call.detail, call.args
     if name in _IGNORED:
         return []
@@ -121,133 +121,32 @@ def _block_access(call: Instruction, function: Function) -> list[Instruction]:
     return [*before, Instruction("store", "", VOID, [target, value], align=call.align)]
 
 
-WIDEST = 16
-Terms = frozenset[tuple[str, int]]
-_KEEPING = ("sext", "zext", "trunc", "freeze", "bitcast")
+GENERIC = 4
+"""The number of the generic address space."""
 
 
-def merge_accesses(function: Function) -> None:
-    merger = _Merger(function)
-    for label, block in function.blocks.items():
-        function.blocks[label] = merger.merged(block)
+def resolve_generic_pointers(function: Function) -> None:
+    """Find the address space of OpenCL 2.0's generic pointers, as a driver does after inlining."""
+    instructions = function.instructions()
+    generic = [inst for inst in instructions if inst.type.space == GENERIC]
+    spaces: dict[str, set[int]] = {inst.name: set() for inst in generic}
+    changed = True
+    while changed:
+        changed = False
+        for inst in (inst for inst in generic if inst.op != "load"):
+            pointers = (arg for arg in inst.args if arg.type.kind == "ptr")
+            found = set().union(*(spaces.get(p.name, {p.type.space}) for p in pointers)) - {GENERIC}
+            changed |= found != spaces[inst.name]
+            spaces[inst.name] = found
+    known = {name: min(found) for name, found in spaces.items() if len(found) == 1}
 
+    def resolved(value: Value) -> Value:
+        if value.name not in known:
+            return value
+        return Value(value.name, replace(value.type, space=known[value.name]))
 
-class _Merger:
-    def __init__(self, function: Function) -> None:
-        self.function = function
-        self.numbers = {
-            name: int(value.view(f"i{value.itemsize}").item())
-            for name, value in function.constants.items()
-            if value.size == 1 and value.dtype.kind == "u"
-        }
-        self.sums: dict[str, Counter[str]] = {n: Counter({"": v}) for n, v in self.numbers.items()}
-        instructions = [one for one in function.instructions() if one.type.width == 1 and one.name]
-        for one in instructions:
-            if (parts := self._parts(one)) is not None:
-                self.sums[one.name] = total = Counter({"": one.offset})
-                for name, factor in parts:
-                    total.update({term: n * factor for term, n in self._sum(name).items()})
-        self.divisors = {n: WIDEST for n, v in function.variables.items() if v.space == "local"}
-        # What divides a phi is found by assuming the most, and lowering that until it holds.
-        phis = [one for one in instructions if one.op == "phi"]
-        self.divisors |= {phi.name: WIDEST for phi in phis}
-        for one in instructions:
-            if one.op == "and" and (mask := self.numbers.get(one.args[1].name)):
-                self.divisors[one.name] = math.gcd(mask, WIDEST)
-        before = None
-        while before != self.divisors:
-            before = dict(self.divisors)
-            for phi in phis:
-                self.divisors[phi.name] = math.gcd(
-                    *(self._divisor(self._sum(a.name)) for a in phi.args)
-                )
-
-    def _parts(self, one: Instruction) -> list[tuple[str, int]] | None:
-        """The operands and their factors, if the result is a linear sum of them."""
-        names = [arg.name for arg in one.args]
-        if one.op in ("gep", "add", "sub", *_KEEPING):
-            factors = {"gep": one.strides, "add": [1], "sub": [-1]}.get(one.op, [])
-            return list(zip(names, [1, *factors], strict=True))
-        if one.op in ("mul", "shl") and (by := self.numbers.get(names[1])) is not None:
-            return [(names[0], by if one.op == "mul" else 1 << by % 64)]
-        return None
-
-    def _sum(self, name: str) -> Counter[str]:
-        """A value as factors of unknown ones, with the constant under the empty name."""
-        return self.sums.get(name) or Counter({name: 1})
-
-    def _divisor(self, terms: Counter[str]) -> int:
-        return math.gcd(WIDEST, *(n * self.divisors.get(term, 1) for term, n in terms.items()))
-
-    def merged(self, block: list[Instruction]) -> list[Instruction]:
-        # A family differs only by constants, and nothing that it may not pass lies within it.
-        families: dict[object, dict[int, Instruction]] = defaultdict(dict)
-        runs: Counter[int] = Counter()
-        last: dict[int, object] = {}
-        for one in block:
-            if one.op == "atomic" or one.detail == "barrier":
-                runs.update((1, 3))
-            elif one.op in ("load", "store") and (space := one.args[0].type.space) in (1, 3):
-                address = self._sum(one.args[0].name)
-                terms: Terms = frozenset((term, n) for term, n in address.items() if term and n)
-                turn = terms if one.op == "store" else None
-                runs[space] += last.get(space, turn) != turn
-                last[space] = turn
-                families[space, runs[space], terms, one.moved][address[""]] = one
-        replaced: dict[Instruction, list[Instruction]] = {}
-        for family in families.values():
-            self._join(family, block, replaced)
-        return [new for one in block for new in replaced.get(one, [one])]
-
-    def _join(
-        self,
-        family: dict[int, Instruction],
-        block: list[Instruction],
-        replaced: dict[Instruction, list[Instruction]],
-    ) -> None:
-        offset, one = max(family.items(), key=lambda item: item[1].align)
-        terms = self._sum(one.args[0].name).copy()
-        del terms[""]
-        modulus, origin = max((self._divisor(terms), 0), (min(one.align, WIDEST), offset))
-        size = one.moved.size
-        for start in sorted(family):
-            first = family[start]
-            align = math.gcd(modulus, start - origin)
-            # `vloadn` from local memory stays in pieces, as the tiled probe's time on NVIDIA shows.
-            if one.moved.width == 1 or one.args[0].type.space != 3:
-                first.align = max(first.align, align)
-            while align > size and first not in replaced and one.moved.stored == size > 0:
-                members = [family[at] for at in range(start, start + align, size) if at in family]
-                if len(members) * size == align and one.moved.width == 1 and not one.moved.fields:
-                    replaced |= self._vector(members, block, align)
-                align //= 2
-
-    def _vector(
-        self, members: list[Instruction], block: list[Instruction], align: int
-    ) -> dict[Instruction, list[Instruction]]:
-        """One load in place of the first member to run, or one store in place of the last."""
-        loading, element = members[0].op == "load", members[0].moved
-        anchor = (min if loading else max)(members, key=block.index)
-        type_, tag = replace(element, width=len(members)), f"%merged {len(self.function.constants)}"
-        places = [self.function.constant(LONG, [place]) for place in range(len(members))]
-        pointer, back = Value(f"{tag} address", anchor.args[0].type), members.index(anchor)
-        gep = Instruction(
-            "gep", pointer.name, pointer.type, anchor.args[:1], offset=-back * element.size
-        )
-        new: dict[Instruction, list[Instruction]] = {one: [] for one in members}
-        if loading:
-            new[anchor] = [gep, replace(anchor, name=tag, type=type_, args=[pointer], align=align)]
-            for one, place in zip(members, places, strict=True):
-                new[one].append(
-                    Instruction("extractelement", one.name, element, [Value(tag, type_), place])
-                )
-            return new
-        vector = self.function.constant(type_, [0] * len(members))
-        for one, place in zip(members, places, strict=True):
-            name = f"{tag} {place.name}"
-            new[anchor].append(
-                Instruction("insertelement", name, type_, [vector, one.args[1], place])
-            )
-            vector = Value(name, type_)
-        new[anchor] += [gep, replace(anchor, args=[pointer, vector], align=align)]
-        return new
+    for inst in instructions if generic else ():
+        inst.type = resolved(Value(inst.name, inst.type)).type
+        inst.args = [resolved(arg) for arg in inst.args]
+        if inst.op in ACCESSES and inst.args[0].type.space == GENERIC:
+            raise unsupported("a generic pointer whose address space is known only at run time")

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from hetsim.kernel_analysis.llvm.address_spaces import resolve_generic_pointers
 from hetsim.kernel_analysis.llvm.ir import (
     SPACES,
     VOID,
@@ -15,14 +14,15 @@ from hetsim.kernel_analysis.llvm.ir import (
     unsupported,
 )
 from hetsim.kernel_analysis.llvm.loop_form import close_loops
-from hetsim.kernel_analysis.llvm.lowering import lower_call
+from hetsim.kernel_analysis.llvm.lowering import lower_call, resolve_generic_pointers
 from hetsim.kernel_analysis.llvm.tokens import Tokens
 from hetsim.kernel_analysis.simt.instructions import BINARY, CASTS
 
-_LISTED = ("select", "fneg", "freeze", "extractelement", "insertelement", "shufflevector")
+_PLAIN_OPERANDS = ("select", "fneg", "freeze", "extractelement", "insertelement", "shufflevector")
 
 
 def parse(module: str, kernel: str) -> Function:
+    """The kernel, with its built-in calls lowered and its loops in the interpreter's form."""
     function = _Parser(module).read(kernel)
     resolve_generic_pointers(function)
     close_loops(function)
@@ -45,7 +45,8 @@ class _Parser:
         for _ in tokens.items(")"):
             type_, attributes, name = tokens.type(), tokens.attributes(), tokens.take()
             self.function.params.append(Value(name, type_))
-            self.function.restricted |= {name} if "noalias" in attributes else set()
+            if "noalias" in attributes:
+                self.function.restricted.add(name)
         block: list[Instruction] = []
         for line in body:
             tokens = Tokens(line, self.structs)
@@ -53,7 +54,7 @@ class _Parser:
                 block = self.function.blocks[f"%{tokens.take()}"] = []
             elif line and tokens.next[0] != "#":
                 source_line = int(self.lines.get(tokens.after("!dbg") or "", 0))
-                block += [replace(one, line=source_line) for one in self.instruction(tokens)]
+                block += [replace(inst, line=source_line) for inst in self.instruction(tokens)]
         return self.function
 
     def operand(self, tokens: Tokens, type_: Type | None = None) -> Value:
@@ -68,11 +69,11 @@ class _Parser:
         op = tokens.take()
         while tokens.take() != "(":
             pass
-        one = self.address(tokens, "") if op[0] == "g" else self.cast(tokens, op, "")
+        inst = self.address(tokens, "") if op[0] == "g" else self.cast(tokens, op, "")
         tokens.take()
-        one.name = f"%constant {len(self.function.prologue)}"
-        self.function.prologue.append(one)
-        return Value(one.name, type_)
+        inst.name = f"%constant {len(self.function.prologue)}"
+        self.function.prologue.append(inst)
+        return Value(inst.name, type_)
 
     def operands(self, tokens: Tokens) -> list[Value]:
         values = [self.operand(tokens)]
@@ -92,21 +93,21 @@ class _Parser:
     def address(self, tokens: Tokens, name: str) -> Instruction:
         inside, _ = tokens.type(), tokens.take()
         base, *indices = self.operands(tokens)
-        one = Instruction("gep", name, base.type, [base])
+        inst = Instruction("gep", name, base.type, [base])
         for depth, index in enumerate(indices):
             known = self.function.constants.get(index.name)
             if depth and inside.kind in ("struct", "packed") and known is not None:
-                one.offset += inside.offset(known.item())
+                inst.offset += inside.offset(known.item())
                 inside = inside.fields[known.item()]
                 continue
             if depth:
                 inside = inside.fields[0] if inside.fields else replace(inside, width=1)
             if known is None:
-                one.args.append(index)
-                one.strides.append(inside.size)
+                inst.args.append(index)
+                inst.strides.append(inside.size)
             else:
-                one.offset += known.view(f"i{known.itemsize}").item() * inside.size
-        return one
+                inst.offset += known.view(f"i{known.itemsize}").item() * inside.size
+        return inst
 
     def cast(self, tokens: Tokens, op: str, name: str) -> Instruction:
         value = self.operand(tokens)
@@ -149,22 +150,23 @@ class _Parser:
             if op in BINARY:
                 return Instruction("add" if "disjoint" in flags else op, name, first.type, args)
             return Instruction(op, name, Type("int", 1, first.type.width), args, flags[-1])
-        if op not in _LISTED:
+        if op not in _PLAIN_OPERANDS:
             raise unsupported(f"the LLVM instruction '{op}'")
         args = self.operands(tokens)
-        type_ = args[op == "select"].type
+        type_ = args[1 if op == "select" else 0].type
         width = {"extractelement": 1, "shufflevector": args[-1].type.width}.get(op, type_.width)
         return Instruction(op, name, replace(type_, width=width), args)
 
     def control(self, tokens: Tokens, op: str, name: str) -> Instruction:
-        one = Instruction(op, name, tokens.type() if op == "phi" else VOID, [])
+        inst = Instruction(op, name, tokens.type() if op == "phi" else VOID, [])
         while op == "phi" and tokens.accept("["):
-            one.args.append(self.operand(tokens, one.type))
-            one.labels.append([tokens.take() for _ in ",l]"][1])
+            inst.args.append(self.operand(tokens, inst.type))
+            _comma, label, _bracket = tokens.take(), tokens.take(), tokens.take()
+            inst.labels.append(label)
             tokens.accept(",")
         while op in ("br", "switch") and tokens.next[:1] not in ("", "!"):
             if tokens.accept("label"):
-                one.labels.append(tokens.take())
+                inst.labels.append(tokens.take())
             elif not any(map(tokens.accept, ",[]")):
-                one.args.append(self.operand(tokens))
-        return one
+                inst.args.append(self.operand(tokens))
+        return inst

@@ -1,4 +1,4 @@
-"""Types and constants, as LLVM prints them."""
+"""A tokeniser for one line of LLVM IR, which also reads types and constants."""
 
 import re
 import struct
@@ -12,10 +12,10 @@ from hetsim.kernel_analysis.llvm.ir import VOID, Type, unsupported
 
 _TOKEN = re.compile(r'[%@c]?"[^"]*"|[%@!#]?[-+\w.$]+|\S')
 _FLOATS = {"half": 16, "float": 32, "double": 64}
-_NOTHING = ("zeroinitializer", "undef", "poison", "null", "false")
+_ZEROS = ("zeroinitializer", "undef", "poison", "null", "false")
 _TYPE = re.compile(r"i\d+$|half$|float$|double$|ptr$|target$|void$|[<\[{%]")
 _VALUE = re.compile(
-    rf"[-%@<\[\d]|({'|'.join(_NOTHING)}|true|splat|getelementptr|ptrtoint|inttoptr|addrspacecast)$"
+    rf"[-%@<\[\d]|({'|'.join(_ZEROS)}|true|splat|getelementptr|ptrtoint|inttoptr|addrspacecast)$"
 )
 
 
@@ -79,7 +79,9 @@ class Tokens:
         if token == "target":
             raise unsupported("an image, a sampler, a pipe or an asynchronous copy")
         if token == "ptr":
-            space = [self.take() for _ in "(n)"][1] if self.accept("addrspace") else 0
+            space = "0"
+            if self.accept("addrspace"):
+                _open, space, _close = self.take(), self.take(), self.take()
             return Type("ptr", 64, space=int(space))
         if token[0] == "%":
             return Tokens(self._structs[token], self._structs).type()
@@ -90,7 +92,7 @@ class Tokens:
     def elements(self, type_: Type) -> list[Any]:
         """The numbers of a constant scalar or vector."""
         token = self.take()
-        if token in _NOTHING:
+        if token in _ZEROS:
             return [0] * type_.width
         if token in ("<", "splat"):
             end = ")" if self.accept("(") else ">"
@@ -108,7 +110,7 @@ class Tokens:
         """The bytes of any constant."""
         if not type_.fields:
             content = np.array(self.elements(type_), type_.dtype).tobytes()
-        elif (token := self.take()) in _NOTHING:
+        elif (token := self.take()) in _ZEROS:
             content = b""
         elif token[0] == "c":
             escaped = token[2:-1].encode()

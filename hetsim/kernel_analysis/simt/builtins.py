@@ -1,4 +1,4 @@
-"""What OpenCL's built-in functions compute. Only those that steer a branch or an address run."""
+"""What OpenCL's built-in functions compute, on all work-items at once."""
 
 import math
 from functools import reduce
@@ -58,7 +58,7 @@ def _smoothstep(low: Array, high: Array, x: Array) -> Any:
     return t * t * (3 - 2 * t)
 
 
-_SAME = (
+_IN_NUMPY = (
     "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc "
     "rint fabs abs fmax fmin fmod hypot copysign sign degrees radians ldexp nextafter divide "
     "asin acos atan atan2 asinh acosh atanh pow"
@@ -69,7 +69,7 @@ _TESTS: dict[str, Operation] = {
     "islessequal": np.less_equal, "isgreaterequal": np.greater_equal,
 }  # fmt: skip
 _FUNCTIONS: dict[str, Operation] = {
-    **{name: getattr(np, name) for name in _SAME.split()},
+    **{name: getattr(np, name) for name in _IN_NUMPY.split()},
     **{
         name: np.vectorize(getattr(math, name), otypes=[float]) for name in ("erf", "erfc")
     },

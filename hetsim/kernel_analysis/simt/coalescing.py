@@ -1,4 +1,4 @@
-"""From the addresses of each warp to requests, sectors, lines, patterns and bank conflicts."""
+"""Counts the requests, sectors, cache lines and bank conflicts that warps' addresses cause."""
 
 from collections import defaultdict
 from typing import Any
@@ -11,8 +11,8 @@ from hetsim.kernel_analysis.simt.grid import Grid
 
 BATCH = 1 << 17
 """Addresses that are analysed at once."""
-_GROUP_SHIFT = 40
-_Shape = tuple[int, int, float, bool]
+_GROUP_SHIFT = 40  # a key is a work-group's number, shifted by this, plus a sector's
+_Shape = tuple[int, int, float, bool]  # the `size`, `piece`, `weight` and `indirect` of an access
 
 
 def _firsts(rows: Array) -> Array:
@@ -55,8 +55,8 @@ def _patterns(offsets: Array, active: Array, size: int, distinct: Array, dense: 
     return np.select(conditions, [2, 0, 1], 3)
 
 
-class Tally:
-    """One kind of access to one buffer, or to local memory, scaled up to the launch."""
+class AccessCounter:
+    """Counts one kind of access to one buffer, or to local memory, scaled to the whole launch."""
 
     def __init__(self, grid: Grid, local: bool, atomic: bool) -> None:
         self.grid, self.local, self.atomic = grid, local, atomic
@@ -85,8 +85,8 @@ class Tally:
         groups = self.grid.warp_group[busy % len(self.grid.warp_group)]
         scale = weight * self.grid.weights[groups]
         # An idle lane repeats an active one's address, which adds nothing distinct.
-        stand_in = offsets[np.arange(len(busy)), active.argmax(axis=1)]
-        ordered = np.sort(np.where(active, offsets, stand_in[:, None]), axis=1)
+        first_active = offsets[np.arange(len(busy)), active.argmax(axis=1)]
+        ordered = np.sort(np.where(active, offsets, first_active[:, None]), axis=1)
         new = _firsts(ordered)
         distinct, starts = new.sum(axis=1), range(0, size, piece)
         dense = ordered[:, -1] - ordered[:, 0] < distinct * size
@@ -100,11 +100,11 @@ class Tally:
             counts["sectors"] = counts["lines"] = np.zeros(len(busy))
             counts["indirect"] = counts["requests"] * indirect
             counts["conflicts"] = np.zeros(len(busy))
-            if (apart := kinds % 2 == 1).any() and not self.atomic:  # strided or random
+            if (scattered := kinds % 2 == 1).any() and not self.atomic:  # strided or random
                 banked = self._banks(
-                    offsets[apart], active[apart], ordered[apart], piece, len(starts)
+                    offsets[scattered], active[scattered], ordered[scattered], piece, len(starts)
                 )
-                counts["conflicts"][apart] = banked["conflicts"]
+                counts["conflicts"][scattered] = banked["conflicts"]
             for start in starts:
                 sectors = (ordered + start) >> SECTOR.bit_length() - 1
                 fresh = _firsts(sectors)
@@ -114,26 +114,26 @@ class Tally:
                 self._sectors[weight].append(_distinct(keys))
         if self.atomic and not self.local:
             # Idle lanes sort last, apart from every address.
-            own = np.sort(np.where(active, offsets, np.iinfo(np.int64).max), axis=1)
+            addresses = np.sort(np.where(active, offsets, np.iinfo(np.int64).max), axis=1)
             counted = np.arange(WARP) < active.sum(axis=1)[:, None]
-            counts["turns"] = _busiest(_firsts(own).cumsum(axis=1) - 1, counted, WARP)
-            for unit, firsts in ((1, new), (LINE, _firsts(ordered // SECTOR))):
+            counts["turns"] = _busiest(_firsts(addresses).cumsum(axis=1) - 1, counted, WARP)
+            for grain, firsts in ((1, new), (LINE, _firsts(ordered // SECTOR))):
                 rows = np.nonzero(firsts)[0]
-                hits = ordered[firsts] // unit, groups[rows], np.full(len(rows), weight)
-                self._hits[unit].append(hits)
+                hits = ordered[firsts] // grain, groups[rows], np.full(len(rows), weight)
+                self._hits[grain].append(hits)
         for name, count in counts.items():
             self.sums[name] += float((count * scale).sum())
 
     def _banks(
         self, offsets: Array, active: Array, ordered: Array, piece: int, pieces: int
     ) -> dict[str, Array]:
-        """A bank serves one word a pass, to any number of readers but to one atomic.
+        """In one pass, a bank serves one word: to any number of readers, but to one atomic only.
 
         Wide accesses are served by half or quarter warps. Those go two at a time only where
         neighbours read the same address in pairs.
         """
-        unit = max(4, piece)
-        banks, shift = BANKS * 4 // unit, unit.bit_length() - 1
+        grain = max(4, piece)
+        banks, shift = BANKS * 4 // grain, grain.bit_length() - 1
         counted = active if self.atomic else _firsts(ordered >> shift)
         least = -(-counted.sum(axis=1) // banks)
         if self.atomic or banks == WARP:
@@ -170,28 +170,41 @@ class Tally:
         sums["footprint"] = min(size, SECTOR * min(span, sums["group_sectors"]))
         return Traffic(**sums, hottest=self._hottest(1), hottest_line=self._hottest(LINE))
 
-    def _by_group(self, unit: int) -> tuple[float, int, float]:
-        """Units that are distinct within each work-group, their range, and a median group's.
+    def _by_group(self, grain: int) -> tuple[float, int, float]:
+        """Counts memory in blocks of `grain` bytes.
 
-        One that is first touched in iterations that stand for several counts as several.
+        Returns the blocks that are distinct within each work-group, summed over the launch; the
+        range of all blocks touched; and the range of a median work-group's. A block counts with the
+        weight of the loop iteration that first touches it.
+
         """
         seen: Array = np.zeros(0, np.int64)
         before: Array = np.zeros(self.grid.groups)
-        counts, per = before, unit // SECTOR
+        counts, sectors_per_block = before, grain // SECTOR
         for weight in sorted(self._sectors):
-            seen = _distinct(np.concatenate([seen, *(k // per for k in self._sectors[weight])]))
-            now = np.bincount(seen * per >> _GROUP_SHIFT, minlength=self.grid.groups)
-            counts, before = counts + weight * (now - before), now
-        places, ends = seen % ((1 << _GROUP_SHIFT) // per), before[before > 0].cumsum()
+            seen = _distinct(
+                np.concatenate([seen, *(k // sectors_per_block for k in self._sectors[weight])])
+            )
+            touched = np.bincount(
+                seen * sectors_per_block >> _GROUP_SHIFT, minlength=self.grid.groups
+            )
+            counts, before = counts + weight * (touched - before), touched
+        places, ends = (
+            seen % ((1 << _GROUP_SHIFT) // sectors_per_block),
+            before[before > 0].cumsum(),
+        )
         span = int(np.ptp(places)) + 1
         reach = float(np.median(places[ends - 1] - places[np.append(0, ends[:-1])])) + 1
         return float((np.minimum(counts, span) * self.grid.weights).sum()), span, reach
 
-    def _hottest(self, unit: int) -> float:
-        """An address that only one sampled work-group reaches is taken to be that one's own."""
+    def _hottest(self, grain: int) -> float:
+        """The accesses to the most contended block of `grain` bytes.
+
+        If only one sampled work-group touches a block, no other work-group is assumed to.
+        """
         if not self._hits:
             return 0.0
-        addresses, groups, weights = map(np.concatenate, zip(*self._hits[unit], strict=True))
+        addresses, groups, weights = map(np.concatenate, zip(*self._hits[grain], strict=True))
         _, first, which = np.unique(addresses, return_index=True, return_inverse=True)
         shared = np.bincount(which, groups != groups[first][which]) > 0
         scale = np.where(shared[which], self.grid.weights[groups], 1)

@@ -1,4 +1,4 @@
-"""The work-items of a sample of work-groups, side by side as lanes."""
+"""Chooses a sample of a launch's work-groups, and lays their work-items out as lanes of arrays."""
 
 import math
 
@@ -23,7 +23,7 @@ def spread(total: int, count: int) -> tuple[Array, Array]:
     """`count` of `total` work-groups, and how many each stands for.
 
     The first and the last, where edges and overruns are, stand for themselves. Each other is drawn
-    from its own stretch of the grid: evenly spaced ones would fall in the same columns.
+    at random from its own stratum of the grid: evenly spaced ones would fall in the same columns.
     """
     if total <= count:
         return np.arange(total), np.ones(total)
@@ -33,9 +33,10 @@ def spread(total: int, count: int) -> tuple[Array, Array]:
 
 
 class Grid:
-    """Each sampled work-group takes `span` lanes, a whole number of warps; some are `present`.
+    """The sampled work-groups of one launch. `groups` is how many, or else their numbers.
 
-    `groups` is how many to sample, or the numbers of those to run.
+    Each takes `span` lanes, which is its size rounded up to whole warps. `present` marks the lanes
+    that are real work-items, and `weights` says how many work-groups each one stands for.
     """
 
     def __init__(self, call: Call, groups: int | Array) -> None:
@@ -56,7 +57,7 @@ class Grid:
         self.ids = group_ids * sizes + local_ids
         self.present = (item < self.size) & (self.ids < extents[:, None]).all(axis=0)
         self.dimensions = len(local)
-        self._answers: dict[str, Array] = {
+        self._functions: dict[str, Array] = {
             "get_global_id": self.ids,
             "get_local_id": local_ids,
             "get_group_id": group_ids,
@@ -67,8 +68,8 @@ class Grid:
             "get_work_dim": np.full((3, 1), len(local)),
         }
 
-    def answers(self, function: str) -> Array:
+    def work_item_function(self, function: str) -> Array:
         """What a work-item function returns, a row for each dimension."""
-        if function not in self._answers:
+        if function not in self._functions:
             raise unsupported(f"the function '{function}'")
-        return self._answers[function]
+        return self._functions[function]

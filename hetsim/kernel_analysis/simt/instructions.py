@@ -11,6 +11,7 @@ Operation = Callable[..., Any]
 
 
 def signed(value: Array, type_: Type) -> Array:
+    """Integers are stored unsigned. This reads them as two's complement."""
     if type_.kind == "float":
         return value
     if type_.bits == 1:
@@ -21,7 +22,7 @@ def signed(value: Array, type_: Type) -> Array:
 
 
 def fitted(value: Array, type_: Type) -> Array:
-    """Any array as `type_`, wrapping round."""
+    """`value` converted to `type_`. Integers wrap around."""
     if type_.kind == "float" or type_.bits in (8, 16, 32, 64):
         return value.astype(type_.dtype, copy=False)
     low: Array = value.astype(np.uint64) & np.uint64((1 << type_.bits) - 1)
@@ -50,9 +51,9 @@ _ORDERS: dict[str, Operation] = {
 }  # fmt: skip
 
 
-def operation(one: Instruction) -> Operation:
+def operation(inst: Instruction) -> Operation:
     """The function from the operands' values to the result, for all but calls and accesses."""
-    op, result, source = one.op, one.type, one.args[0].type
+    op, result, source = inst.op, inst.type, inst.args[0].type
     if op in BINARY:
         apply = BINARY[op]
         if op in _SIGNED or (result.bits == 1 and op in ("add", "sub")):
@@ -67,13 +68,13 @@ def operation(one: Instruction) -> Operation:
     if op in CASTS:
         return lambda a: fitted(a, result)
     if op == "icmp":
-        order = _ORDERS[one.detail[-2:]]
-        if one.detail[0] == "s":
+        order = _ORDERS[inst.detail[-2:]]
+        if inst.detail[0] == "s":
             return lambda a, b: order(signed(a, source), signed(b, source))
         return order
     if op == "fcmp":
-        return lambda a, b: _compare(one.detail, a, b)
-    return _address(one) if op == "gep" else _OTHERS[op]
+        return lambda a, b: _compare(inst.detail, a, b)
+    return _address(inst) if op == "gep" else _OTHERS[op]
 
 
 def _wrapped(apply: Operation, result: Type) -> Operation:
@@ -88,9 +89,9 @@ def _compare(predicate: str, a: Array, b: Array) -> Any:
     return holds | unordered if predicate[0] == "u" else holds & ~unordered
 
 
-def _address(one: Instruction) -> Operation:
-    offset = np.uint64(one.offset % (1 << 64))
-    terms = [(arg.type, np.uint64(n)) for arg, n in zip(one.args[1:], one.strides, strict=True)]
+def _address(inst: Instruction) -> Operation:
+    offset = np.uint64(inst.offset % (1 << 64))
+    terms = [(arg.type, np.uint64(n)) for arg, n in zip(inst.args[1:], inst.strides, strict=True)]
 
     def address(base: Array, *indices: Array) -> Array:
         total = base + offset if offset else base

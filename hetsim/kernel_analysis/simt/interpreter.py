@@ -18,8 +18,8 @@ from hetsim.kernel_analysis.simt.builtins import function
 from hetsim.kernel_analysis.simt.instructions import extract, fitted, operation, signed
 from hetsim.kernel_analysis.simt.memory import Memory, Region, pointers
 
-STATEFUL_PATIENCE = 16
-"""A loop whose skipped iterations would change later decisions runs so many times longer."""
+STATEFUL_BUDGET = 16
+"""If skipping iterations could change later branches, a loop runs this many times longer first."""
 ACCESS_EFFORT = 8
 """The steps that one request takes to analyse."""
 
@@ -34,7 +34,11 @@ class Mask:
 
 
 class Interpreter:
-    """`items` counts the launch's passes through each block, and `warps` each sampled warp's."""
+    """Runs one launch's sampled work-groups, and counts how often each basic block executes.
+
+    `items` has each block's executions by work-items, scaled to the whole launch, and `warps` its
+    executions by each sampled warp. `effort` counts interpreted steps.
+    """
 
     def __init__(
         self, flow: Flow, memory: Memory, regions: Mapping[str, Region], scalars: dict[str, Array]
@@ -60,54 +64,57 @@ class Interpreter:
         }
         self._phis: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         for label, block in self.blocks.items():
-            for phi in (one for one in block if one.op == "phi" and one.name in flow.needed):
+            for phi in (inst for inst in block if inst.op == "phi" and inst.name in flow.needed):
                 for arg, source in zip(phi.args, phi.labels, strict=True):
                     self._phis[source, label][phi.name] = arg.name
 
     def _compiled(self, block: list[Instruction]) -> list[Callable[[], None]]:
         return [
-            self._access(one) if one.op in ACCESSES else self._computation(one)
-            for one in block
-            if one.op in ACCESSES or (one.name in self.flow.needed and one.op != "phi")
+            self._access(inst) if inst.op in ACCESSES else self._computation(inst)
+            for inst in block
+            if inst.op in ACCESSES or (inst.name in self.flow.needed and inst.op != "phi")
         ]
 
-    def _computation(self, one: Instruction) -> Callable[[], None]:
-        values, name, args = self.values, one.name, [arg.name for arg in one.args]
-        if one.detail.startswith("get_"):
-            rows, first = fitted(self.grid.answers(one.detail), one.type), np.zeros((1, 1), int)
+    def _computation(self, inst: Instruction) -> Callable[[], None]:
+        values, name, args = self.values, inst.name, [arg.name for arg in inst.args]
+        if inst.detail.startswith("get_"):
+            rows, first = (
+                fitted(self.grid.work_item_function(inst.detail), inst.type),
+                np.zeros((1, 1), int),
+            )
             apply: Callable[..., Array] = lambda axis=first: extract(rows, axis)  # noqa: E731
         else:
-            apply = function(one) if one.op == "call" else operation(one)
+            apply = function(inst) if inst.op == "call" else operation(inst)
 
         def compute() -> None:
             values[name] = apply(*[values[arg] for arg in args])
 
         return compute
 
-    def _access(self, one: Instruction) -> Callable[[], None]:
-        values, targets = self.values, self.flow.targets(one)
+    def _access(self, inst: Instruction) -> Callable[[], None]:
+        values, targets = self.values, self.flow.targets(inst)
         regions = list(dict.fromkeys(self.regions[name] for name in sorted(targets)))
-        moves = targets & self.flow.steering or any(region.data is not None for region in regions)
-        # A buffer that is passed twice has data for both parameters, though only one may steer.
-        args = [arg.name for arg in one.args[: None if moves else 1]]
+        moves = targets & self.flow.deciding or any(region.data is not None for region in regions)
+        # A buffer that is passed twice has data for both parameters, even if only one needs it.
+        args = [arg.name for arg in inst.args[: None if moves else 1]]
         blank = np.zeros((1, 1), np.uint64)
         if args[0] in self.flow.loaded:
-            self.memory.indirect.add(one)
+            self.memory.indirect.add(inst)
 
         def access() -> None:
             given = [values.get(arg, blank) for arg in args]
-            value = self.memory.access(one, regions, given, self._active, self.weight)
+            value = self.memory.access(inst, regions, given, self._active, self.weight)
             if value is not None:
-                values[one.name] = value
+                values[inst.name] = value
 
         return access
 
-    def run(self, seconds: float, patience: int) -> None:
+    def run(self, seconds: float, loop_budget: int) -> None:
         """Raises `InputError` for an access out of bounds, and after `seconds` of CPU time.
 
-        A counted loop that has taken `patience` steps runs as many again, which stand for the rest.
+        A counted loop is shortened once it has taken `loop_budget` steps; see `_shorten`.
         """
-        self._patience = patience
+        self._loop_budget = loop_budget
         self._seconds, self._deadline = seconds, time.process_time() + seconds
         self._pending[self.flow.order[0]] = Mask(self.grid.present)
         with np.errstate(all="ignore"):
@@ -163,31 +170,31 @@ class Interpreter:
             default, *labels = branch.labels
             tests = (value == self.values[arg.name][0] for arg in branch.args[1:])
             cases = list(zip(labels, tests, strict=True))
-        ways, left = [], mask.lanes
+        paths, left = [], mask.lanes
         for label, holds in cases:
-            ways.append((label, left & holds))
+            paths.append((label, left & holds))
             left = left & ~holds
-        ways = [(label, lanes) for label, lanes in (*ways, (default, left)) if lanes.any()]
-        if len(ways) == 1:
-            return [(ways[0][0], mask)]
-        masks = [(label, Mask(lanes)) for label, lanes in ways]
+        paths = [(label, lanes) for label, lanes in (*paths, (default, left)) if lanes.any()]
+        if len(paths) == 1:
+            return [(paths[0][0], mask)]
+        masks = [(label, Mask(lanes)) for label, lanes in paths]
         split = np.sum([taken.warps for _, taken in masks], axis=0) > 1
         self.divergent += self.weight * float(self._lane_weights[::WARP].sum(where=split))
         return masks
 
     def _loop(self, loop: Loop) -> None:
         start, done = self.effort, 0
-        patience = self._patience * (STATEFUL_PATIENCE if loop.stateful else 1)
+        loop_budget = self._loop_budget * (STATEFUL_BUDGET if loop.stateful else 1)
         while loop.header in self._pending:
             self._iterate(loop)
             done += 1
-            if loop.test and done > 1 and self.effort - start > patience:
+            if loop.test and done > 1 and self.effort - start > loop_budget:
                 self._shorten(loop, loop.test, done)
                 start, done = self.effort, 0
 
     def _iterate(self, loop: Loop) -> None:
         if time.process_time() > self._deadline:
-            line = max(one.line for one in self.blocks[loop.header])
+            line = max(inst.line for inst in self.blocks[loop.header])
             raise InputError(
                 f"the loop near line {line} had not ended after the limit of {self._seconds:g} s; "
                 "it may loop for ever. If it is only long, raise --time-limit"
@@ -202,9 +209,9 @@ class Interpreter:
             a, b = (signed(values[arg.name], arg.type).astype(np.int64) for arg in test.args)
             return a - b
 
-        was, counters = gap(), {name: values[name] for name in loop.counters}
+        first_gap, counters = gap(), {name: values[name] for name in loop.counters}
         self._iterate(loop)
-        closing = was - gap()
+        closing = first_gap - gap()
         trips = np.where(closing != 0, gap() // np.where(closing != 0, closing, 1), 0)
         return trips, {name: values[name] - value for name, value in counters.items()}
 
@@ -215,7 +222,7 @@ class Interpreter:
             self.values[name] = fitted(moved, self.flow.defined[name].type)
 
     def _shorten(self, loop: Loop, test: Instruction, window: int) -> None:
-        """Run `window` iterations from the middle of those that every lane has left, for them all.
+        """Run `window` iterations from the middle of those that remain, weighted to stand for all.
 
         The last iterations still run, so an overrun at the end is still found.
         """
@@ -229,12 +236,12 @@ class Interpreter:
         if left < 2 * window:
             return
         if loop.stateful:
-            self.memory.forgiving = True
+            self.memory.wrap_addresses = True
             self.memory.notes.add(
                 f"iterations of the long loop near line {test.line} were skipped, though later "
                 "branches or addresses depend on them"
             )
-        # The iteration after a jump finds everything new, so it stands only for itself.
+        # The first iteration after a jump reuses no earlier data, so it is not given extra weight.
         weight, skipped = self.weight, left - 1 - window
         self._skip(steps, skipped // 2)
         self._iterate(loop)

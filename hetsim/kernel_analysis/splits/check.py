@@ -4,7 +4,7 @@ Two comparisons are made, both by interpreting the kernels on the same data:
 
 1. A sample of each step's undivided work-groups against thin parts that own the same elements.
    This sees what happens only at full size: distant reads, and uses of the global id or the size.
-2. A short stretch of units, run through the steps once as one part and once cut in three, with
+2. A short range of rows, run through the steps once as one part and once cut in three, with
    the halo exchanges and merges that the planner would make. This sees errors that build up over
    steps and repeats, and wrong merges.
 
@@ -13,7 +13,7 @@ comparisons are then made again with aligned cuts.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -33,18 +33,18 @@ from hetsim.strategies.launches import DRIVER_GROUP_SIZE
 from hetsim.strategies.partition import Range, combiner, divided_steps, neutral
 
 EFFORT, LAST_EFFORT = 2e9, 3e8
-"""Steps times lanes for each step, and for each alignment beyond that of one work-group."""
-STRETCH = 1 << 14
-"""The most elements by which the short stretch grows, to hold both ends of a distant read."""
+"""The budget, in interpreted steps times lanes: per kernel step, and for each coarser alignment."""
+MAX_REACH = 1 << 14
+"""The most elements by which the short range grows, to hold both ends of a distant read."""
 READ_AHEAD = 16
-"""Units by which an unrolled loop may read ahead of what it has written."""
+"""Rows by which an unrolled loop may read ahead of what it has written."""
 ROUNDING = 5e-5
 """The error, relative to a buffer's largest value, that another order of summation may cause."""
 SURELY_ROUNDING, TRIALS = 2e-6, 3
 """Sums of different random terms can agree by chance, so a merge that is off by more than this
 is tried again with other cuts, up to so many times in all."""
 ALIGNMENTS = (64, 4096)
-"""Units that parts are also tried at multiples of, after those of one work-group."""
+"""Rows that parts are also tried at multiples of, after those of one work-group."""
 
 
 def check_split(
@@ -60,10 +60,10 @@ def check_split(
     runner = Runner(workload, compiled, files, Budget(EFFORT * len(steps)))
     failures: list[UnsafeSplitError] = []
     try:
-        block = max(_units_per_group(workload, workload.kernels()[key]) for key in steps)
+        block = max(_rows_per_group(workload, workload.kernels()[key]) for key in steps)
         length = max(block, *(_widest_step(runner, key) for key in steps))
-        aligned = {block, *(math.lcm(block, units) for units in ALIGNMENTS)}
-        for multiple in sorted({1, *(units for units in aligned if 2 * units <= runner.total)}):
+        aligned = {block, *(math.lcm(block, rows) for rows in ALIGNMENTS)}
+        for multiple in sorted({1, *(rows for rows in aligned if 2 * rows <= runner.total)}):
             if len(failures) > 1:
                 runner.budget.left = LAST_EFFORT
             cuts = [failure.cut for failure in failures if failure.cut is not None]
@@ -82,19 +82,19 @@ def check_split(
         if not failures:
             return dict.fromkeys(steps, SplitCheck(unchecked=f"{runner.kernel_name}: {error}"))
     # With whole work-groups, what is left is the fault that alignment does not cure.
-    worst = failures[:2][-1]
+    worst = failures[min(1, len(failures) - 1)]
     return dict.fromkeys(steps, SplitCheck()) | {worst.step: SplitCheck(obstacle=str(worst))}
 
 
-def _units_per_group(workload: Workload, step: Kernel) -> int:
-    """The most units that the step's smallest grid covers; 1 if its grid never grows."""
+def _rows_per_group(workload: Workload, step: Kernel) -> int:
+    """The most rows that the step's smallest grid covers; 1 if its grid never grows."""
     name, scope = str(workload.divide), workload.scope() | _first_iteration(workload)
-    local = step.local_size or [DRIVER_GROUP_SIZE] * (len(step.global_size) == 1)
+    local = step.local_size or ([DRIVER_GROUP_SIZE] if len(step.global_size) == 1 else [])
 
-    def groups(units: int) -> list[int]:
-        own = scope | {name: units}
-        sizes = [evaluate(size, own) for size in local] or [1] * len(step.global_size)
-        extents = (evaluate(extent, own) for extent in step.global_size)
+    def groups(rows: int) -> list[int]:
+        part = scope | {name: rows}
+        sizes = [evaluate(size, part) for size in local] or [1] * len(step.global_size)
+        extents = (evaluate(extent, part) for extent in step.global_size)
         return [max(1, math.ceil(n / (size or 1))) for n, size in zip(extents, sizes, strict=True)]
 
     low, high = 1, int(scope[name])
@@ -107,16 +107,16 @@ def _units_per_group(workload: Workload, step: Kernel) -> int:
 
 
 def _widest_step(runner: Runner, key: str) -> int:
-    """How many units apart one work-item's accesses lie, where no sample can be compared."""
+    """How many rows apart one work-item's accesses lie, where no sample can be compared."""
     sample = runner.undivided(key, _first_iteration(runner.workload))
     if sample.contents and any((name, "store") in sample.log.used for name in runner.sliced):
         return 0
     elements = max((math.prod(runner.shapes[name]) for name in runner.sliced), default=1)
-    return widest_step(sample.log, runner.unit_of, STRETCH * runner.total // elements)
+    return widest_step(sample.log, runner.row_of, MAX_REACH * runner.total // elements)
 
 
 def _first_iteration(workload: Workload) -> dict[str, Number]:
-    return {p.counter: 0 for _, p in workload.walk() if isinstance(p, Phase) and p.counter}
+    return {p.counter: 0 for p in workload.phases() if p.counter}
 
 
 def _differ(got: Array, wanted: Array, rounding: float = ROUNDING) -> bool:
@@ -128,9 +128,9 @@ def _differ(got: Array, wanted: Array, rounding: float = ROUNDING) -> bool:
 
 
 class _Trial:
-    """Both comparisons, with cuts at multiples of `multiple` units. Raises `UnsafeSplitError`.
+    """Both comparisons, with cuts at multiples of `multiple` rows. Raises `UnsafeSplitError`.
 
-    The first part is longer than `length` units. If the data at the unit `cut` made an earlier
+    The first part is longer than `length` rows. If the data at the row `cut` made an earlier
     trial fail, it is moved to this one's first cut: a rare read of a neighbour must not pass
     because it happened to lie inside an aligned part.
     """
@@ -175,12 +175,17 @@ class _Trial:
                 self.merge(merge, key)
 
     def _iterations(self, phase: Phase, counters: Counters) -> list[int]:
-        """Enough to use up a halo that is never exchanged, and a counter's middle and last."""
+        """The iterations to run.
+
+        They are enough for stale data to cross a halo that is never exchanged. A loop that has a
+        counter also runs its middle and last iterations.
+        """
         count = evaluate_count(phase.repeat, {**self.workload.scope(), **counters})
         buffers = [self.workload.buffers[name] for name in self.runner.sliced]
-        wearing = any(buffer.role != "in" and not buffer.halo for buffer in buffers)
-        halo = self.runner.halo
-        first = range(min(count, 2 + 2 * halo * wearing if halo else 1))
+        needed = 2 if self.runner.halo else 1
+        if any(buffer.role != "in" and not buffer.halo for buffer in buffers):
+            needed += 2 * self.runner.halo
+        first = range(min(count, needed))
         return sorted({*first, count // 2, count - 1} if phase.counter and count else first)
 
     def step(self, step: Kernel | HostStep | Phase, key: str, counters: Counters) -> None:
@@ -190,21 +195,14 @@ class _Trial:
             self.phase(step, key, counters)
         else:
             # Both runs would get the same output from it, so any contents stand for that.
-            for name in self._written(step):
+            for name in self.workload.written_by(step):
                 for part in (self.uncut, *self.parts):
                     part.forget(name)
-
-    def _written(self, step: Kernel | HostStep | Phase) -> Iterator[str]:
-        if isinstance(step, Phase):
-            for inner in step.steps:
-                yield from self._written(inner)
-        else:
-            yield from step.writes if isinstance(step, HostStep) else self.runner.writes(step)
 
     def kernel(self, key: str, counters: Counters) -> None:
         runner, step = self.runner, self.workload.kernels()[key]
         sample = self.against_undivided(key, counters)
-        for name in runner.buffers_of(step):
+        for name in self.workload.buffers_of(step):
             if name in runner.sliced and self.workload.buffers[name].halo:
                 self.uncut.exchange(name, [self.uncut])
                 for part in self.parts:
@@ -214,28 +212,26 @@ class _Trial:
             raise UnsafeSplitError(key, reasons.race(step, raced))
         for part in self.parts:
             part.launch(key, counters, sample)
-        for name in runner.writes(step):
+        for name in self.workload.written_by(step):
             for part in self.parts if name in runner.sliced else ():
-                if _differ(part.units(name, part.owned), self.uncut.units(name, part.owned)):
+                if _differ(part.rows(name, part.owned), self.uncut.rows(name, part.owned)):
                     raise runner.failure(key, name, sample or log)
 
     def against_undivided(self, key: str, counters: Counters) -> Log | None:
         """Compare thin parts with a sample of the undivided launch, and return the sample's log."""
         runner, step = self.runner, self.workload.kernels()[key]
-        outputs = [name for name in runner.writes(step) if name in runner.sliced]
+        outputs = [name for name in self.workload.written_by(step) if name in runner.sliced]
         if not outputs:
             return None
         call, contents, log = runner.undivided(key, counters)
         if not contents:
-            # It loops over all the units, as the short stretch does. Its last reads may be ahead
-            # of their writes, so only a distance of more than a few units is evidence.
+            # It loops over all the rows, as the short range does. Its last reads may be ahead
+            # of their writes, so only a distance of more than a few rows is evidence.
             return (
-                log
-                if any(r.units > READ_AHEAD for r in runner.reaches(key, log).values())
-                else None
+                log if any(r.rows > READ_AHEAD for r in runner.reaches(key, log).values()) else None
             )
-        own = {name for name, op in log.used if op == "load"} & (runner.private | runner.merged)
-        if own or (key, call) in self.compared:
+        loaded = {name for name, op in log.used if op == "load"}
+        if loaded & (runner.private | runner.merged) or (key, call) in self.compared:
             return log
         self.compared.add((key, call))
         # Work-groups outside the sample may add to what atomics write.
@@ -245,20 +241,20 @@ class _Trial:
             part = PartRun(runner, owned, self.multiple)
             part.launch(key, counters, log)
             for name, elements in written.items():
-                units = runner.unit_of(name, elements)
-                elements = elements[(units >= owned[0]) & (units < owned[1])]
+                rows = runner.row_of(name, elements)
+                elements = elements[(rows >= owned[0]) & (rows < owned[1])]
                 if _differ(part.elements(name, elements), contents[name].read(elements)):
                     raise runner.failure(key, name, log)
         return log
 
     def _thin_parts(self, key: str, written: Mapping[str, Array], log: Log) -> list[Range]:
-        """Around the first and last units written, and those that read from farthest away."""
+        """Around the first and last rows written, and those that read from farthest away."""
         runner, multiple = self.runner, self.multiple
-        units = [reach.unit for reach in runner.reaches(key, log).values()]
+        rows = [reach.row for reach in runner.reaches(key, log).values()]
         for name, elements in written.items():
-            each = runner.unit_of(name, elements)
-            units += [int(each.min()), int(each.max())]
-        starts = sorted({unit - unit % multiple for unit in units})
+            each = runner.row_of(name, elements)
+            rows += [int(each.min()), int(each.max())]
+        starts = sorted({row - row % multiple for row in rows})
         return [(start, min(runner.total, start + multiple)) for start in starts]
 
     def clear(self, merge: Merge) -> None:
@@ -276,7 +272,7 @@ class _Trial:
         writers = [
             name
             for name, step in divided_steps(self.workload).items()
-            if name.startswith(key) and merge.buffer in self.runner.writes(step)
+            if name.startswith(key) and merge.buffer in self.workload.written_by(step)
         ]
         # A step without source has not run, so the copies say nothing about it.
         known = all(

@@ -19,9 +19,9 @@ BATCH_LANES = 1 << 15
 
 
 class PartRun:
-    """One part's buffers as its steps run. Each slice is held as (outer, units, inner) elements.
+    """One part's buffers as its steps run. Each slice is held as (outer, rows, inner) elements.
 
-    Its slices start with the data that lies `shift` units further on.
+    Its slices start with the data that lies `shift` rows further on.
     """
 
     def __init__(self, runner: Runner, owned: Range, multiple: int, shift: int = 0) -> None:
@@ -29,50 +29,52 @@ class PartRun:
         widened = halo_of(runner.workload, multiple)
         self.seen = max(0, owned[0] - widened), min(runner.total, owned[1] + widened)
         self.scope = part_scope(runner.workload.scope(), runner.name, self.seen)
-        # What alignment adds to the declared halo must not matter, so it gets other units' data.
+        # What alignment adds to the declared halo must not matter, so it gets other rows' data.
         self._declared = (
             max(self.seen[0], owned[0] - runner.halo),
             min(self.seen[1], owned[1] + runner.halo),
         )
-        self._own: dict[str, Contents] = {}
+        self._buffers: dict[str, Contents] = {}
         self._merging: set[str] = set()
 
     def contents(self, buffer: str) -> Contents:
         runner = self.runner
-        if buffer in runner.sliced and buffer not in self._own:
-            units = np.clip(np.arange(*self.seen), self._declared[0], self._declared[1] - 1)
-            self._own[buffer] = Contents(runner.initial_slice(buffer, units + self._shift))
-        elif buffer in runner.private and buffer not in self._own:
+        if buffer in runner.sliced and buffer not in self._buffers:
+            rows = np.clip(np.arange(*self.seen), self._declared[0], self._declared[1] - 1)
+            self._buffers[buffer] = Contents(runner.initial_slice(buffer, rows + self._shift))
+        elif buffer in runner.private and buffer not in self._buffers:
             dtype = runner.workload.buffers[buffer].type
-            self._own[buffer] = Contents(np.zeros(runner.shape(buffer, self.scope), dtype))
+            self._buffers[buffer] = Contents(
+                np.zeros(runner.workload.shape_of(buffer, self.scope), dtype)
+            )
         elif buffer in runner.merged and buffer not in self._merging:
             return runner.shared(buffer)
-        return self._own.get(buffer) or runner.shared(buffer)
+        return self._buffers.get(buffer) or runner.shared(buffer)
 
     def forget(self, buffer: str) -> None:
-        self._own.pop(buffer, None)
+        self._buffers.pop(buffer, None)
 
-    def units(self, buffer: str, units: Range) -> Array:
-        """A view of these units of a sliced buffer."""
-        return self.contents(buffer).array[:, units[0] - self.seen[0] : units[1] - self.seen[0]]
+    def rows(self, buffer: str, rows: Range) -> Array:
+        """A view of these rows of a sliced buffer."""
+        return self.contents(buffer).array[:, rows[0] - self.seen[0] : rows[1] - self.seen[0]]
 
     def elements(self, buffer: str, elements: Array) -> Array:
         """The part's values for these elements of the whole, flattened buffer."""
-        rest, inner = np.divmod(elements, self.runner.elements_per_unit(buffer))
-        outer, unit = np.divmod(rest, self.runner.total)
-        found: Array = self.contents(buffer).array[outer, unit - self.seen[0], inner]
+        rest, inner = np.divmod(elements, self.runner.elements_per_row(buffer))
+        outer, row = np.divmod(rest, self.runner.total)
+        found: Array = self.contents(buffer).array[outer, row - self.seen[0], inner]
         return found
 
     def exchange(self, buffer: str, parts: "Sequence[PartRun]") -> None:
         """Fill the halo from the `parts` that own it, and beyond them from the initial data."""
         for low, high in ((self._declared[0], self.owned[0]), (self.owned[1], self._declared[1])):
-            self.units(buffer, (low, high))[:] = self.runner.initial_slice(
+            self.rows(buffer, (low, high))[:] = self.runner.initial_slice(
                 buffer, np.arange(low, high) + self._shift
             )
             for part in parts:
                 common = max(low, part.owned[0]), min(high, part.owned[1])
                 if common[0] < common[1]:
-                    self.units(buffer, common)[:] = part.units(buffer, common)
+                    self.rows(buffer, common)[:] = part.rows(buffer, common)
 
     def start_merge(self, buffer: str, value: Number | None, undivided: bool) -> None:
         """Give the part its own copy, filled with `value` if there is one.
@@ -81,13 +83,13 @@ class PartRun:
         """
         runner, declared = self.runner, self.runner.workload.buffers[buffer]
         self._merging.add(buffer)
-        if value is not None or buffer not in self._own:
+        if value is not None or buffer not in self._buffers:
             size = math.prod(runner.shapes[buffer])
             runner.budget.spend(ELEMENT_EFFORT * size)
             array = np.full(size, value or 0, declared.type)
             if value is None and undivided and declared.is_input:
                 array = runner.initial(buffer, np.arange(size))
-            self._own[buffer] = Contents(array.reshape(runner.shapes[buffer]))
+            self._buffers[buffer] = Contents(array.reshape(runner.shapes[buffer]))
 
     def end_merge(self, buffer: str) -> Array:
         copy = self.contents(buffer).array
@@ -95,7 +97,7 @@ class PartRun:
         return copy
 
     def launch(self, key: str, counters: Counters, undivided: Log | None) -> Log:
-        """Run the step. Raises `UnsafeSplitError` if one leaves the part's slices.
+        """Run the step. Raises `UnsafeSplitError` if an access leaves the part's slices.
 
         The log of an `undivided` sample, if there is one, helps to explain that.
         """
@@ -111,13 +113,13 @@ class PartRun:
             grid = Grid(call, groups[first : first + batch])
             kernel.run(call, grid, contents, log, runner.budget)
         for buffer, op in sorted(log.used):
-            if op != "load" and contents[buffer] is not self._own.get(buffer):
+            if op != "load" and contents[buffer] is not self._buffers.get(buffer):
                 raise UnsafeSplitError(key, reasons.shared_write(call.kernel, buffer))
         for (buffer, op), distance in log.outside.items():
             # A work-item in the halo may read a halo's width further; its result is thrown away.
             if buffer in runner.sliced:
-                unit = runner.elements_per_unit(buffer) * contents[buffer].dtype.itemsize
-                harmless = op == "load" and distance <= runner.halo * unit
+                row_bytes = runner.elements_per_row(buffer) * contents[buffer].dtype.itemsize
+                harmless = op == "load" and distance <= runner.halo * row_bytes
             else:
                 harmless = op == "load" or buffer not in runner.private
             if not harmless:

@@ -1,4 +1,4 @@
-"""How far apart, in units of the dividing parameter, the accesses of one work-item lie."""
+"""How far apart, in rows, the accesses of one work-item lie."""
 
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -8,8 +8,8 @@ import numpy as np
 from hetsim.kernel_analysis.llvm.ir import Array
 from hetsim.kernel_analysis.splits.values import Log
 
-UnitOf = Callable[[str, Array, int], Array]
-"""From a buffer, some of its elements and the units that it holds, to each element's unit."""
+RowOf = Callable[[str, Array, int], Array]
+"""From a buffer, some of its elements and the rows that it holds, to each element's row."""
 FIRST_ACCESSES = 32
 """The accesses to each buffer that show the distances within one iteration of a loop."""
 
@@ -17,15 +17,15 @@ FIRST_ACCESSES = 32
 class Reach(NamedTuple):
     """The farthest that a kernel read a buffer from what it wrote."""
 
-    units: int  # the distance
-    unit: int  # the unit that was written
+    rows: int  # the distance
+    row: int  # the row that was written
     cut: int  # a part that starts or ends here separates the two
     scatters: bool  # the reads follow the order of the work-items, and the writes do not
 
 
 class _Spans(NamedTuple):
     owners: Array  # work-items or work-groups, in order
-    low: Array  # the lowest unit that each touches
+    low: Array  # the lowest row that each touches
     high: Array  # the highest
 
     @property
@@ -33,7 +33,7 @@ class _Spans(NamedTuple):
         return bool(np.mean(np.r_[0, np.diff(self.low)] >= 0) > 0.9 and self.low[0] <= self.low[-1])
 
 
-def reaches(log: Log, unit_of: UnitOf, by_group: bool) -> dict[str, Reach]:
+def reaches(log: Log, row_of: RowOf, by_group: bool) -> dict[str, Reach]:
     """For each sliced buffer that is read. Use `by_group` where work-items share local memory."""
 
     def spans(op: str, names: Collection[str]) -> _Spans | None:
@@ -41,8 +41,8 @@ def reaches(log: Log, unit_of: UnitOf, by_group: bool) -> dict[str, Reach]:
         if not found:
             return None
         who = np.concatenate([each.group if by_group else each.lane for _, each in found])
-        firsts = np.concatenate([unit_of(name, a.first, log.units) for name, a in found])
-        lasts = np.concatenate([unit_of(n, a.first + a.count - 1, log.units) for n, a in found])
+        firsts = np.concatenate([row_of(name, a.first, log.rows) for name, a in found])
+        lasts = np.concatenate([row_of(n, a.first + a.count - 1, log.rows) for n, a in found])
         order = np.argsort(who, kind="stable")
         owners, starts = np.unique(who[order], return_index=True)
         low = np.minimum.reduceat(firsts[order], starts)
@@ -55,22 +55,22 @@ def reaches(log: Log, unit_of: UnitOf, by_group: bool) -> dict[str, Reach]:
             distances = np.r_[written.low[w] - read.low[r], read.high[r] - written.high[w]]
             if len(distances) and distances.max() > 0:
                 at = int(distances.argmax())
-                unit = int(np.r_[written.low[w], written.high[w]][at])
+                row = int(np.r_[written.low[w], written.high[w]][at])
                 scatters = read.ordered and not written.ordered
-                farthest[name] = Reach(int(distances[at]), unit, unit + (at >= len(w)), scatters)
+                farthest[name] = Reach(int(distances[at]), row, row + (at >= len(w)), scatters)
     return farthest
 
 
-def widest_step(log: Log, unit_of: UnitOf, limit: int) -> int:
+def widest_step(log: Log, row_of: RowOf, limit: int) -> int:
     """The longest distance, up to `limit`, from a work-item's first access to its next ones."""
     entries = [
-        (unit_of(name, first, log.units), lanes)
+        (row_of(name, first, log.rows), lanes)
         for (name, _), listed in log.entries.items()
         for first, _, lanes, _ in listed[:FIRST_ACCESSES]
     ]
     if not entries:
         return 0
-    units, lanes = map(np.concatenate, zip(*entries, strict=True))
+    rows, lanes = map(np.concatenate, zip(*entries, strict=True))
     _, first, which = np.unique(lanes, return_index=True, return_inverse=True)
-    distances = np.abs(units - units[first][which])
+    distances = np.abs(rows - rows[first][which])
     return int(distances.max(where=distances <= limit, initial=0))

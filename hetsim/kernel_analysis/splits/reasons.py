@@ -10,7 +10,7 @@ from hetsim.kernel_analysis.splits.reach import Reach
 from hetsim.kernel_analysis.splits.values import Log
 
 WIDEST_HALO = 1 / 16
-"""The share of all units beyond which a halo is no useful advice."""
+"""The share of all rows beyond which a halo is no useful advice."""
 
 
 def explain(
@@ -21,7 +21,7 @@ def explain(
     stray: str,
     complete: bool,
 ) -> str:
-    """For wrong values in `buffer` or, if `stray` names an access, one beyond a part's own.
+    """The message for wrong values in `buffer`, or for a `stray` access outside a part's slice.
 
     The `reaches` are lower bounds, unless they come from a `complete` run at full size.
     """
@@ -40,21 +40,22 @@ def explain(
             f"{_axis_hint(workload, buffer)}"
         )
     halos = {read: int(evaluate(workload.buffers[read].halo, scope)) for read in reaches}
-    if beyond := [read for read, reach in reaches.items() if reach.units > halos[read]]:
-        read = max(beyond, key=lambda read: reaches[read].units)
-        units = reaches[read].units
-        distance = f"{'up to' if complete else 'at least'} {units:,} unit{'s' * (units > 1)}"
+    if beyond := [read for read, reach in reaches.items() if reach.rows > halos[read]]:
+        read = max(beyond, key=lambda read: reaches[read].rows)
+        rows = reaches[read].rows
+        noun = "element" if list(workload.buffers[read].shape) == [name] else "row"
+        plural = "s" if rows > 1 else ""
+        distance = f"{'up to' if complete else 'at least'} {rows:,} {noun}{plural}"
         found = (
-            f"{kernel} reads '{read}' {distance} of {name} away from what it writes, but its halo "
+            f"{kernel} reads '{read}' {distance} away from what it writes, but its halo "
             f"is {halos[read]:,}"
         )
         if not complete:
             return f"{found}; declare a halo that covers it, or {_whole_advice(workload, read)}"
-        if units <= max(2, WIDEST_HALO * scope[str(name)]):
+        if rows <= max(2, WIDEST_HALO * scope[str(name)]):
             inner = name not in names_in(workload.buffers[read].shape[0])
-            return (
-                f"{found}; declare halo = {units} on '{read}'{_axis_hint(workload, read) * inner}"
-            )
+            hint = _axis_hint(workload, read) if inner else ""
+            return f"{found}; declare halo = {rows} on '{read}'{hint}"
         return f"{found}; {_whole_advice(workload, read)}"
     if stray:
         return (
@@ -64,8 +65,8 @@ def explain(
     return (
         f"{kernel} computes other values of '{buffer}' in a part than in the whole. In a part, "
         f"global ids start at 0 and {name} is the part's size: pass offset({name}) and "
-        f"total({name}) where it needs the true ones. If a result depends on other units, put the "
-        f"step in a whole phase{_axis_hint(workload, buffer)}"
+        f"total({name}) where it needs the true ones. If a result depends on other elements, "
+        f"put the step in a whole phase{_axis_hint(workload, buffer)}"
     )
 
 
@@ -77,8 +78,9 @@ def _whole_advice(workload: Workload, buffer: str) -> str:
 
 
 def _axis_hint(workload: Workload, buffer: str) -> str:
-    several = len(workload.buffers[buffer].shape) > 1
-    return f". Check too that the shape of '{buffer}' lists its slowest axis first" * several
+    if len(workload.buffers[buffer].shape) == 1:
+        return ""
+    return f". Check too that the shape of '{buffer}' lists its slowest axis first"
 
 
 def wrong_merge(workload: Workload, step: Kernel, merge: Merge) -> str:
@@ -86,8 +88,8 @@ def wrong_merge(workload: Workload, step: Kernel, merge: Merge) -> str:
     return (
         f"merging the parts' copies of '{merge.buffer}' by {how} does not give what kernel "
         f"'{step.kernel}' computes undivided. Check the merge's 'how' and 'clear', that the "
-        f"kernels read no neighbouring units, and that they use offset({name}) and total({name}) "
-        "where they need the true position or size"
+        f"kernels read no neighbouring elements, and that they use offset({name}) and "
+        f"total({name}) where they need the true position or size"
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hetsim.core.errors import InputError
-from hetsim.core.expressions import Number, Scope, evaluate_count, names_in
+from hetsim.core.expressions import Number, Scope, names_in
 from hetsim.core.plan import Allocation, Call
-from hetsim.core.workload import Kernel, Phase, Workload
+from hetsim.core.workload import Workload
 from hetsim.kernel_analysis.llvm.ir import Array, Function
 from hetsim.kernel_analysis.simt.grid import Grid, shape, spread
 from hetsim.kernel_analysis.splits import reasons, values
@@ -25,7 +25,7 @@ from hetsim.strategies.partition import halo_of, slice_buffers
 SAMPLE_LANES = 1 << 15
 """The most work-items in a sample of an undivided launch."""
 SAMPLE_EFFORT = 2e8
-"""Steps times lanes for one such sample."""
+"""The budget for one such sample, in interpreted steps times lanes."""
 PERIOD = 65521
 """Random contents repeat after so many elements: a prime, so that no row length is a multiple."""
 ELEMENT_EFFORT = 4
@@ -37,7 +37,7 @@ Counters = Mapping[str, Number]
 class UnsafeSplitError(Exception):
     """A part of `step` gave another result than the undivided run.
 
-    `cut` is a unit at which the data is known to make a work-item read across the boundary.
+    `cut` is a row at which the data is known to make a work-item read across the boundary.
     """
 
     def __init__(self, step: str, reason: str, cut: int | None = None) -> None:
@@ -66,29 +66,19 @@ class Runner:
         self.workload, self.budget, self.name = workload, budget, str(workload.divide)
         self.total, self.halo = int(workload.params[self.name]), halo_of(workload)
         self.sliced, self.private = slice_buffers(workload, self.name)
-        phases = [workload.body, *(s for _, s in workload.walk() if isinstance(s, Phase))]
-        self.merged = {m.buffer for phase in phases for m in phase.merge if m.into is None}
-        self.shapes = {name: self.shape(name, workload.scope()) for name in workload.buffers}
+        self.merged = {
+            m.buffer for phase in workload.phases() for m in phase.merge if m.into is None
+        }
+        self.shapes = {name: workload.shape_of(name) for name in workload.buffers}
         self.kernel_name = ""  # of the step that is running, for messages
         self._compiled, self._files, self._steps = compiled, files, workload.kernels()
         self._launchers = {key: Launcher(workload, key, s) for key, s in self._steps.items()}
         self._kernels: dict[object, values.Kernel] = {}
         self._has_local_memory: dict[str, bool] = {}
-        self._light: set[str] = set()
+        self._cheap: set[str] = set()  # the steps that are cheap enough to run whole rows of
         self._sources: dict[str, Array] = {}
         self._shared: dict[str, Contents] = {}
         self._samples: dict[tuple[str, Call], Sample] = {}
-
-    def shape(self, buffer: str, scope: Scope) -> tuple[int, ...]:
-        return tuple(evaluate_count(n, scope) for n in self.workload.buffers[buffer].shape)
-
-    def buffers_of(self, step: Kernel) -> list[str]:
-        return [str(arg) for arg in dict.fromkeys(step.args) if arg in self.workload.buffers]
-
-    def writes(self, step: Kernel) -> Sequence[str]:
-        buffers = self.workload.buffers
-        default = [name for name in self.buffers_of(step) if buffers[name].role != "in"]
-        return default if step.writes is None else step.writes
 
     def initial(self, buffer: str, elements: Array) -> Array:
         """What these elements of the whole, flattened buffer hold before any step has run."""
@@ -104,7 +94,7 @@ class Runner:
                 self._sources[buffer] = np.asarray(np.memmap(self._files[buffer], dtype, "r"))
             else:
                 random = np.random.default_rng(zlib.crc32(buffer.encode())).random(PERIOD)
-                # Integers lean towards 0 and 1, so that flags take both ways of a branch.
+                # Integers are skewed towards 0 and 1, so that a branch on a flag goes both ways.
                 random = random if "float" in dtype else 100 * random**4
                 self._sources[buffer] = random.astype(dtype)
         return self._sources[buffer]
@@ -119,32 +109,32 @@ class Runner:
             self._shared[buffer] = self.whole(buffer)
         return self._shared[buffer]
 
-    def initial_slice(self, buffer: str, units: Array) -> Array:
+    def initial_slice(self, buffer: str, rows: Array) -> Array:
         slicing, whole = self.sliced[buffer], self.shapes[buffer]
-        outer, inner = math.prod(whole[: slicing.axis]), self.elements_per_unit(buffer)
-        self.budget.spend(ELEMENT_EFFORT * outer * len(units) * inner)
+        outer, inner = math.prod(whole[: slicing.axis]), self.elements_per_row(buffer)
+        self.budget.spend(ELEMENT_EFFORT * outer * len(rows) * inner)
         source = self._source(buffer)
-        starts = (np.arange(outer)[:, None] * self.total + units % self.total) * inner % len(source)
+        starts = (np.arange(outer)[:, None] * self.total + rows % self.total) * inner % len(source)
         padded = source if buffer in self._files else np.resize(source, len(source) + inner)
         found: Array = np.lib.stride_tricks.sliding_window_view(padded, inner)[starts]
         return np.ascontiguousarray(found)
 
-    def elements_per_unit(self, buffer: str) -> int:
-        """The elements that lie together in memory for each unit of a sliced buffer."""
+    def elements_per_row(self, buffer: str) -> int:
+        """The elements that lie together in memory for each row of a sliced buffer."""
         return math.prod(self.shapes[buffer][self.sliced[buffer].axis :]) // self.total
 
-    def unit_of(self, buffer: str, elements: Array, units: int = 0) -> Array:
-        """The unit that holds each element, in a slice of so many `units` or else in the whole."""
-        found: Array = elements // self.elements_per_unit(buffer) % (units or self.total)
+    def row_of(self, buffer: str, elements: Array, rows: int = 0) -> Array:
+        """The row that holds each element, in a slice of so many `rows` or else in the whole."""
+        found: Array = elements // self.elements_per_row(buffer) % (rows or self.total)
         return found
 
     def call(self, key: str, scope: Scope) -> Call:
         step, buffers = self._steps[key], self.workload.buffers
         allocations = {
             name: Allocation(
-                name, name, "device", "gpu", buffers[name].type, self.shape(name, scope)
+                name, name, "device", "gpu", buffers[name].type, self.workload.shape_of(name, scope)
             )
-            for name in self.buffers_of(step)
+            for name in self.workload.buffers_of(step)
         }
         call = self._launchers[key](scope, Use(allocations, [*allocations], ()), None).call
         assert call is not None
@@ -154,9 +144,9 @@ class Runner:
         step = self._steps[key]
         self.kernel_name = f"kernel '{step.kernel}'"
         if (key, call.build) not in self._kernels:
-            own = {self.name, f"offset({self.name})"}
-            varying = [i for i, arg in enumerate(step.args) if own & set(names_in(arg))]
-            rebuilt = any(own & set(_names(value)) for value in step.defines.values())
+            per_part = {self.name, f"offset({self.name})"}
+            varying = [i for i, arg in enumerate(step.args) if per_part & set(names_in(arg))]
+            rebuilt = any(per_part & set(_names(value)) for value in step.defines.values())
             kernel = values.Kernel(self._compiled(call), None if rebuilt else varying)
             self._kernels[key, call.build] = kernel
             self._has_local_memory[key] = kernel.has_local_memory
@@ -169,7 +159,7 @@ class Runner:
     def groups(self, key: str, call: Call, lanes: int | None = None) -> Array:
         """The work-groups to run: all along the axes that are divided, and a few across them.
 
-        A step that is light enough runs all across them too. With `lanes`, it is a sample of
+        A step that is cheap enough runs all across them too. With `lanes`, it is a sample of
         those that has about so many work-items.
         """
         local, counts = shape(call)
@@ -177,7 +167,7 @@ class Runner:
         across = {
             axis: np.unique(np.minimum([0, 1, count // 2, count - 1], count - 1))
             for axis, count in enumerate(counts)
-            if any(divided) and not divided[axis] and key not in self._light
+            if any(divided) and not divided[axis] and key not in self._cheap
         }
         kept = [len(across[axis]) if axis in across else n for axis, n in enumerate(counts)]
         total = math.prod(kept)
@@ -192,7 +182,9 @@ class Runner:
 
         def run(lanes: int) -> tuple[Sample, int]:
             """The sample, and the lanes that would use half of the effort allowed."""
-            contents = {name: self.whole(name) for name in self.buffers_of(self._steps[key])}
+            contents = {
+                name: self.whole(name) for name in self.workload.buffers_of(self._steps[key])
+            }
             grid, budget = Grid(call, self.groups(key, call, lanes)), Budget(SAMPLE_EFFORT)
             log = Log(self.sliced, self.total)
             with suppress(values.TooLongError):
@@ -204,17 +196,17 @@ class Runner:
         if (key, call) not in self._samples:
             pilot, lanes = run(1)
             local, counts = shape(call)
-            row = math.prod(local) * math.prod(
+            row_lanes = math.prod(local) * math.prod(
                 n for n, d in zip(counts, self._divided(key), strict=True) if not d
             )
-            if row <= lanes and not any(step == key for step, _ in self._samples):
-                self._light.add(key)
+            if row_lanes <= lanes and not any(step == key for step, _ in self._samples):
+                self._cheap.add(key)
             larger = run(min(lanes, SAMPLE_LANES))[0] if lanes else pilot
             self._samples[key, call] = larger if larger.contents else pilot
         return self._samples[key, call]
 
     def reaches(self, key: str, log: Log) -> dict[str, Reach]:
-        return reaches(log, self.unit_of, by_group=self._has_local_memory[key])
+        return reaches(log, self.row_of, by_group=self._has_local_memory[key])
 
     def failure(self, key: str, buffer: str, log: Log, stray: str = "") -> UnsafeSplitError:
         """The error for wrong values in `buffer`, or for a `stray` load or store outside it."""

@@ -1,4 +1,4 @@
-"""Runs work-groups for the values that they store, where the sampler wants only their addresses."""
+"""Interprets work-groups in full, to get the values that they store. The sampler skips those."""
 
 import math
 from collections import defaultdict
@@ -11,11 +11,10 @@ from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.plan import Call
 from hetsim.kernel_analysis.llvm.control_flow import Flow, Loop
 from hetsim.kernel_analysis.llvm.ir import Array, Function, Instruction
-from hetsim.kernel_analysis.simt.arguments import bind
 from hetsim.kernel_analysis.simt.grid import Grid
 from hetsim.kernel_analysis.simt.instructions import fitted
 from hetsim.kernel_analysis.simt.interpreter import Interpreter
-from hetsim.kernel_analysis.simt.memory import Memory, Region
+from hetsim.kernel_analysis.simt.memory import Memory, Region, bind
 
 KEPT, LONG = 2, 24
 """A loop of more than `LONG` iterations runs only about `KEPT` of them at each end."""
@@ -91,10 +90,10 @@ class Accesses:
 
 
 class Log:
-    """What a launch did to the buffers that are `watched`, which held so many `units`."""
+    """What a launch did to the buffers that are `watched`, which held so many `rows`."""
 
-    def __init__(self, watched: Collection[str], units: int) -> None:
-        self.watched, self.units = watched, units
+    def __init__(self, watched: Collection[str], rows: int) -> None:
+        self.watched, self.rows = watched, rows
         self.entries: dict[tuple[str, str], list[tuple[Array, ...]]] = defaultdict(list)
         self.used: set[tuple[str, str]] = set()  # (buffer, "load", "store" or "atomic")
         self.outside: dict[tuple[str, str], int] = {}  # the farthest stray access, in bytes
@@ -110,46 +109,46 @@ class _Memory(Memory):
     def __init__(
         self, grid: Grid, contents: Mapping[str, Contents], log: Log, budget: Budget
     ) -> None:
-        super().__init__(grid, forgiving=True)
+        super().__init__(grid, wrap_addresses=True)
         self.contents, self.log, self.budget = contents, log, budget
 
     def _access(
-        self, one: Instruction, region: Region, args: list[Array], active: Array, weight: float
+        self, inst: Instruction, region: Region, args: list[Array], active: Array, weight: float
     ) -> Array | None:
-        size, offsets = one.moved.stored, args[0][0] - region.base
+        size, offsets = inst.moved.stored, args[0][0] - region.base
         if int(offsets.max()) + size > region.size:
             start = offsets.view(np.int64)
             beyond = np.maximum(-start, start + size - region.size)
             if region.name in self.contents and (stray := active & (beyond > 0)).any():
-                key, farthest = (region.name, one.op), int(np.where(stray, beyond, 0).max())
+                key, farthest = (region.name, inst.op), int(np.where(stray, beyond, 0).max())
                 self.log.outside[key] = max(farthest, self.log.outside.get(key, 0))
                 active = active & ~stray
             if size > region.size or not active.any():
-                return np.zeros((one.moved.width, 1), one.moved.dtype)
-            offsets = self._bounded(one, region, offsets, active)
+                return np.zeros((inst.moved.width, 1), inst.moved.dtype)
+            offsets = self._bounded(inst, region, offsets, active)
         offsets = offsets.view(np.int64)
         if region.data is None:
-            return self._access_buffer(one, region.name, offsets, args[1:], active)
+            return self._access_buffer(inst, region.name, offsets, args[1:], active)
         offsets = offsets if region.starts is None else offsets + region.starts
-        return self._move(one, region.data, offsets, args[1:], active)
+        return self._move(inst, region.data, offsets, args[1:], active)
 
     def _access_buffer(
-        self, one: Instruction, name: str, offsets: Array, args: list[Array], active: Array
+        self, inst: Instruction, name: str, offsets: Array, args: list[Array], active: Array
     ) -> Array | None:
         """Gathers the elements touched, makes the access on those, and writes them back."""
         contents, lanes = self.contents[name], np.flatnonzero(active)
         item = contents.dtype.itemsize
         first, within = np.divmod(np.broadcast_to(offsets, active.shape)[lanes], item)
-        count = -(-(int(within.max()) + one.moved.stored) // item)
-        self.log.used.add((name, one.op))
+        count = -(-(int(within.max()) + inst.moved.stored) // item)
+        self.log.used.add((name, inst.op))
         if name in self.log.watched:
             groups = self.grid.chosen[self.grid.group[lanes]]
             items = groups * self.grid.span + lanes % self.grid.span
-            self.log.entries[name, one.op].append(
+            self.log.entries[name, inst.op].append(
                 (first, np.full(len(first), count), items, groups)
             )
         rows = np.arange(len(first))
-        if one.op != "load":
+        if inst.op != "load":
             first, rows = np.unique(first, return_inverse=True)
         elements = np.minimum(first[:, None] + np.arange(count), contents.size - 1)
         # Lanes that are idle or out of bounds use a last row of zeros.
@@ -157,22 +156,22 @@ class _Memory(Memory):
         gathered[:-1] = contents.read(elements)
         places = np.full(active.shape, len(first) * count * item)
         places[lanes] = rows * count * item + within
-        result = self._move(one, gathered.reshape(-1).view(np.uint8), places, args, active)
-        if one.op != "load":
+        result = self._move(inst, gathered.reshape(-1).view(np.uint8), places, args, active)
+        if inst.op != "load":
             contents.write(elements, gathered[:-1])
         # Sparse contents sort all that they hold at each write.
         held = (
-            contents.array.size if one.op != "load" and isinstance(contents, SparseContents) else 0
+            contents.array.size if inst.op != "load" and isinstance(contents, SparseContents) else 0
         )
         self.budget.spend(ACCESS_STEPS * (STEP_OVERHEAD + len(lanes) + held))
         return result
 
     def _move(
-        self, one: Instruction, data: Array, offsets: Array, args: list[Array], active: Array
+        self, inst: Instruction, data: Array, offsets: Array, args: list[Array], active: Array
     ) -> Array | None:
-        if one.detail == "cmpxchg":
+        if inst.detail == "cmpxchg":
             return _compare_and_swap(data, offsets, args[0], args[1], active)
-        return super()._move(one, data, offsets, args, active)
+        return super()._move(inst, data, offsets, args, active)
 
 
 def _compare_and_swap(
@@ -193,6 +192,8 @@ def _compare_and_swap(
 
 
 class _EveryValue(Flow):
+    """Makes the interpreter compute every value, not only branches and addresses."""
+
     def _slice(self) -> tuple[set[str], set[str]]:
         return set(self.defined), set(self.roots)
 
@@ -205,20 +206,20 @@ class Kernel:
     """
 
     def __init__(self, function: Function, varying: Collection[int] | None) -> None:
-        self.flow, self.steered = _EveryValue(function), Flow(function)
+        self.flow, self.control = _EveryValue(function), Flow(function)
         sizes = ("get_global_size", "get_num_groups")
-        sources = {one.name for one in self.flow.instructions if one.detail in sizes}
+        sources = {inst.name for inst in self.flow.instructions if inst.detail in sizes}
         dependent = self.flow.derived(sources | {function.params[i].name for i in varying or ()})
         self.shortened = {
             header
-            for header, loop in self.steered.loops.items()
+            for header, loop in self.control.loops.items()
             if varying is not None
             and loop.test
             and not loop.stateful
             and loop.test.name not in dependent
         }
         self.has_local_memory = any(
-            one.op == "store" and one.args[0].type.space == 3 for one in self.flow.instructions
+            inst.op == "store" and inst.args[0].type.space == 3 for inst in self.flow.instructions
         )
 
     def run(
@@ -246,17 +247,17 @@ class _Run(Interpreter):
         self.kernel, self.budget = kernel, budget
         super().__init__(kernel.flow, memory, regions, scalars)
 
-    def _computation(self, one: Instruction) -> Callable[[], None]:
+    def _computation(self, inst: Instruction) -> Callable[[], None]:
         try:
-            return super()._computation(one)
+            return super()._computation(inst)
         except InputError:
-            if one.detail.startswith("get_") or one.name in self.kernel.steered.needed:
+            if inst.detail.startswith("get_") or inst.name in self.kernel.control.needed:
                 raise
 
         def stand_in() -> None:
             """Any function of all the arguments shows whether two launches gave it the same."""
-            terms = (self.values[arg.name] * (1.0 + k) for k, arg in enumerate(one.args))
-            self.values[one.name] = fitted(np.asarray(sum(terms)), one.type)
+            terms = (self.values[arg.name] * (1.0 + k) for k, arg in enumerate(inst.args))
+            self.values[inst.name] = fitted(np.asarray(sum(terms)), inst.type)
 
         return stand_in
 
