@@ -1,15 +1,15 @@
-"""The joules of a run: each part's resting draw throughout, and more for what it does.
+"""The energy of a run: each part's resting power throughout, and more for what it does.
 
-What a part does is summed from the plan, so loops count in full however they were simulated, and
-a command that contention slows takes no more energy but for the longer rest of the others.
+What a part does is summed from the plan, so loops count in full however they were simulated. A
+command that contention slows takes no more energy, except that everything rests for longer.
 """
 
 from collections import Counter
-from typing import Any
+from collections.abc import Hashable
 
 from msgspec import Struct
 
-from hetsim.core.plan import Command, Copy, Fill, Launch, Plan
+from hetsim.core.plan import Command, Copy, Fill, Host, Launch, Opaque, Plan, Wait
 from hetsim.core.system import Power, System
 from hetsim.core.timeline import Timeline
 from hetsim.core.workload import DeviceKind
@@ -18,15 +18,12 @@ from hetsim.model.costs.commands import D2H, H2D, UNITS, cost, cost_key
 
 
 class Energy(Struct, frozen=True):
-    """Joules. A part whose power is unknown is None, and so is the `total` then.
+    """The energy of a run. A card's own meter reads `gpu` plus `link`."""
 
-    A GPU or link that the system lacks takes none. A card's own meter reads `gpu` plus `link`.
-    """
-
-    gpu: float | None
-    cpu: float | None
-    link: float | None
-    total: float | None
+    gpu: float | None  # joules; None if its power is unknown, and 0 if the system has no GPU
+    cpu: float | None  # joules; None if its power is unknown
+    link: float | None  # joules; None if its power is unknown, and 0 if the system has no link
+    total: float | None  # joules; None if any part's are
 
     @property
     def card(self) -> float | None:
@@ -39,33 +36,29 @@ class Energy(Struct, frozen=True):
 
 
 class Activity(Struct):
-    """Seconds for which a run takes a whole processor.
+    """What a processor does in a run, as seconds of the whole processor."""
 
-    It is `occupied` by work-items, `working` in any way, doing `arithmetic` at its peak rate, and
-    moving `traffic` at its full bandwidth. It is `used` if any command goes to it.
-    """
-
-    used: bool = False
-    occupied: float = 0.0
-    working: float = 0.0
-    arithmetic: float = 0.0
-    traffic: float = 0.0
+    used: bool = False  # any command goes to it
+    occupied: float = 0.0  # seconds for which it is full of threads, working or stalled
+    working: float = 0.0  # seconds of arithmetic or memory traffic
+    arithmetic: float = 0.0  # seconds at the peak arithmetic rate
+    traffic: float = 0.0  # seconds at the full memory bandwidth
 
 
 def energy(plan: Plan, timeline: Timeline, system: System) -> Energy:
     """The energy of `plan`, which took as long as `timeline` on `system`."""
-    processors, crossing = activities(plan, system)
+    processors, link_seconds = activities(plan, system)
     gpu, link, seconds = system.gpu, system.link, timeline.seconds
     on_gpu = joules(gpu.power, processors["gpu"], seconds) if gpu else 0.0
     on_cpu = None
     if system.cpu:
-        # Drivers spin while they wait, so each host thread keeps a core busy throughout.
-        threads, busy = len(plan.threads) * seconds / system.cpu.units, processors["cpu"]
-        busy.occupied, busy.working = busy.occupied + threads, busy.working + threads
-        on_cpu = joules(system.cpu.power, busy, seconds)
+        host_threads = _host_thread_seconds(plan, system, seconds) / system.cpu.units
+        cpu = processors["cpu"]
+        cpu.occupied, cpu.working = cpu.occupied + host_threads, cpu.working + host_threads
+        on_cpu = joules(system.cpu.power, cpu, seconds)
     on_link: float | None = 0.0
     if link and processors["gpu"].used:
-        on_link = None if link.power is None else link.power * crossing
+        on_link = None if link.power is None else link.power * link_seconds
     if on_gpu is None or on_cpu is None or on_link is None:
         return Energy(on_gpu, on_cpu, on_link, None)
     return Energy(on_gpu, on_cpu, on_link, on_gpu + on_cpu + on_link)
@@ -78,57 +71,71 @@ def joules(power: Power | None, activity: Activity, seconds: float) -> float | N
     if power.compute is None or power.memory is None:
         extra = larger(0, power.busy - power.idle) * smaller(activity.working, seconds)
         return power.idle * seconds + extra
-    rest = power.awake if activity.used and power.awake is not None else power.idle
-    stalled = rest if power.stalled is None else larger(rest, power.stalled)
+    resting = power.awake if activity.used and power.awake is not None else power.idle
+    stalled = resting if power.stalled is None else larger(resting, power.stalled)
     extra = (
-        (stalled - rest) * smaller(activity.occupied, seconds)
+        (stalled - resting) * smaller(activity.occupied, seconds)
         + larger(0, power.compute - stalled) * smaller(activity.arithmetic, seconds)
         + larger(0, power.memory - stalled) * smaller(activity.traffic, seconds)
     )
     if power.limit is not None:
         active = smaller(larger(activity.occupied, activity.traffic), seconds)
-        extra = smaller(extra, larger(0, power.limit - rest) * active)
-    return rest * seconds + extra
+        extra = smaller(extra, larger(0, power.limit - resting) * active)
+    return resting * seconds + extra
 
 
 def activities(plan: Plan, system: System) -> tuple[dict[DeviceKind, Activity], float]:
-    """What each processor does in a run, and the seconds that both ways of the link are held."""
+    """What each processor does in a run, and the busy seconds of the link's two directions."""
     processors: dict[DeviceKind, Activity] = {"gpu": Activity(), "cpu": Activity()}
-    crossing = 0.0
-    for command, times in _distinct(plan):
-        spent = cost(command, system)
-        needs, limits = spent.needs, spent.limits
-        crossing += times * (needs.get(H2D, 0.0) + needs.get(D2H, 0.0))
-        own, units = processors[command.device], UNITS[command.device]
-        processor, (name, memory) = (
-            system.processor(command.device),
-            system.memory_of(command.device),
-        )
-        occupied, arithmetic = needs.get(units, 0.0), 0.0
+    link_seconds = 0.0
+    for command, times in _distinct_commands(plan):
+        if not isinstance(command, Launch | Copy | Fill):
+            continue
+        priced = cost(command, system)
+        needs, limits = priced.needs, priced.limits
+        link_seconds += times * (needs.get(H2D, 0.0) + needs.get(D2H, 0.0))
+        processor, compute = system.processor(command.device), UNITS[command.device]
+        memory_name, memory = system.memory_of(command.device)
+        occupied, arithmetic = needs.get(compute, 0.0), 0.0
         if isinstance(command, Copy):
-            ceiling = smaller(processor.bandwidth, memory.bandwidth)
-            working = traffic = smaller(spent.seconds, needs[name] * memory.bandwidth / ceiling)
+            reachable = smaller(processor.bandwidth, memory.bandwidth)
+            traffic = smaller(priced.seconds, needs[memory_name] * memory.bandwidth / reachable)
+            working = traffic
         else:
-            traffic = limits[name]
-            working = smaller(occupied, limits[units] + traffic)
-            arithmetic = larger(0, limits[units] - traffic)
+            traffic = limits[memory_name]
+            working = smaller(occupied, limits[compute] + traffic)
+            arithmetic = larger(0, limits[compute] - traffic)
             if isinstance(command, Launch) and command.work.flops:
                 at_peak = command.work.flops / processor.rate(command.work.precision)
                 arithmetic = smaller(at_peak, occupied)
-        own.used = True
-        own.occupied += times * occupied
-        own.working += times * working
-        own.arithmetic += times * arithmetic
-        own.traffic += times * traffic
-    return processors, crossing
+        activity = processors[command.device]
+        activity.used = True
+        activity.occupied += times * occupied
+        activity.working += times * working
+        activity.arithmetic += times * arithmetic
+        activity.traffic += times * traffic
+    return processors, link_seconds
 
 
-def _distinct(plan: Plan) -> list[tuple[Command, int]]:
-    """One of each set of copies, fills and launches that cost the same, and how often they run."""
-    examples: dict[Any, Command] = {}
-    counts = Counter[Any]()
+def _host_thread_seconds(plan: Plan, system: System, run_seconds: float) -> float:
+    """How long the host threads keep a core busy: throughout, unless they sleep while they wait."""
+    throughout = len(plan.threads) * run_seconds
+    if system.gpu is None or system.gpu.spin_waits:
+        return throughout
+    busy = 0.0
+    for command, times in _distinct_commands(plan):
+        priced = cost(command, system)
+        on_host = isinstance(command, Host) or (isinstance(command, Opaque) and not command.queue)
+        busy = busy + times * (priced.seconds if on_host else priced.issue)
+    return smaller(busy, throughout)
+
+
+def _distinct_commands(plan: Plan) -> list[tuple[Command, int]]:
+    """One of each set of commands that cost the same, and how often they run. Waits are free."""
+    examples: dict[Hashable, Command] = {}
+    counts = Counter[Hashable]()
     for command, times in plan.commands():
-        if isinstance(command, Launch | Copy | Fill):
+        if not isinstance(command, Wait):
             examples[key := cost_key(command)] = command
             counts[key] += times
     return [(examples[key], times) for key, times in counts.items()]

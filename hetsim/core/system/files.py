@@ -43,6 +43,8 @@ VENDORS = {
     "apple": r"\bApple\b",
 }
 """The GPU vendors that have a shipped part, each with the words that its GPUs' names contain."""
+RDNA = re.compile(r"gfx1\d{3}|Navi|\bRX [5-9]\d{3}|\bW[5-7]\d{3}|\b([6-8]\d0M|8\d{3}S)\b", re.I)
+"""What the names of AMD's RDNA GPUs contain."""
 GENERIC = "generic"
 """The part for a GPU of any other vendor."""
 FINE = re.compile(
@@ -193,14 +195,16 @@ def _with_vendor(layer: Layer) -> Layer:
         vendor = vendor_of(values.get("machine", "").partition(" + ")[0])
     if vendor not in (*VENDORS, GENERIC):
         raise unknown("gpu.vendor", vendor, [*VENDORS, GENERIC])
-    filled = [part(vendor), layer, Layer({"gpu.vendor": vendor})]
+    generation: dict[str, float] = {}
+    if vendor == "amd" and RDNA.search(values["gpu.name"]):
+        generation |= {"gpu.groups.warp": 32.0, "gpu.cache.line": 128.0}
     # Only an SM whose shared memory exceeds a whole number of carve-out steps reserves some of it
     # for each block. That is every NVIDIA GPU from Ampere on.
     step = values.get("gpu.groups.carveout_step")
-    if not (step and values.get("gpu.groups.local_memory", 0) % step):
-        key = "gpu.groups.reserved_local_memory"
-        filled.insert(1, Layer({key: 0.0}, {key: Origin("assumed")}))
-    return layers.stacked(filled)
+    if vendor == "nvidia" and not (step and values.get("gpu.groups.local_memory", 0) % step):
+        generation["gpu.groups.reserved_local_memory"] = 0.0
+    exceptions = Layer(generation, dict.fromkeys(generation, Origin("assumed")))
+    return layers.stacked((part(vendor), exceptions, layer, Layer({"gpu.vendor": vendor})))
 
 
 def from_layer(layer: Layer) -> System:
