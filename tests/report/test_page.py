@@ -57,7 +57,9 @@ def test_a_subset_has_four_charts_and_names_stay_text(page, tmp_path):
 
 def test_bench_starts_with_each_systems_means(page):
     text = page("bench", "conv2d", "nbody", "--system", "h100", "--system", "m4-max").text
-    assert re.search(r"m4-max, integrated: [\d.]+ ms the fastest way; over the pinned copy", text)
+    assert re.search(
+        r"m4-max, integrated: [\d.]+ ms in the fastest mode; speed-up over the pinned copy", text
+    )
 
 
 @pytest.mark.parametrize(
