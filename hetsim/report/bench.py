@@ -136,13 +136,16 @@ def _left_out_of_comparison(bench: Bench) -> Iterator[str]:
 
 
 def _partial_means(system: SystemScores) -> Iterator[str]:
-    """Name the workloads that a speed-up's mean leaves out because they cannot use that mode."""
+    """Name the workloads that a mean leaves out because they cannot use that mode."""
     counted = [score for score in system.scores if score.workload not in system.left_out]
     columns: dict[str, list[str]] = {}
     for role, column in _GAINS.items():
         lacking = [score.workload for score in counted if role not in score.ways]
         if 0 < len(lacking) < len(counted):
             columns.setdefault(", ".join(lacking), []).append(f"'{column}'")
+    uncurved = [score.workload for score in counted if not score.curves]
+    if uncurved and system.mean_curves:
+        columns.setdefault(", ".join(uncurved), []).append("the co-run times by CPU share")
     for names, titles in columns.items():
         yield f"Left out of the mean of {' and '.join(titles)}: {names}."
 

@@ -97,9 +97,9 @@ def _validation(validation: HeldOutValidation) -> Table:
         ],
         right=numbers,
         below=[
-            "The fastest mode is estimated: the best of copy, zero-copy and four streams, with "
-            "the work split so that CPU and GPU finish together. 'random' is the "
-            f"mean error of random subsets of this size; "
+            "The fastest mode is an optimistic estimate: the best of copy, zero-copy and four "
+            "streams, with an ideal CPU-GPU split. hetsim bench searches for the real best. "
+            "'random' is the mean error of random subsets of this size; "
             f"{percent(validation.random_as_good)} of them do as well."
         ],
     )

@@ -109,7 +109,7 @@ def simulated(
         timeline = simulate(plan, system)
         return timeline.seconds, timeline.busy(*TRANSFERS) / timeline.seconds
 
-    return _evaluate_all(workloads, systems, run, 2, progress)
+    return _evaluate_all(workloads, systems, run, 2, partial(progress, "validating"))
 
 
 def varied(
@@ -128,7 +128,9 @@ def varied(
         )
         return seconds
 
-    return _evaluate_all(workloads, systems, run, VARIANTS, progress).swapaxes(2, 3)
+    return _evaluate_all(
+        workloads, systems, run, VARIANTS, partial(progress, "simulating")
+    ).swapaxes(2, 3)
 
 
 def _variants(system: System, random: np.random.Generator) -> System:
@@ -147,7 +149,7 @@ def _evaluate_all(
     systems: Sequence[System],
     run: Callable[[Plan, System, int], object],
     width: int,
-    progress: Progress,
+    progress: Callable[[float], None],
 ) -> Values:
     """An array by workload, system and strategy of the `width` numbers that `run` returns.
 
@@ -167,7 +169,7 @@ def _evaluate_all(
         return found
 
     calls = [partial(row, member) for member in workloads]
-    return np.array(side_by_side(calls, partial(progress, "simulating")))
+    return np.array(side_by_side(calls, progress))
 
 
 def left_out(
