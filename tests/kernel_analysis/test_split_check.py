@@ -36,6 +36,10 @@ GUARDED = {
     "true_id": "y[i] = x[i] + (first + i) / (float)total;",
     "own_size": "y[i] = x[i] / n;",
     "threshold": "y[i] = i < 1000000 ? x[i] : -x[i];",
+    "point": "y[i] = i == 654321 ? 9 : x[i];",
+    "true_point": "y[i] = first + i == 654321 ? 9 : x[i];",
+    "point_given": "y[i] = i == total ? 9 : x[i];",
+    "flags": "x[i] = 1; if (i % 3) atomic_inc((global int *)y);",
     "by_id": "y[i] = x[i];",
     "by_offset": "y[i] = x[first + i];",
     "pairs": "y[i] = x[i ^ 1];",
@@ -58,6 +62,7 @@ OTHERS = {
 GRIDS = {
     "rows": "y[r * 96 + c] = x[r * 96 + c] + x[r * 96 + 95 - c];",
     "one_column": "y[r * 960 + c] = x[r * 960 + c] + (c == 700 && r ? x[r * 960 + c - 960] : 0);",
+    "point_in_plane": "y[r * 960 + c] = c == 700 && r == 654321 ? 9 : x[r * 960 + c];",
     "transposed": "y[c * n + r] = x[r * 96 + c];",
     "downwards": "if (!r) for (int k = 1; k < n; k++) y[k * 96 + c] += y[k * 96 - 96 + c];",
 }
@@ -130,6 +135,15 @@ def sweeps(step):
     return [step("by_id"), Phase([step("smooth", "y", "t"), step("by_id", "t", "y")], repeat=9)]
 
 
+def counted(step):
+    """One kernel that writes a sliced buffer and adds to a merged counter."""
+    return [structs.replace(step("flags", "t"), writes=["t", "y"])]
+
+
+def point_as_argument(step):
+    return [structs.replace(step("point_given"), args=["x", "y", "n", 0, 654321])]
+
+
 def scratch(halo=0):
     return {"t": Buffer("float32", ["n"], "scratch", halo)}
 
@@ -145,6 +159,8 @@ TALL = {"x": ["n", 96], "y": ["n", 96], "grid": [96, "n"]}
         ("wide", {"halo": 3}, 1),
         ("true_edges", {"halo": 1}, 1),
         ("true_id", {}, 1),
+        ("true_point", {}, 1),
+        (None, {"steps": counted, "more": scratch(), "element": "int32", **summed()}, 1),
         ("by_offset", {"x": ["total(n)"]}, 1),
         ("long_loop", {}, 1),
         ("striding", {"grid": [1024]}, 1),
@@ -180,6 +196,9 @@ def test_a_right_split_passes(build, kernel, declared, multiple):
         ("own_id", {}, "pass offset(n) and total(n)"),
         ("own_size", {}, "pass offset(n) and total(n)"),
         ("threshold", {}, "pass offset(n) and total(n)"),
+        ("point", {}, "pass offset(n) and total(n)"),
+        (None, {"steps": point_as_argument}, "pass offset(n) and total(n)"),
+        ("point_in_plane", {"x": ["n", 960], "y": ["n", 960], "grid": [960, "n"]}, "offset(n)"),
         ("by_id", {"x": ["total(n)"]}, "pass offset(n) and total(n)"),
         ("in_place", {"halo": 1}, "'y'"),
         ("prefix", {"grid": [64]}, "other values of 'y'"),

@@ -237,8 +237,10 @@ class _Trial:
         # Work-groups outside the sample may add to what atomics write.
         stores = {n: log.accesses(n, "store") for n in outputs if (n, "atomic") not in log.used}
         written = {name: np.unique(each.elements()[0]) for name, each in stores.items() if each}
-        for owned in self._thin_parts(key, written, log):
+        for owned in self._thin_parts(key, call, written, log):
             part = PartRun(runner, owned, self.multiple)
+            for name in runner.merged.intersection(self.workload.written_by(step)):
+                part.start_merge(name, 0, undivided=False)  # only its sliced outputs are compared
             part.launch(key, counters, log)
             for name, elements in written.items():
                 rows = runner.row_of(name, elements)
@@ -247,13 +249,19 @@ class _Trial:
                     raise runner.failure(key, name, log)
         return log
 
-    def _thin_parts(self, key: str, written: Mapping[str, Array], log: Log) -> list[Range]:
-        """Around the first and last rows written, and those that read from farthest away."""
+    def _thin_parts(
+        self, key: str, call: Call, written: Mapping[str, Array], log: Log
+    ) -> list[Range]:
+        """Around the first and last rows written, the farthest reads, and any special ids."""
         runner, multiple = self.runner, self.multiple
         rows = [reach.row for reach in runner.reaches(key, log).values()]
+        special = runner.kernel(key, call).special_ids(call)
         for name, elements in written.items():
             each = runner.row_of(name, elements)
             rows += [int(each.min()), int(each.max())]
+            # A global id may number the rows, or the elements.
+            candidates = [*special, *(value // runner.elements_per_row(name) for value in special)]
+            rows += [row for row in candidates if row in each]
         starts = sorted({row - row % multiple for row in rows})
         return [(start, min(runner.total, start + multiple)) for start in starts]
 

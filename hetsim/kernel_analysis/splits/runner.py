@@ -160,12 +160,17 @@ class Runner:
         """The work-groups to run: all along the axes that are divided, and a few across them.
 
         A step that is cheap enough runs all across them too. With `lanes`, it is a sample of
-        those that has about so many work-items.
+        those that has about so many work-items, and that includes the kernel's `special_ids`.
         """
         local, counts = shape(call)
         divided = self._divided(key)
+        special_ids = self.kernel(key, call).special_ids(call)
+        special = [
+            [value // size for value in special_ids if value < size * count]
+            for size, count in zip(local, counts, strict=True)
+        ]
         across = {
-            axis: np.unique(np.minimum([0, 1, count // 2, count - 1], count - 1))
+            axis: np.unique(np.minimum([0, 1, count // 2, count - 1, *special[axis]], count - 1))
             for axis, count in enumerate(counts)
             if any(divided) and not divided[axis] and key not in self._cheap
         }
@@ -174,7 +179,11 @@ class Runner:
         chosen, _ = spread(total, max(3, lanes // math.prod(local)) if lanes else total)
         places = np.unravel_index(chosen, kept, order="F")
         ids = [across[axis][at] if axis in across else at for axis, at in enumerate(places)]
-        return np.asarray(np.ravel_multi_index(ids, counts, order="F"))
+        groups = np.asarray(np.ravel_multi_index(ids, counts, order="F"))
+        if lanes and any(special):
+            crossings = np.ix_(*(each or [0] for each in special))
+            groups = np.union1d(groups, np.ravel_multi_index(crossings, counts, order="F"))
+        return groups
 
     def undivided(self, key: str, counters: Counters) -> Sample:
         """As many work-groups of the step's undivided launch as `SAMPLE_EFFORT` allows."""

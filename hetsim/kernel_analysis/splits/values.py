@@ -22,6 +22,8 @@ STEP_OVERHEAD = 2000
 """The fixed cost of one interpreted step, in the lanes that would take as long."""
 ACCESS_STEPS = 40
 """The steps that take as long as one access to a buffer."""
+MAX_SPECIAL_IDS = 4
+"""The most numbers that `Kernel.special_ids` gives."""
 
 
 class TooLongError(HetsimError):
@@ -198,6 +200,18 @@ class _EveryValue(Flow):
         return set(self.defined), set(self.roots)
 
 
+def _compared_with_ids(flow: Flow) -> set[str]:
+    """The operands of every test for equality that involves a global id."""
+    ids = flow.derived({inst.name for inst in flow.instructions if inst.detail == "get_global_id"})
+    tests = (inst for inst in flow.instructions if inst.op == "icmp" and inst.name in ids)
+    return {
+        arg.name
+        for test in tests
+        if test.detail in ("eq", "ne") and test.name not in flow.loaded
+        for arg in test.args
+    }
+
+
 class Kernel:
     """A compiled kernel, ready to be run for its values.
 
@@ -218,9 +232,27 @@ class Kernel:
             and not loop.stateful
             and loop.test.name not in dependent
         }
+        self._compared = _compared_with_ids(self.flow) if varying is not None else set()
+        self._fixed = [
+            position
+            for position, param in enumerate(function.params)
+            if param.type.kind == "int"
+            and position not in (varying or ())
+            and not self._compared.isdisjoint(self.flow.derived({param.name}))
+        ]
         self.has_local_memory = any(
             inst.op == "store" and inst.args[0].type.space == 3 for inst in self.flow.instructions
         )
+
+    def special_ids(self, call: Call) -> list[int]:
+        """The numbers that a global id is tested to equal, as for a point source in a stencil.
+
+        A random sample of work-groups would almost never contain those work-items.
+        """
+        constants = self.flow.function.constants
+        values = {int(constants[name].max()) for name in self._compared & constants.keys()}
+        values |= {int(call.args[position]) for position in self._fixed}
+        return sorted(value for value in values if value > 0)[:MAX_SPECIAL_IDS]
 
     def run(
         self, call: Call, grid: Grid, contents: Mapping[str, Contents], log: Log, budget: Budget
