@@ -212,6 +212,9 @@ class Features(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             for name, use in self.buffers.items()
         }
         amounts = combine([self.amounts], [work])
+        # Arithmetic may grow while the loads do not, and every round trip needs at least one load.
+        loads = sum(use.reads.requests + use.atomics.requests for use in buffers.values())
+        amounts = structs.replace(amounts, load_rounds=min(amounts.load_rounds, loads))
         return structs.replace(self, groups=groups, amounts=amounts, buffers=buffers, scaled=True)
 
 
