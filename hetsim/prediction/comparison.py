@@ -94,14 +94,14 @@ def compare(systems: Sequence[SystemLike], answer_on: Callable[[SystemLike], Ans
 
 def _names(systems: Sequence[SystemLike]) -> list[str]:
     """Each system's own name. Where two share one, their files or positions tell them apart."""
-    own = [load_system(system).name for system in systems]
+    given = [load_system(system).name for system in systems]
     names = [
         name
-        if own.count(name) == 1
+        if given.count(name) == 1
         else f"{name} #{position}"
         if isinstance(system, System)
         else str(Path(system))
-        for position, (name, system) in enumerate(zip(own, systems, strict=True), 1)
+        for position, (name, system) in enumerate(zip(given, systems, strict=True), 1)
     ]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"the system {twice[0]} is given twice; name each system once")

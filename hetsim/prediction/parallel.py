@@ -1,4 +1,4 @@
-"""Work that is spread over this machine's cores."""
+"""Spreads work over this machine's cores."""
 
 import copyreg
 import gc
@@ -21,16 +21,17 @@ from hetsim.core.strategy import Strategy
 
 T = TypeVar("T")
 FORKS = sys.platform == "linux"
-"""A forked worker starts at once, has all that its parent had, and runs no script again."""
+"""A forked worker starts at once, inherits its parent's memory, and does not rerun the script."""
 
 _calls: list[Callable[[], Any]] = []
 
-# JSON leaves out a setting only if it is the default itself, which an unpickled copy is not.
-copyreg.pickle(Strategy, lambda own: (partial(Strategy, **msgspec.to_builtins(own)), ()))
+# msgspec omits a default from JSON only if the value is the very same object, which an unpickled
+# one is not. So a strategy is pickled without its defaults.
+copyreg.pickle(Strategy, lambda strategy: (partial(Strategy, **msgspec.to_builtins(strategy)), ()))
 
 
 def cores() -> int:
-    """Those that this process may use. A worker of the caller's own pool cannot start others."""
+    """How many cores this process may use. A daemon process cannot start others, so it has 1."""
     if multiprocessing.current_process().daemon:
         return 1
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -40,7 +41,7 @@ def cores() -> int:
 def processes(
     count: int, if_lost: str, calls: Sequence[Callable[[], Any]] = ()
 ) -> Iterator[ProcessPoolExecutor]:
-    """A pool of workers. If one dies, the error says so, and then `if_lost`."""
+    """A pool of workers. If one dies, the error says so and adds the advice `if_lost`."""
     context = multiprocessing.get_context("fork" if FORKS else "spawn")
     pool = ProcessPoolExecutor(count, context, _prepare, (calls, os.getpid()))
     try:
@@ -56,7 +57,7 @@ def _prepare(calls: Sequence[Callable[[], Any]], parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     end_with(parent)
-    # What the parent made is not collected here: a driver's objects must be released only there.
+    # The parent's objects must not be collected here: only it may release an OpenCL driver's.
     gc.freeze()
     _calls[:] = calls
 
@@ -68,9 +69,10 @@ def _call(index: int) -> Any:
 def side_by_side(
     calls: Sequence[Callable[[], T]], done: Callable[[float], None] = lambda _: None
 ) -> list[T]:
-    """Each call's result, or the error of the first that has one. `done` hears of the progress.
+    """Run the calls in parallel, and return their results or raise the first one's error.
 
-    A call may run in another process, so its result must pickle, and what it changes may be lost.
+    `done` is told the share that has finished. A call may run in another process, so its result
+    must pickle, and its side effects may be lost.
     """
     results: list[T] = []
     with ExitStack() as stack:

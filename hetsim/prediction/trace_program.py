@@ -52,7 +52,7 @@ class TraceVariant(Struct, frozen=True):
 
 RECORDED = TraceVariant("recorded", "recorded", "", 0, "the program as recorded")
 UNPROFILED = TraceVariant(
-    "unprofiled", "unprofiled", "", 0, "the program as recorded, without the profiler"
+    "unprofiled", "unprofiled", "", 0, "the program as recorded, without profiling or compiling"
 )
 PINNED = TraceVariant("pinned", "copy", "pinned", 1, "copy from pinned memory")
 PAGEABLE = TraceVariant("pageable", "copy", "pageable", 1, "copy from pageable memory")
@@ -76,7 +76,7 @@ class TraceProgram(Program[TraceVariant]):
     def __init__(self, trace: TraceLike, **options: Any) -> None:
         with uncollected():
             self.recording = Recording(trace, **options)
-        # How the program runs when it is neither rewritten nor being profiled.
+        # How the program runs when it is not rewritten, profiled or compiled.
         self.plain = UNPROFILED if self.recording.replay.unprofiled else RECORDED
 
     @property

@@ -15,7 +15,7 @@ from hetsim.report.tables import NOTE, Table, times, warning_lines
 def comparison_table(comparison: Comparison) -> Table:
     """A row for each mode on each system. A mode's rows stand together, to be compared."""
     results = _by_mode(comparison)
-    numbers = ["time", "90% interval", "slow memory", "vs fastest"]
+    numbers = ["time", "90% interval", "slow memory", "time vs fastest"]
     rows = [
         [
             predict.short_label(result),
@@ -50,7 +50,7 @@ def comparison_table(comparison: Comparison) -> Table:
 
 
 def _by_mode(comparison: Comparison) -> list[tuple[str, Result]]:
-    """Each system's first result in a mode stands with the others' first, and so on."""
+    """Every result with its system's name, ordered so that the same mode's rows are together."""
     groups: dict[tuple[str, int], list[tuple[str, Result]]] = {}
     for name, answer in comparison.answers.items():
         modes = [result.mode for result in answer.results]
@@ -61,17 +61,20 @@ def _by_mode(comparison: Comparison) -> list[tuple[str, Result]]:
 
 
 def _merged(comparison: Comparison, lines_of: Callable[[Answer], Iterable[str]]) -> list[str]:
-    """Each line once, after the systems that it holds for unless that is all of them.
+    """Each line once. One that holds for only some systems starts with their names.
 
-    Every system's first line comes before any system's second, which keeps their importance.
+    Every system's first line comes before any system's second, so the most important stay first.
     """
-    own = {name: list(lines_of(answer)) for name, answer in comparison.answers.items()}
+    lines_by_system = {name: list(lines_of(answer)) for name, answer in comparison.answers.items()}
     ranked = sorted(
-        (pair for lines in own.values() for pair in enumerate(lines)), key=itemgetter(0)
+        (pair for lines in lines_by_system.values() for pair in enumerate(lines)), key=itemgetter(0)
     )
-    holders = {line: [name for name in own if line in own[name]] for _, line in ranked}
+    holders = {
+        line: [name for name in lines_by_system if line in lines_by_system[name]]
+        for _, line in ranked
+    }
     return [
-        line if len(names) == len(own) else f"{', '.join(names)}: {line}"
+        line if len(names) == len(lines_by_system) else f"{', '.join(names)}: {line}"
         for line, names in holders.items()
     ]
 

@@ -9,6 +9,7 @@ from hetsim.prediction.results import Answer, Result, TraceFacts
 from hetsim.report.tables import NOTE, Table, percent, times, warning_lines
 
 SHOWN = 3
+"""How many of the longest kernels, and of the longest waits for the host, are listed."""
 NAME_WIDTH = 60
 LABEL_WIDTH = 20
 
@@ -18,7 +19,12 @@ def parameters(params: Mapping[str, Number]) -> str:
 
 
 def interval(result: Result) -> str:
-    (low, unit), (high, high_unit) = (format_time(t).split() for t in (result.low, result.high))
+    return time_range(result.low, result.high)
+
+
+def time_range(start: float, end: float) -> str:
+    """Two times joined by a dash, with the unit written once if they share it."""
+    (low, unit), (high, high_unit) = (format_time(seconds).split() for seconds in (start, end))
     return f"{low}–{high} {unit}" if unit == high_unit else f"{low} {unit}–{high} {high_unit}"
 
 
@@ -33,6 +39,7 @@ def _shares(shares: Mapping[str, float]) -> str:
 
 
 def _short(kernel: str) -> str:
+    """A kernel's name without its usual C++ prefixes, cut to fit on a line."""
     name = kernel.removeprefix("void ").replace("at::native::", "")
     name = "".join(filter(str.isprintable, name.replace("(anonymous namespace)::", "")))
     return name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH - 1]}…"
@@ -42,7 +49,7 @@ def _trace_line(name: str, trace: TraceFacts) -> str:
     memory = f", peak memory {format_size(trace.peak_memory)}" if trace.peak_memory else ""
     return (
         f"Trace: {name} ({trace.tool}), {trace.commands:,} GPU commands in "
-        f"{format_time(trace.recorded_seconds)}, replayed to {trace.replay_error:+.1%}{memory}"
+        f"{format_time(trace.recorded_seconds)}, replay error {trace.replay_error:+z.1%}{memory}"
     )
 
 
@@ -51,7 +58,7 @@ def _classes(trace: TraceFacts | None) -> str:
         return ""
     classified = {name: s for name, s in trace.kernel_shares.items() if name != "unclassified"}
     listed = f"{_shares(classified)}, unclassified {percent(trace.unclassified_share, 0)}"
-    return f"; {listed.removeprefix(', ')}"
+    return f"; share of their time by class: {listed.removeprefix(', ')}"
 
 
 def _where_time_goes(result: Result) -> Iterator[str]:
@@ -64,16 +71,17 @@ def _where_time_goes(result: Result) -> Iterator[str]:
     yield f"Where the time goes, in {result.label}:"
     yield f"  critical path: {_shares(result.critical_path)}"
     yield (
-        f"  GPU busy {part(parts.busy)}, exposed copies {part(parts.exposed_copies)}, "
-        f"idle {part(parts.idle)}"
+        f"  GPU busy {part(parts.busy)}, "
+        f"copies not hidden behind kernels {part(parts.exposed_copies)}, idle {part(parts.idle)}"
     )
-    yield f"  host-bound {part(parts.host_bound)}; long stretches: {parts.stretches:,}"
+    yield f"  GPU waiting for the host {part(parts.host_bound)}; long waits: {parts.stretches:,}"
     for stretch in parts.longest_stretches[:SHOWN]:
         yield (
             f"    {format_time(stretch.seconds)} from {format_time(stretch.start)}, "
             f"before {_short(stretch.before)}"
         )
-    yield from ["  longest kernels:"] * bool(parts.longest_kernels)
+    if parts.longest_kernels:
+        yield "  longest kernels:"
     for name, seconds in list(parts.longest_kernels.items())[:SHOWN]:
         yield f"    {part(seconds)} {_short(name)}"
 
@@ -105,7 +113,19 @@ def basis(answer: Answer) -> Iterator[str]:
         yield f"{device.upper()} kernel times: {source}{_classes(answer.trace)}."
 
 
-def answer_table(answer: Answer) -> Table:
+def _verdict(answer: Answer, measure: str) -> Iterator[str]:
+    close = sorted((r for r in answer.results if r.verdict), key=lambda result: result.seconds)
+    names = ", ".join(short_label(result) for result in close)
+    if len(close) == 1:
+        yield f"Fastest: {names}."
+    elif close and close[0].seconds == close[-1].seconds:
+        yield f"These take the same time: {names}."
+    elif close:
+        yield f"Too close to call{measure}: {names}."
+
+
+def answer_table(answer: Answer, measure: str = "") -> Table:
+    """`measure` follows "Too close to call", for a table that also compares something else."""
     numbers = ["time", "90% interval", "slow memory", "predicted", "vs pinned", "vs pageable"]
     numbers.append("vs recorded")
     rows = [
@@ -122,10 +142,10 @@ def answer_table(answer: Answer) -> Table:
         ]
         for result in answer.results
     ]
-    ranked = sorted((r for r in answer.results if r.verdict), key=lambda result: result.seconds)
-    names = ", ".join(short_label(result) for result in ranked)
-    below = [f"{ranked[0].verdict.capitalize()}: {names}."] if ranked else []
-    below += [*long_settings(answer), *_where_time_goes(answer.results[0]), *basis(answer)]
+    below = [*_verdict(answer, measure), *long_settings(answer)]
+    if any(result.gain or result.gain_over_recorded for result in answer.results):
+        below.append("The 'vs' columns are speed-ups: above 1× is faster.")
+    below += [*_where_time_goes(answer.results[0]), *basis(answer)]
     return Table(
         above=[f"System: {answer.title}", subject(answer), *warning_lines(answer.warnings)],
         columns=["mode", *numbers, "busiest" if answer.measured else "limited by"],
@@ -136,7 +156,7 @@ def answer_table(answer: Answer) -> Table:
 
 
 def answer_records(answer: Answer) -> list[dict[str, Any]]:
-    """A row of CSV for each result."""
+    """A CSV row for each result."""
     head = {"system": answer.system, "workload": answer.workload}
     nested = ("strategy", "critical_path")
     rows = answer.to_dict()["results"]

@@ -42,30 +42,33 @@ def _options_of(result: Result) -> str:
 
 
 def _headline(tuning: Tuning) -> str:
-    """The pick and its gains: in joules if those were the aim, else in the best-known seconds."""
+    """The recommendation and its gains, in joules or seconds. Measured seconds are preferred."""
     results, by_energy = tuning.answer.results, tuning.objective == "energy"
     ran = tuning.measured[0] is not None and not by_energy
     values = (
         tuning.joules if by_energy else tuning.measured if ran else [r.seconds for r in results]
     )
     scores = {r.strategy: value for r, value in zip(results, values, strict=True) if value}
-    own = values[0] or 0.0
+    best = values[0] or 0.0
     gains = [
-        f"{times(scores[copy] / own)} over the {copy.host_memory} copy"
+        f"{times(scores[copy] / best)} over the {copy.host_memory} copy"
         for copy in (PLAIN, PINNED)
-        if own and copy in scores and copy != tuning.best.strategy
+        if best and copy in scores and copy != tuning.best.strategy
     ]
     if len(gains) == 2 and scores[PLAIN] == scores[PINNED]:
-        gains = [f"{times(scores[PLAIN] / own)} over the plain copy"]
-    amount = _joules(own) if by_energy else format_time(own) + " measured" * ran
+        gains = [f"{times(scores[PLAIN] / best)} over the plain copy"]
+    amount = _joules(best) if by_energy else format_time(best)
+    if ran:
+        amount += " measured"
     gained = f", a gain of {' and '.join(gains)}" if gains else ""
     return f"Best for {tuning.objective}: {tuning.best.label}: {amount}{gained}."
 
 
 def tuning_table(tuning: Tuning) -> Table:
-    table, best = answer_table(tuning.answer), tuning.best
+    measure = " in time" if tuning.objective == "energy" else ""
+    table, best = answer_table(tuning.answer, measure), tuning.best
     steps = [
-        f"  {'from' if change.gain is None else 'then'}: {change.what}: "
+        f"  {'start' if change.gain is None else 'then'}: {change.what}: "
         + ", ".join(filter(None, [format_time(change.seconds), _joules(change.joules)]))
         + (f" ({times(change.gain)})" if change.gain else "")
         for change in tuning.changes
@@ -74,7 +77,6 @@ def tuning_table(tuning: Tuning) -> Table:
         [*row[:-1], _joules(joules), format_time(measured) if measured else "", row[-1]]
         for row, joules, measured in zip(table.rows, tuning.joules, tuning.measured, strict=True)
     ]
-    close = "Too close to call" + " in time" * (tuning.objective == "energy")
     verb = "predict" if tuning.answer.trace else "run"
     return structs.replace(
         table,
@@ -83,8 +85,8 @@ def tuning_table(tuning: Tuning) -> Table:
         rows=rows,
         right=[*table.right, "energy", "measured"],
         below=[
-            f"Best of {tuning.tried} tried; to {verb} it: {_options_of(best)}",
-            *(line.replace("Too close to call", close, 1) for line in table.below),
+            f"Best of {tuning.tried} configurations; to {verb} it: {_options_of(best)}",
+            *table.below,
         ],
     ).without_empty_columns()
 
@@ -95,7 +97,7 @@ def tuning_records(tuning: Tuning) -> list[dict[str, Any]]:
 
 
 def tuning_figure(tuning: Tuning) -> "Figure":
-    """The timelines of the pick and of its rivals."""
+    """The timelines of the recommendation and of the alternatives."""
     from hetsim.report.plots import answer_figure
 
     return answer_figure(tuning.answer)

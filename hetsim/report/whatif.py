@@ -2,20 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 
 import numpy as np
 from msgspec import structs
 
 from hetsim.core.units import Dimension, format_quantity, format_time
-from hetsim.report.predict import parameters
+from hetsim.report.predict import parameters, time_range
 from hetsim.report.tables import Table, percent, times, warning_lines
 from hetsim.studies.whatif.break_even import column, row_names, score_text, scores
 from hetsim.studies.whatif.grid import Grid
 from hetsim.studies.whatif.study import WhatIf
 
 MOST_ROWS, MOST_CHOICES = 120, 15
-ONE_AXIS = "Each finding is along one axis, with the others as they stand."
+ONE_AXIS = "Each finding is along one axis, with the other axes left unvaried."
 
 
 def _quantity(value: float | None, dimension: Dimension) -> str:
@@ -24,6 +24,11 @@ def _quantity(value: float | None, dimension: Dimension) -> str:
     return (
         f"{value:,.0f} USD" if dimension is Dimension.PRICE else format_quantity(value, dimension)
     )
+
+
+def _if_several(things: Sized, cell: str) -> str:
+    """A column that would only tell one thing from itself is left empty, and so is dropped."""
+    return cell if len(things) > 1 else ""
 
 
 def whatif_tables(study: WhatIf) -> list[Table]:
@@ -36,9 +41,13 @@ def whatif_tables(study: WhatIf) -> list[Table]:
             points, above=[*_heading(study), *warning_lines(study.warnings), *_answer(study)]
         )
     ]
-    tables += [_sensitivity_table(study)] if study.sensitivity else []
-    tables += [_front_table(study)] if study.front else []
-    below = [_method(grid), *["Every point is in --csv and --json."] * (not small)]
+    if study.sensitivity:
+        tables.append(_sensitivity_table(study))
+    if study.front:
+        tables.append(_front_table(study))
+    below = [_method(grid)]
+    if not small:
+        below.append("Every point is in --csv and --json.")
     below += [f"Cannot run at every point: {name}: {why}." for name, why in grid.skipped.items()]
     below += [f"Note: {note}." for note in study.notes]
     tables[-1] = structs.replace(tables[-1], below=[*tables[-1].below, *below])
@@ -48,23 +57,25 @@ def whatif_tables(study: WhatIf) -> list[Table]:
 def _heading(study: WhatIf) -> Iterator[str]:
     sweep = study.grid.sweep
     titles = dict.fromkeys(configuration.target.title for configuration in sweep.configurations)
-    yield f"System{'s' * (len(titles) > 1)}: {'; '.join(titles)}"
+    yield f"{'Systems' if len(titles) > 1 else 'System'}: {'; '.join(titles)}"
     for workload in sweep.workloads:
         yield f"Workload: {workload.name}, {parameters(workload.params)}".rstrip(", ")
     for axis in sweep.axes:
         low, high = (axis.text(value) for value in axis.values[[0, -1]])
         yield f"Varied: {axis.key}, {len(axis.values):,} values from {low} to {high}"
-    yield from [f"Study: {study.title}"] * bool(study.title)
+    if study.title:
+        yield f"Study: {study.title}"
 
 
 def _answer(study: WhatIf) -> list[str]:
     grid, lines = study.grid, []
-    several = len(grid.sweep.workloads) > 1
+
+    def about(workload: str, text: str) -> str:
+        return f"{workload}: {text}" if len(grid.sweep.workloads) > 1 else text
+
     if not grid.sweep.axes and len(grid.sweep.configurations) > 1:
-        lines = [
-            f"{name}: " * several + _verdict(grid, row) for row, name in enumerate(row_names(grid))
-        ]
-    lines += [f"{f.workload}: " * several + f"{f.text}." for f in study.findings]
+        lines = [about(name, _verdict(grid, row)) for row, name in enumerate(row_names(grid))]
+    lines += [about(finding.workload, f"{finding.text}.") for finding in study.findings]
     if study.findings and len(grid.sweep.axes) > 1:
         lines.append(ONE_AXIS)
     return ["", *lines] if lines else []
@@ -88,14 +99,13 @@ def _verdict(grid: Grid, row: int) -> str:
 
 
 def _method(grid: Grid) -> str:
+    """The line that says how the points were computed."""
     sweep, errors = grid.sweep, np.abs(grid.errors)
-    plan = (
-        "the plan that is best as things stand"
-        if sweep.fixed
-        else f"its best plan for {sweep.objective}"
-    )
+    plan = f"the best mode and settings for {sweep.objective}"
+    if sweep.fixed:
+        plan = "the mode and settings of the unvaried case"
     points = f"{grid.seconds.size:,} points, each" if grid.seconds.size > 1 else "1 point,"
-    text = f"{points} at {plan}, "
+    text = f"{points} with {plan}, "
     if sweep.method == "simulator":
         return text + "simulated."
     if not errors.size:
@@ -116,17 +126,16 @@ def _points_table(study: WhatIf) -> Table:
             grid.columns[name][point] if real and name in grid.columns else -1
             for name in ("plan", "limit")
         )
-        ends = [_quantity(end[point], Dimension.TIME) for end in (low, high)]
+        price = _quantity(study.dollars[point[1:]], Dimension.PRICE)
         rows.append(
             [
-                names[point[0]] * (len(names) > 1),
-                sweep.configurations[point[1]].name * (len(sweep.configurations) > 1),
+                _if_several(names, names[point[0]]),
+                _if_several(sweep.configurations, sweep.configurations[point[1]].name),
                 *(axis.text(axis.values[i]) for axis, i in zip(sweep.axes, point[2:], strict=True)),
                 format_time(seconds[point]) if runs else "cannot run",
-                "–".join(filter(None, ends)),
+                "" if np.isnan(low[point]) else time_range(low[point], high[point]),
                 _quantity(joules[point], Dimension.ENERGY),
-                _quantity(study.dollars[point[1:]], Dimension.PRICE)
-                * (len(sweep.configurations) > 1),
+                _if_several(sweep.configurations, price),
                 grid.plans[plan].label if plan >= 0 else "",
                 grid.limits[limit] if limit >= 0 else "",
             ]
@@ -149,19 +158,22 @@ def _points_table(study: WhatIf) -> Table:
 
 
 def _summary_table(grid: Grid) -> Table:
+    """For a sweep with too many points to list: the range of each system, and where it wins."""
     sweep, values, rows = grid.sweep, scores(grid), []
     for row, name in enumerate(row_names(grid)):
         winners = np.where(np.isfinite(values[row].min(axis=0)), values[row].argmin(axis=0), -1)
         for index, configuration in enumerate(sweep.configurations):
-            own, modes = values[row, index][np.isfinite(values[row, index])], Counter[str]()
+            finite, modes = values[row, index][np.isfinite(values[row, index])], Counter[str]()
             if row < len(sweep.workloads):
                 plans = grid.columns["plan"][row, index]
                 for plan, count in zip(*np.unique(plans, return_counts=True), strict=True):
                     modes[grid.plans[plan].mode if plan >= 0 else "cannot run"] += count
             ends = (
-                [score_text(grid, end) for end in (own.min(), own.max())] if own.size else ["", ""]
+                [score_text(grid, end) for end in (finite.min(), finite.max())]
+                if finite.size
+                else ["", ""]
             )
-            wins = percent((winners == index).mean()) * (len(sweep.configurations) > 1)
+            wins = _if_several(sweep.configurations, percent((winners == index).mean()))
             shares = ", ".join(f"{m} {percent(n / modes.total())}" for m, n in modes.most_common())
             rows.append([name, configuration.name, *ends, wins, shares])
     numbers = ["best", "worst", "wins at"]
@@ -174,8 +186,8 @@ def _sensitivity_table(study: WhatIf) -> Table:
     for entry in study.sensitivity:
         rows.append(
             [
-                entry.workload * (len(sweep.workloads) > 1),
-                entry.system * (len(sweep.configurations) > 1),
+                _if_several(sweep.workloads, entry.workload),
+                _if_several(sweep.configurations, entry.system),
                 f"{entry.key} {'doubled' if entry.factor > 1 else 'halved'}",
                 f"{entry.gain:.2f}×",
                 entry.limit,
@@ -185,9 +197,9 @@ def _sensitivity_table(study: WhatIf) -> Table:
         f"{best.workload} on {best.system}"
         + (f" is limited by {best.limit_before}" if best.limit_before else "")
         + (
-            f": {best.key} buys most, {best.gain:.2f}×."
+            f": {best.key} helps most, {best.gain:.2f}×."
             if best.gain >= 1.005
-            else ": nothing buys more."
+            else ": no parameter helps."
         )
         for best in reversed(first.values())
     ]
@@ -198,26 +210,27 @@ def _sensitivity_table(study: WhatIf) -> Table:
 def _front_table(study: WhatIf) -> Table:
     sweep, rows, below = study.grid.sweep, [], []
     for name in row_names(study.grid):
-        own = [choice for choice in study.front if choice.workload == name]
-        shown = np.unique(np.linspace(0, len(own) - 1, min(len(own), MOST_CHOICES)).round())
-        below += [f"{name}: {len(shown)} of {len(own)} shown; --json has all."] * (
-            len(own) > len(shown)
-        )
+        choices = [choice for choice in study.front if choice.workload == name]
+        shown = np.unique(np.linspace(0, len(choices) - 1, min(len(choices), MOST_CHOICES)).round())
+        if len(choices) > len(shown):
+            below.append(f"{name}: {len(shown)} of {len(choices)} shown; --json has all.")
         rows += [
             [
-                name * (len(sweep.workloads) > 1),
+                _if_several(sweep.workloads, name),
                 choice.system,
                 *(axis.text(choice.at[axis.key]) for axis in sweep.axes),
                 format_time(choice.seconds),
                 _quantity(choice.joules, Dimension.ENERGY),
                 _quantity(choice.dollars, Dimension.PRICE),
             ]
-            for choice in (own[int(index)] for index in shown)
+            for choice in (choices[int(index)] for index in shown)
         ]
     numbers = [*(axis.key for axis in sweep.axes), "time", "energy", "price"]
     overall = [c.system for c in study.front if c.workload == row_names(study.grid)[-1]]
-    which = f" has {'; '.join(dict.fromkeys(overall))}" * (len(sweep.configurations) > 1)
-    which = " of the mean" * bool(which and len(sweep.workloads) > 1) + which
+    which = ""
+    if len(sweep.configurations) > 1:
+        of_mean = " of the mean" if len(sweep.workloads) > 1 else ""
+        which = f"{of_mean} has {'; '.join(dict.fromkeys(overall))}"
     above = [f"The Pareto front{which}: no other choice is predicted to be as good in everything."]
     return Table(
         above=above, columns=["workload", "system", *numbers], rows=rows, right=numbers, below=below

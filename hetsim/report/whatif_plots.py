@@ -68,8 +68,10 @@ def whatif_figure(study: WhatIf) -> Figure:
         panels = [partial(_winners, grid), partial(_heat, grid)]
     elif count or len(grid.sweep.configurations) > 1:
         panels = [partial(_curves if count else _bars, study)]
-    panels += [partial(_gains, study)] * bool(study.sensitivity)
-    panels += [partial(_front, study)] * bool(study.front)
+    if study.sensitivity:
+        panels.append(partial(_gains, study))
+    if study.front:
+        panels.append(partial(_front, study))
     rows = range(len(names)) if len(names) <= MOST_WORKLOADS + 1 else [len(names) - 1]
     drawn = [(row, panel) for row in rows for panel in panels]
     across = len(panels) if len(panels) > 1 else min(len(drawn), 2)
@@ -105,9 +107,11 @@ def _curves(study: WhatIf, row: int, axes: Axes) -> None:
         if row < len(grid.sweep.workloads):
             modes = _modes(grid, grid.columns["plan"][row, index, every])
             for number, (mode, marker) in enumerate(MARKERS.items()):
-                own = np.flatnonzero(modes == number)[:: -(-len(x) // 20)]
-                axes.scatter(x[own], values[index, own], s=22, marker=marker, color=colour(index))
-                used |= {mode} if own.size else set()
+                in_mode = np.flatnonzero(modes == number)[:: -(-len(x) // 20)]
+                axes.scatter(
+                    x[in_mode], values[index, in_mode], s=22, marker=marker, color=colour(index)
+                )
+                used |= {mode} if in_mode.size else set()
     for finding in study.findings:
         marked = (
             finding.kind in ("break-even", "reach") and finding.workload == row_names(grid)[row]
@@ -132,7 +136,8 @@ def _curves(study: WhatIf, row: int, axes: Axes) -> None:
     _scale(axes, "x", axis)
     log_scale(axes, "y", partial(score_text, grid))
     axes.legend(handles=handles, frameon=False, fontsize=8)
-    axes.set_title(grid.sweep.objective + ", with 90% intervals" * ("low" in grid.columns))
+    intervals = ", with 90% intervals" if "low" in grid.columns else ""
+    axes.set_title(grid.sweep.objective + intervals)
 
 
 def _bars(study: WhatIf, row: int, axes: Axes) -> None:
@@ -152,7 +157,7 @@ def _bars(study: WhatIf, row: int, axes: Axes) -> None:
 
 
 def _plane(grid: Grid, values: Any) -> Any:
-    """An array by contender and axis, cut to its first two axes at the middle of the rest."""
+    """The slice of an array along the first two axes, with the others at their middle values."""
     axes = grid.sweep.axes
     steps = [slice(None, None, -(-len(axis.values) // MOST_DRAWN)) for axis in axes[:2]]
     return values[(slice(None), *steps, *(len(axis.values) // 2 for axis in axes[2:]))]
@@ -197,11 +202,11 @@ def _heat(grid: Grid, row: int, axes: Axes) -> None:
 
 
 def _gains(study: WhatIf, row: int, axes: Axes) -> None:
-    own = [entry for entry in study.sensitivity if entry.workload == row_names(study.grid)[row]]
-    keys = list(dict.fromkeys(v.key for v in sorted(own, key=lambda entry: -entry.gain)))
+    entries = [entry for entry in study.sensitivity if entry.workload == row_names(study.grid)[row]]
+    keys = list(dict.fromkeys(v.key for v in sorted(entries, key=lambda entry: -entry.gain)))
     systems = [configuration.name for configuration in study.grid.sweep.configurations]
     for index, system in enumerate(systems):
-        gains = {entry.key: entry.gain - 1 for entry in own if entry.system == system}
+        gains = {entry.key: entry.gain - 1 for entry in entries if entry.system == system}
         places = [keys.index(key) + 0.8 * ((index + 0.5) / len(systems) - 0.5) for key in gains]
         axes.barh(
             places,
@@ -215,14 +220,14 @@ def _gains(study: WhatIf, row: int, axes: Axes) -> None:
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
     axes.legend(frameon=False, fontsize=8, loc="lower right")
-    axes.set_title("gain from making one figure twice as good")
+    axes.set_title("gain from making one parameter twice as good")
 
 
 def _front(study: WhatIf, row: int, axes: Axes) -> None:
     grid = study.grid
-    own = [choice for choice in study.front if choice.workload == row_names(grid)[row]]
-    priced = any(choice.dollars for choice in own)
-    if not priced and not any(choice.joules for choice in own):
+    choices = [choice for choice in study.front if choice.workload == row_names(grid)[row]]
+    priced = any(choice.dollars for choice in choices)
+    if not priced and not any(choice.joules for choice in choices):
         axes.set_axis_off()
         axes.set_title("no front without prices or power")
         return
@@ -232,7 +237,7 @@ def _front(study: WhatIf, row: int, axes: Axes) -> None:
         others.ravel()[every], column(grid, "seconds")[row].ravel()[every], s=12, color="0.75"
     )
     for index, configuration in enumerate(grid.sweep.configurations):
-        if chosen := [choice for choice in own if choice.system == configuration.name]:
+        if chosen := [choice for choice in choices if choice.system == configuration.name]:
             x = [(choice.dollars if priced else choice.joules) or 0.0 for choice in chosen]
             axes.scatter(
                 x, [c.seconds for c in chosen], color=colour(index), label=plain(configuration.name)

@@ -10,7 +10,7 @@ from hetsim.report.tables import csv_text
 from hetsim.studies.whatif.study import WhatIf
 
 SLICE = 20_000
-"""So many points are turned into text at a time."""
+"""This many points are turned into text at a time."""
 
 
 def point_columns(
@@ -29,7 +29,7 @@ def point_columns(
 
     for start in range(0, grid.seconds.size, SLICE):
         at = np.unravel_index(np.arange(start, min(start + SLICE, grid.seconds.size)), sweep.shape)
-        own = {name: values[at] for name, values in grid.columns.items()}
+        in_slice = {name: values[at] for name, values in grid.columns.items()}
         columns = {
             "workload": words([workload.name for workload in sweep.workloads], at[0]),
             "system": words([configuration.name for configuration in sweep.configurations], at[1]),
@@ -37,19 +37,21 @@ def point_columns(
         for axis, indices in zip(sweep.axes, at[2:], strict=True):
             values = axis.values[indices].astype(int if axis.whole else float)
             name = f"param.{axis.key}" if axis.kind == "param" else axis.key
-            columns[name + " (x)" * axis.relative] = values.tolist()
-        columns |= {n: numbers(own[n]) for n in ("seconds", "low", "high", "joules") if n in own}
+            columns[f"{name} (x)" if axis.relative else name] = values.tolist()
+        columns |= {
+            n: numbers(in_slice[n]) for n in ("seconds", "low", "high", "joules") if n in in_slice
+        }
         if not np.isnan(study.dollars).all():
             columns["dollars"] = numbers(study.dollars[at[1:]])
-        columns["mode"] = words([plan.mode for plan in grid.plans], own["plan"])
-        columns["settings"] = words([plan.settings() for plan in grid.plans], own["plan"])
-        if "limit" in own:
-            columns["bottleneck"] = words(grid.limits, own["limit"])
+        columns["mode"] = words([plan.mode for plan in grid.plans], in_slice["plan"])
+        columns["settings"] = words([plan.settings() for plan in grid.plans], in_slice["plan"])
+        if "limit" in in_slice:
+            columns["bottleneck"] = words(grid.limits, in_slice["limit"])
         yield columns
 
 
 def csv_parts(study: WhatIf) -> Iterator[str]:
-    """A row for each point, in pieces, so that a million of them never stand in memory."""
+    """A row for each point, in pieces, so that a million of them are never in memory at once."""
 
     def cell(word: str) -> str:
         return csv_text([{"cell": word}]).removeprefix("cell\n").removesuffix("\n")
@@ -57,7 +59,9 @@ def csv_parts(study: WhatIf) -> Iterator[str]:
     for number, columns in enumerate(point_columns(study, cell)):
         if not number:
             yield ",".join(map(cell, columns)) + "\n"
-        cells = [["" if value is None else str(value) for value in own] for own in columns.values()]
+        cells = [
+            ["" if value is None else str(value) for value in column] for column in columns.values()
+        ]
         yield "\n".join(map(",".join, zip(*cells, strict=True))) + "\n"
 
 
@@ -68,5 +72,6 @@ def json_parts(study: WhatIf) -> Iterator[str]:
     for number, columns in enumerate(point_columns(study)):
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         lines = msgspec.json.Encoder().encode_lines(rows).decode().removesuffix("\n")
-        yield ",\n" * (number > 0) + "    " + lines.replace("\n", ",\n    ")
+        separator = ",\n" if number else ""
+        yield separator + "    " + lines.replace("\n", ",\n    ")
     yield "\n  ]\n}\n"

@@ -1,4 +1,4 @@
-"""Running an unmodified pyopencl program, and keeping its trace."""
+"""Runs an unmodified pyopencl program, and keeps its trace."""
 
 import os
 import shutil
@@ -23,10 +23,10 @@ NOTHING_RECORDED = (
 
 
 class Outcome(Struct, frozen=True):
-    """The program's exit `status`, as a shell gives it, and its trace if it left one."""
+    """How a recorded program ended."""
 
-    status: int
-    trace: Trace | None
+    status: int  # its exit status, as a shell reports it
+    trace: Trace | None  # None if it failed before it used OpenCL
 
 
 @writes(RECORDING)
@@ -60,7 +60,7 @@ def record(command: Sequence[str], output: str | Path) -> Outcome:
 
 
 def _check(command: Sequence[str], output: Path) -> None:
-    """Refuse now what would lose the recording at the end."""
+    """Refuse, before the program runs, an output to which its trace could not be written."""
     if not command:
         raise InputError("name a command, as in: hetsim record -o app.json -- python app.py")
     folder = next(parent for parent in output.resolve().parents if parent.exists())

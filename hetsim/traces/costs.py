@@ -19,6 +19,7 @@ from hetsim.model.uncertainty import Bound
 from hetsim.traces.cross_gpu_scaling import KernelScaler, SystemChange, spread, too_few_work_items
 from hetsim.traces.driver_latencies import DriverLatencies
 from hetsim.traces.kernel_work import TracedWork
+from hetsim.traces.to_plan import COMPILATION
 
 REREADS: dict[KernelClass, float] = {
     "matrix": 16.0,
@@ -74,7 +75,7 @@ class Pricer:
                 command.pageable,
             )
         elif type(command) is Opaque:
-            key = command.seconds, command.queue
+            key = command.seconds, command.queue, command.name == COMPILATION
         else:
             sizes = getattr(command, "mapped", None), getattr(command, "bytes", None)
             key = type(command), command.recorded, sizes
@@ -88,7 +89,8 @@ class Pricer:
     def cost(self, command: Command) -> Cost:
         recorded = command.recorded
         if isinstance(command, Opaque) and command.seconds:
-            return Cost(seconds=command.seconds, limits={"unexplained delay": 1.0})
+            cause = COMPILATION if command.name == COMPILATION else "unexplained delay"
+            return Cost(seconds=command.seconds, limits={cause: 1.0})
         if recorded is None:
             return cost(command, self.change.target)
         if isinstance(command, Map):

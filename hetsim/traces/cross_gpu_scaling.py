@@ -20,8 +20,8 @@ from hetsim.core.plan import KernelClass, Launch, Recorded, Timing, Work
 from hetsim.core.system import Processor, Recordings, System, Warps
 from hetsim.core.workload import Precision
 from hetsim.model.arithmetic import norm
-from hetsim.model.kernel.from_source import costs_of
-from hetsim.model.kernel.time import kernel_time
+from hetsim.model.kernel.from_source import costs_of, is_gpu_like
+from hetsim.model.kernel.time import rescale, transferable
 from hetsim.model.uncertainty import Bound, kernel_scale
 from hetsim.traces.kernel_classes import load_bytes
 from hetsim.traces.kernel_work import TracedWork
@@ -74,7 +74,7 @@ def spread(system: System, key: str) -> float:
 def too_few_work_items(work: Work, gpu: Processor) -> bool:
     """Whether a launch leaves some of a GPU's SMs idle, or most of the lanes in each warp."""
     small = work.groups < gpu.units or work.group_size < FEWEST_LANES
-    return small and work.groups > 0 and isinstance(costs_of(gpu), Warps)
+    return small and work.groups > 0 and is_gpu_like(gpu)
 
 
 class _Factors(Struct, frozen=True):
@@ -236,18 +236,14 @@ class KernelScaler:
 
     def _from_source(self, timing: Timing) -> tuple[float, bool]:
         """The kernel model's factor on the time, and whether the kernel is then memory-bound."""
-        target, work = self.change.target, timing.work
-        # How a CPU ran the code says nothing of a GPU, so there the source alone counts.
-        scaled = timing if type(costs_of(self.old)) is type(costs_of(self.new)) else None
-        after = kernel_time(work, scaled, self.new, self.bandwidths[1], None)
+        factor, after = rescale(timing, self.bandwidths[0], self.new, self.bandwidths[1])
         memory_bound = after.memory > after.compute
         if self.same:
             return 1.0, memory_bound
-        before = kernel_time(work, timing, timing.processor, self.bandwidths[0], None)
-        factor = after.seconds / before.seconds
         if self.bound:
-            scale = kernel_scale(target, self.bound, Launch(name="", work=work, timing=scaled))
-            factor *= scale * self.margin(self.change.error)
+            launch = Launch(name="", work=timing.work, timing=transferable(timing, self.new))
+            factor *= kernel_scale(self.change.target, self.bound, launch)
+            factor *= self.margin(self.change.error)
         return factor, memory_bound
 
 

@@ -33,7 +33,7 @@ def interval(
         low, high = min(low, fast), max(high, slow)
     replay, removed = recording.replay, 0.0
     if replay.unprofiled and rewrite != "recorded":
-        removed = replay.overhead / replay.seconds
+        removed = replay.overhead / max(replay.seconds - replay.compilation, replay.overhead, 1e-9)
     host_share = shares.get(HOST_THREAD, 0.0)
     host_spread = math.hypot(HOST_SPREAD, recording.host_error(system), removed)
     if rewrite in ("pinned", "streams", "zero-copy"):

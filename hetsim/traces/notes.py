@@ -21,12 +21,18 @@ _ASSUMED = {
     "zero-copy": "for zero-copy, kernels read uploaded data once over the link; the interval's "
     "top is for rereading it up to 16 times, and data that stays in use is far worse",
 }
+_LEFT_OUT = "every mode but 'recorded' is without that, and so are gains and sweeps"
 _COUNTED = "for zero-copy, kernels fetch over the link what their source reads of uploaded buffers"
 
 
 def notes_of(recording: Recording, system: System, rewrites: Sequence[Rewrite]) -> Iterator[str]:
     """What was assumed of the trace, of its rewrites and of the hardware."""
     yield from unknown_limit_note(recording, system)
+    if recording.replay.unprofiled and recording.replay.compilation:
+        yield (
+            "building programs, and compiling kernels at their first launch, took about "
+            f"{format_time(recording.replay.compilation)}; {_LEFT_OUT}"
+        )
     yield from _migrations(recording, system)
     yield from _of_the_trace(recording)
     commands = recording.replay.plan.commands()
@@ -119,8 +125,8 @@ def flaws_of(recording: Recording) -> dict[str, str]:
         if late > SAMPLED * replay.seconds:
             flaws["driver delays"] = (
                 f"the driver held {len(replay.unexplained):,} commands back, by "
-                f"{format_time(late)} in all, as when it compiles a kernel at its first launch; "
-                "that time stays as recorded, on any system"
+                f"{format_time(late)} in all; what is not compilation stays as recorded, on any "
+                "system"
             )
     elif late > SAMPLED * replay.seconds or len(replay.unexplained) > SAMPLED * count + 1:
         fate = "stays as recorded" if replay.keeps_delays else "is missing from every answer"
@@ -145,10 +151,10 @@ def _of_the_trace(recording: Recording) -> list[str]:
         *recording.assumed,
     ]
     notes += recording.kernels.notes()
-    if recording.replay.unprofiled:
+    if recording.replay.unprofiled and recording.replay.overhead:
         notes.append(
             f"the profiler took about {format_time(recording.replay.overhead)} of the host's time; "
-            "every mode but 'recorded' is without that, and so are gains and sweeps"
+            f"{_LEFT_OUT}"
         )
     elif not recording.replay.overhead and recording.host_scale == 1 and recording.trace.calls:
         notes.append(

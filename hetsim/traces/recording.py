@@ -10,7 +10,7 @@ from msgspec import structs
 
 from hetsim.core.errors import InputError, located
 from hetsim.core.plan import KernelClass, Launch, Plan, Recorded
-from hetsim.core.system import Cores, Origin, System
+from hetsim.core.system import Origin, System
 from hetsim.core.system.files import SystemLike, load_system
 from hetsim.core.system.target import Target, choose_target
 from hetsim.core.timeline import Timeline
@@ -20,7 +20,7 @@ from hetsim.core.workload import Precision
 from hetsim.importers.traces.formats import TraceLike, load_trace
 from hetsim.model.analytic.longest_path import LongestPath
 from hetsim.model.capacity import DoesNotFitError, gpu_capacity
-from hetsim.model.kernel.from_source import costs_of
+from hetsim.model.kernel.from_source import is_gpu_like
 from hetsim.model.simulator.streams import simulate
 from hetsim.model.uncertainty import Bound
 from hetsim.traces.costs import Pricer
@@ -38,7 +38,7 @@ from hetsim.traces.source_system import (
 from hetsim.traces.to_plan import LONG, replay_of
 
 Rewrite = Literal["recorded", "unprofiled", "pinned", "pageable", "streams", "zero-copy"]
-"""The plans of a recorded program: as recorded, without the profiler, and its four rewrites."""
+"""A recorded program's plans: as recorded, without profiling or compiling, and four rewrites."""
 
 MAX_SCALE = 1e3
 UNSIZED_SPREAD = 1.0
@@ -184,7 +184,7 @@ class Recording:
     def on_cpu(self) -> bool:
         """Whether the program was recorded on a CPU's OpenCL driver."""
         device = self.source.system.processor("gpu")
-        return self.trace.gpu.is_cpu or isinstance(costs_of(device), Cores)
+        return self.trace.gpu.is_cpu or not is_gpu_like(device)
 
     def unchanged(self, plan: Plan, system: System) -> bool:
         """Whether this is the recorded plan on its own system, apart from any `host_scale`."""

@@ -42,7 +42,9 @@ from hetsim.traces.rewrites import AnalysedLaunch, placeholder, until_last_comma
 LONG = 30_000
 """A trace with more GPU commands than this has its durations rounded to within 0.4%."""
 NOTABLE = 0.01
-"""The least share of a trace's span that the profiler must have taken, to be left out."""
+"""Profiling and compiling are left out if they took at least this share of the trace's time."""
+COMPILATION = "compilation"
+"""The name of the command that stands for the driver compiling a kernel at its first launch."""
 STREAMING = 0.5
 """A kernel is memory-bound if covering its buffers once takes this share of the bandwidth."""
 
@@ -55,8 +57,9 @@ class Replay(Struct, frozen=True):
     """
 
     plan: Plan  # the program as recorded
-    unprofiled: Plan | None  # without the profiler's overhead, if that is notable
+    unprofiled: Plan | None  # without profiling and compiling, if those took a notable time
     overhead: float  # seconds of host time that the profiler took
+    compilation: float  # seconds spent in building programs and in compiling at first launches
     latencies: DriverLatencies
     seconds: float  # the recorded time, from the first call to the last command's end
     inferred: int  # waits whose target had to be assumed
@@ -74,23 +77,43 @@ def replay_of(
     """
     graph = Dependencies(trace)
     builder = _Builder(trace, graph, gpu, analysed, host_scale)
-    seconds, (programs, overheads) = builder.last_end - builder.origin, builder.programs()
-    overhead = sum(overheads.values())
-    notable = overhead > NOTABLE * seconds * host_scale
-    unprofiled = [
-        [without_overhead(c, overheads.get(id(c))) for c in each] for each in programs if notable
-    ]
+    seconds, threads = builder.last_end - builder.origin, builder.threads()
+    unprofiled = None
+    if builder.overhead + builder.compilation > NOTABLE * seconds * host_scale:
+        unprofiled = until_last_command([[*map(builder.unprofiled, each)] for each in threads])
     return Replay(
-        until_last_command(programs),
-        until_last_command(unprofiled) if notable else None,
-        overhead,
-        builder.latencies,
-        seconds,
-        graph.inferred,
-        graph.unissued,
-        [step.late for step in graph.steps if step.late],
-        builder.keeps_delays,
+        plan=until_last_command(threads),
+        unprofiled=unprofiled,
+        overhead=builder.overhead,
+        compilation=builder.compilation,
+        latencies=builder.latencies,
+        seconds=seconds,
+        inferred=graph.inferred,
+        unissued=graph.unissued,
+        unexplained=[step.late for step in graph.steps if step.late],
+        keeps_delays=builder.keeps_delays,
     )
+
+
+def _first_launches(trace: Trace) -> set[int]:
+    """The ids of the calls at which an OpenCL driver may have compiled a kernel.
+
+    PoCL, for one, compiles a kernel when it is first launched with each work-group size. If the
+    program leaves that size to the driver, it follows from the global size.
+    """
+    if trace.api != "OpenCL":
+        return set()
+    builds = {
+        call: (launch.source, launch.local_size or launch.global_size)
+        for launch in trace.invocations
+        for call in launch.calls
+    }
+    first: dict[object, int] = {}
+    for activity in sorted(trace.activities, key=attrgetter("start")):
+        if activity.kind == "kernel":
+            build = builds.get(activity.call, activity.group_size)
+            first.setdefault((activity.name, build), activity.call)
+    return set(first.values())
 
 
 class _Builder:
@@ -123,61 +146,77 @@ class _Builder:
         }
         self.resolution = 1 << (8 if len(trace.activities) > LONG else 24)
         self.rounding_error = 0.0
+        self.first_launches = _first_launches(trace)
+        self.overhead = self.compilation = 0.0
+        self.removable: dict[int, float] = {}  # seconds of each command's gap, by the command's id
         self.records: dict[object, Recorded] = {}
         self.kernels: dict[object, tuple[KernelClass, Precision, Work]] = {}
 
-    def programs(self) -> tuple[list[list[Command]], dict[int, float]]:
-        """Each host thread's commands, and the profiler's part of each command's gap, by its id."""
-        program_of = merge_threads(self.steps)
-        programs: list[list[Command]] = [[] for _ in set(program_of.values())]
+    def threads(self) -> list[list[Command]]:
+        """Each host thread's commands. This also totals the `overhead` and the `compilation`."""
+        thread_of = merge_threads(self.steps)
+        threads: list[list[Command]] = [[] for _ in set(thread_of.values())]
         labels = (f"#{number}" for number in range(len(self.steps)))
         awaited: set[int] = set()
 
         def from_other_threads(step: Step) -> Iterator[Step]:
-            """What `step` follows that another program issues."""
-            index_of_step = program_of[step.call.thread]
+            """What `step` follows that another host thread issues."""
+            thread = thread_of[step.call.thread]
             for other in (*step.after, step.previous):
-                if other and program_of[other.call.thread] != index_of_step:
+                if other and thread_of[other.call.thread] != thread:
                     yield other
 
-        several = len(programs) > 1
+        several = len(threads) > 1
         for step in self.steps:
             for other in step.after:
                 other.label = other.label or next(labels)
             if several:
                 awaited.update(map(id, from_other_threads(step)))
         # The recorded time that each host thread has reached. Time that it skips was a wait.
-        reached = [self.origin] * len(programs)
-        overheads: dict[int, float] = {}
+        reached = [self.origin] * len(threads)
         least = self.latencies.call * self.scale
-        overhead_so_far = self.steps[0].call.overhead - self.setup
+        # Each call has running totals of these two times. The first call's lie before the trace.
+        profiled, built = self.steps[0].call.overhead - self.setup, self.steps[0].call.building
         for step in self.steps:
-            call, index = step.call, program_of[step.call.thread]
-            place = len(programs[index])
+            call, index = step.call, thread_of[step.call.thread]
+            place = len(threads[index])
             command, reached[index] = self.command(step, reached[index])
-            spent, overhead_so_far = (
-                (call.overhead - overhead_so_far) * self.scale,
-                max(overhead_so_far, call.overhead),
-            )
-            if spent > 0 and step is not self.steps[0]:
-                # The total includes other threads' overhead, and some of a call's time must remain.
-                spent = min(spent, command.gap - min(command.gap, least) / 2)
+            building = overhead = 0.0
+            if call.building > built:
+                building = min((call.building - built) * self.scale, command.gap)
+                self.compilation, built = self.compilation + building, call.building
+            if call.overhead > profiled:
+                overhead, profiled = (call.overhead - profiled) * self.scale, call.overhead
+                if step is not self.steps[0]:
+                    # The total includes other threads' overhead, and a call is never free.
+                    gap = command.gap - building
+                    overhead = min(overhead, gap - min(gap, least) / 2)
+                self.overhead += overhead
             # Keeping the recorded order of issue between threads keeps the plan from deadlock.
             if several and (
                 issued := tuple(f"issued {id(other)}" for other in from_other_threads(step))
             ):
-                programs[index].append(Wait(name="turn", after=issued, issue=0.0, gap=command.gap))
+                threads[index].append(Wait(name="turn", after=issued, issue=0.0, gap=command.gap))
                 command = structs.replace(command, gap=0.0)
             if step.late and self.keeps_delays:
-                missing = placeholder(command, None, name="unrecorded work", seconds=step.late)
-                programs[index].append(missing)
+                name = "unrecorded work"
+                if call.id in self.first_launches:
+                    name, self.compilation = COMPILATION, self.compilation + step.late
+                threads[index].append(placeholder(command, None, name=name, seconds=step.late))
                 command = structs.replace(command, gap=0.0)
-            programs[index].append(command)
-            if spent > 0:
-                overheads[id(programs[index][place])] = spent
+            threads[index].append(command)
+            if overhead or building:
+                self.removable[id(threads[index][place])] = overhead + building
             if several and id(step) in awaited:
-                programs[index].append(Wait(name="turn", label=f"issued {id(step)}", issue=0.0))
-        return programs, overheads
+                threads[index].append(Wait(name="turn", label=f"issued {id(step)}", issue=0.0))
+        return threads
+
+    def unprofiled(self, command: Command) -> Command:
+        """One of the commands of `threads`, without the time spent in profiling and compiling."""
+        sooner = without_overhead(command, self.removable.get(id(command)))
+        if isinstance(sooner, Opaque) and sooner.name == COMPILATION:
+            return structs.replace(sooner, seconds=0.0)
+        return sooner
 
     def command(self, step: Step, reached: float) -> tuple[Command, float]:
         """The step's command, and the recorded time that the host has reached after it.

@@ -20,10 +20,9 @@ def warnings_of(recording: Recording, system: System) -> list[str]:
         return []
     times = _predicted(recording, system)
     total = sum(seconds for _, seconds in times)
+    recorded = recording.replay.seconds - recording.replay.compilation
     # The time between kernels is taken to stay as recorded.
-    run_seconds = total + max(
-        0.0, recording.replay.seconds - sum(recording.kernel_seconds.values())
-    )
+    run_seconds = total + max(0.0, recorded - sum(recording.kernel_seconds.values()))
     warnings = list(_launch_size_warning(recording, system, times, run_seconds))
     if (unknown := _of_unknown_limit(recording, system, times)) > DECISIVE * run_seconds:
         warnings.append(

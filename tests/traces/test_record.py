@@ -124,12 +124,39 @@ def test_a_kernel_that_cannot_be_counted_is_carried_by_class(kernel, options, wh
     assert any("scaled by class" in note and why in note for note in answer.notes)
 
 
-def test_time_in_which_the_driver_compiles_is_kept():
+def test_time_in_which_the_driver_compiles_is_kept_as_recorded():
     late = Activity("kernel", "mine", "queue", 0.3, 0.4, 0)
     trace = Trace(tool="", api="OpenCL", activities=[late], calls=[HostCall(0, "issue", 0, 0, 0)])
     answer = hetsim.predict(trace, recorded_on=system(), kernel_scale=0.5)
     assert answer.results[0].seconds == pytest.approx(0.35, rel=0.001)
     assert answer.trace.flaws == ["driver delays"]
+    assert answer["recorded"].bottleneck == "compilation"
+
+
+def two_launches(building, compiling):
+    """A build, then two launches of 0.1 s. The second starts 0.02 s late, for another reason."""
+    first = 0.011 + building + compiling
+    kernels = [
+        Activity("fill", "fill", "queue", 0, 0.001, 0, bytes=1e6),
+        Activity("kernel", "mine", "queue", first, first + 0.1, 1),
+        Activity("kernel", "mine", "queue", first + 0.12, first + 0.22, 2),
+    ]
+    at = 0.01 + building
+    calls = [HostCall(0, "issue", 0, 0, 0)]
+    calls += [HostCall(id, "issue", 0, at, at, building=building) for id in (1, 2)]
+    return Trace(tool="", api="OpenCL", activities=kernels, calls=calls)
+
+
+def test_what_ifs_are_the_same_with_a_cold_and_a_warm_compiler_cache():
+    options = {"recorded_on": system(), "kernel_scale": 0.5}
+    cold, warm = (hetsim.predict(two_launches(*t), **options) for t in ((2.0, 1.0), (0.1, 0.0)))
+    assert cold["recorded"].seconds == pytest.approx(3.131, rel=0.001)
+    for mode in ("unprofiled", "copy", "zero-copy"):
+        assert cold[mode].seconds == pytest.approx(0.13, rel=0.001)
+        assert warm[mode].seconds == pytest.approx(0.13, rel=0.001)
+    assert any("first launch, took about 3" in note for note in cold.notes)
+    swept = hetsim.whatif(two_launches(2.0, 1.0), **options)
+    assert swept.seconds.item() == pytest.approx(0.13, rel=0.001)
 
 
 def test_a_host_that_woke_late_from_a_pinned_copy_is_kept():
