@@ -32,7 +32,7 @@ kernel void share(global uint *y, int kind, int stride, int steps, uint zero) {
     uint lane = get_local_id(0), at = lane % 32 * stride, sum = 0;
     for (uint i = lane; i < 2 * WORDS; i += get_local_size(0)) words[i] = 1;
     barrier(CLK_LOCAL_MEM_FENCE);
-    // A count that differs by work-item, for all that the compiler knows, keeps each loop whole.
+    // The trip count seems to vary by work-item, so a CPU driver cannot interchange the loops.
     steps += lane & zero;
     if (kind == 0) {
         LOOP(sum += words[at]; at += zero;)

@@ -1,4 +1,4 @@
-"""Memory that is not streamed: scattered and chained reads, local memory, and atomics."""
+"""Scattered reads and writes, pointer chasing, local (shared) memory, and atomics."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -45,7 +45,10 @@ def gather(
     groups: int,
     items: int,
 ) -> Probe:
-    """Work-groups of so many `items` read all over `size` bytes, a `team` to each run of words."""
+    """Scattered reads over `size` bytes, in which each `team` of work-items reads adjacent words.
+
+    If `chained`, each address depends on the previous load, which measures latency.
+    """
     plan, bits = PlanBuilder(), _bits(size // 4)
     x = plan.memory(place, size, device, source=True)
     y = plan.memory("device", 4 * groups * items, device, source=False)
@@ -65,7 +68,7 @@ def gather(
 
 
 def scatter(device: DeviceKind, place: Place, size: int, team: int) -> Probe:
-    """Write `size` bytes in a scattered order, a `team` to each run of words."""
+    """Scattered writes of `size` bytes. Each `team` of work-items writes adjacent words."""
     plan = PlanBuilder()
     y = plan.memory(place, size, device, source=False)
     plan.expect(Expectation(y, lambda index: index))
@@ -88,7 +91,7 @@ def share(device: DeviceKind, kind: str, stride: int, steps: int, groups: int, i
 def count(
     device: DeviceKind, local: bool, counters: int, stride: int, steps: int, groups: int
 ) -> Probe:
-    """Each work-item makes `steps` atomic additions to one of so many `counters`."""
+    """Each work-item makes `steps` atomic additions to one of `counters` counters."""
     plan, items = PlanBuilder(), groups * GROUP
     y = plan.memory("device", 4 * (items if local else counters), device, source=False)
     sharers = GROUP if local else items
@@ -116,7 +119,7 @@ def _on_gpu(context: ProbeContext, device: DeviceKind) -> Iterator[Recipe]:
         yield _gather(device, "device", size, team, False, steps, 32 * units, GROUP)
     for size in (16 * MIB, 32 * MIB, 64 * MIB):
         yield _gather(device, "device", size, 1, False, 8, 64 * units, GROUP)
-    # From one warp a unit upwards, latency gives way to throughput.
+    # One warp per compute unit shows the latency, and more warps show the throughput.
     for size, steps in ((16 * KIB, 8192), (2 * MIB, 2048), (big, 512)):
         yield _gather(device, "device", size, WARP, True, steps, units, WARP)
     for size, groups in ((2 * MIB, 1), (2 * MIB, 8), (big, 1), (big, 2), (big, 4), (big, 8)):
@@ -151,8 +154,8 @@ def _on_cpu(context: ProbeContext, device: DeviceKind) -> Iterator[Recipe]:
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
     for device in needing_instruction_costs(context):
-        facts = context.devices[device]
-        is_gpu, groups = facts.kind == "gpu", 16 << _bits(facts.units)
+        info = context.devices[device]
+        is_gpu, groups = info.kind == "gpu", 16 << _bits(info.units)
         yield from (_on_gpu if is_gpu else _on_cpu)(context, device)
         atomics = [(True, GROUP, 1, 32), (False, groups * GROUP, 1, 32), (False, 4096, 1001, 4)]
         if is_gpu:
@@ -163,8 +166,8 @@ def recipes(context: ProbeContext) -> Iterator[Recipe]:
             yield recipe(count, device=device, local=local, **shape)
         shape = {"counters": 1, "stride": 1, "steps": 4, "groups": groups // 16}
         yield recipe(count, device=device, local=False, **shape)
-        if is_gpu and context.zero_copy and not facts.unified:
+        if is_gpu and context.zero_copy and not info.unified:
             size = context.size(device, 16 * MIB)
-            yield _gather(device, "mapped", size, 8, False, 8, 8 * facts.units, GROUP)
+            yield _gather(device, "mapped", size, 8, False, 8, 8 * info.units, GROUP)
             yield _gather(device, "mapped", size, WARP, True, 64, 1, WARP)
             yield recipe(scatter, device=device, place="mapped", size=size // 2, team=8)

@@ -53,11 +53,11 @@ def _peak(settings: dict[str, Any], steps: int) -> Recipe:
 
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
-    for device, facts in context.devices.items():
+    for device, info in context.devices.items():
         for precision in PRECISIONS:
-            if precision != "fp64" or facts.fp64:
-                width = max(1, facts.vector_width // (2 if precision == "fp64" else 1))
-                groups = facts.units * (48 if facts.kind == "gpu" else 16)
+            if precision != "fp64" or info.fp64:
+                width = max(1, info.vector_width // (2 if precision == "fp64" else 1))
+                groups = info.units * (48 if info.kind == "gpu" else 16)
                 settings = {
                     "device": device,
                     "precision": precision,

@@ -1,4 +1,4 @@
-"""Kernels that stream memory: a device's own, in and past its cache, and mapped host memory."""
+"""Kernels that stream memory: the device's own, in and beyond its cache, and mapped host memory."""
 
 import math
 from collections.abc import Iterator
@@ -35,25 +35,29 @@ QUICK_SECONDS = 0.012
 """The longest that a plain copy kernel should take in a quick calibration."""
 
 WRITERS = 64
-"""One of so many of its work-groups writes."""
+"""Only one in this many work-groups of `read_words` writes a result."""
 
 
 def _work(items: int, place: Place, reads: int, writes: int, footprint: int) -> Work:
-    mapped = place == "mapped"
-    return Work(
+    work = Work(
         groups=items // GROUP,
         group_size=GROUP,
         bytes=reads + writes,
         footprint=footprint,
-        mapped=footprint * mapped,
-        mapped_inputs=min(reads, footprint - writes) * mapped,
-        mapped_reads=reads * mapped,
-        mapped_writes=writes * mapped,
+    )
+    if place != "mapped":
+        return work
+    return structs.replace(
+        work,
+        mapped=footprint,
+        mapped_inputs=min(reads, footprint - writes),
+        mapped_reads=reads,
+        mapped_writes=writes,
     )
 
 
 def read(device: DeviceKind, place: Place, size: int, traffic: int) -> Probe:
-    """Read `traffic` bytes, going round and round a buffer of `size`."""
+    """Read `traffic` bytes in all, in repeated passes over a buffer of `size` bytes."""
     plan, items, mask = PlanBuilder(), traffic // (16 * READS), size // 16 - 1
     x = plan.memory(place, size, device, source=True)
     y = plan.memory(place, 4 * GROUP * -(-items // (GROUP * WRITERS)), device, source=False)
@@ -74,6 +78,7 @@ def read(device: DeviceKind, place: Place, size: int, traffic: int) -> Probe:
 
 
 def write(device: DeviceKind, place: Place, size: int) -> Probe:
+    """Write a buffer of `size` bytes once."""
     plan = PlanBuilder()
     y = plan.memory(place, size, device, source=False)
     plan.expect(Expectation(y, lambda index: index))
@@ -89,6 +94,7 @@ def add_copy(
     words: int,
     solo: Recipe | None = None,
 ) -> None:
+    """Add a kernel that copies `size` bytes. `solo` is the probe that times it alone."""
     x, y = (plan.memory(place, size, device, source=source) for source in (True, False))
     plan.expect(Expectation(y, pattern))
     if place == "mapped":
@@ -98,14 +104,17 @@ def add_copy(
 
 
 def copy(device: DeviceKind, place: Place, size: int, words: int) -> Probe:
-    """Copy `size` bytes, one or four `words` a work-item."""
+    """A kernel copies `size` bytes, with 1 or 4 `words` per work-item."""
     plan = PlanBuilder()
     add_copy(plan, device, place, size, words)
     return plan.probe(solo=True)
 
 
 def tiles(h2d: bool, rows: int, cols: int) -> Probe:
-    """Copy an array from mapped memory (`h2d`) or to it, in runs of 128 bytes."""
+    """A kernel copies a matrix from mapped memory (`h2d`) or to it, 128 bytes at a time.
+
+    Unless `cols` is a multiple of 32, most of those pieces straddle two cache lines.
+    """
     plan, size = PlanBuilder(), 4 * rows * cols
     x = plan.memory("mapped" if h2d else "device", size, source=True)
     y = plan.memory("device" if h2d else "mapped", size, source=False)
@@ -113,12 +122,13 @@ def tiles(h2d: bool, rows: int, cols: int) -> Probe:
     if h2d:
         plan.map(x, release=True)
     runs = size / 128 * (1 - math.gcd(cols, 32) / 32)
+    reads, writes = (size, 0) if h2d else (0, size)
     work = structs.replace(
-        _work(rows * 32 * -(-cols // 32), "mapped", size * h2d, size * (not h2d), size),
+        _work(rows * 32 * -(-cols // 32), "mapped", reads, writes, size),
         bytes=2 * size,
         footprint=2 * size,
-        misaligned_reads=runs * h2d,
-        misaligned_writes=runs * (not h2d),
+        misaligned_reads=runs if h2d else 0.0,
+        misaligned_writes=0.0 if h2d else runs,
     )
     plan.launch(SOURCE, "copy_tiles", [x, y, cols], work)
     return plan.probe(solo=True)
@@ -132,7 +142,7 @@ def add_mark(
     variant: int = 0,
     among: bool = False,
 ) -> None:
-    """An empty kernel with one buffer, or `among` three more."""
+    """Add an almost empty kernel with one buffer argument, or with four if `among`."""
     y = plan.memory("device", 4 * groups, device, source=False, slot=queue)
     plan.expect(Expectation(y, lambda index: index))
     work = Work(groups=groups, group_size=GROUP)
@@ -146,16 +156,16 @@ def add_mark(
 
 
 def empty(device: DeviceKind, groups: int) -> Probe:
-    """Work-groups with next to nothing to do: the shortest kernel, and how fast groups start."""
+    """An almost empty kernel: the shortest kernel time, and the work-group launch rate."""
     plan = PlanBuilder()
     add_mark(plan, device, groups)
     return plan.probe(solo=True)
 
 
 def train(device: DeviceKind, groups: int, count: int, behind: int = 0) -> Probe:
-    """The shortest kernel that reaches every unit, `count` times in a row.
+    """`count` almost empty kernels back to back.
 
-    `behind` a copy of so many bytes they are all queued in time, and none finds the device idle.
+    They wait behind a copy of `behind` bytes, so that all are enqueued before the first starts.
     """
     plan = PlanBuilder()
     if behind:
@@ -173,7 +183,7 @@ def host_read(device: DeviceKind, place: Place, size: int, count: int = 1) -> Pr
     def scan(arrays: Arrays) -> None:
         arrays["x"].max()
 
-    mapped = size * (place == "mapped")
+    mapped = size if place == "mapped" else 0
     for _ in range(count):
         plan.add(Host(name="scan", bytes=size, mapped=mapped, function=scan, arrays={"x": x.name}))
     return plan.probe()
@@ -195,16 +205,16 @@ def streamed(context: ProbeContext, device: DeviceKind, wanted: int) -> int:
 
     That keeps the calibration as short as on a fast GPU. The data still overflows the cache.
     """
-    size, facts = context.size(device, wanted), context.devices[device]
-    if not (context.quick and facts.kind == "gpu"):
+    size, info = context.size(device, wanted), context.devices[device]
+    if not (context.quick and info.kind == "gpu"):
         return size
-    past_cache = min(size, 1 << (4 * facts.cache).bit_length())
+    past_cache = min(size, 1 << (4 * info.cache).bit_length())
     return max(past_cache, context.affordable(partial(copying, device), size, QUICK_SECONDS))
 
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
-    for device, facts in context.devices.items():
-        big = streamed(context, device, (512 if facts.kind == "gpu" else 256) * MIB)
+    for device, info in context.devices.items():
+        big = streamed(context, device, (512 if info.kind == "gpu" else 256) * MIB)
         big = context.affordable(partial(_one_pass, device), big, 0.05)
         # Several passes make a fast memory's launch long beside its start and end.
         passes = max(1, min(8, int(2e-3 / context.time(_one_pass(device, big)))))
@@ -212,17 +222,17 @@ def recipes(context: ProbeContext) -> Iterator[Recipe]:
             size * MIB
             for size in ((1, 4, 16, 64) if context.quick else (1, 2, 4, 8, 16, 32, 64, 128))
         ]
-        footprints += [size for size in (256 * KIB, 512 * KIB) if size >= past_first_caches(facts)]
+        footprints += [size for size in (256 * KIB, 512 * KIB) if size >= past_first_caches(info)]
         for size in sorted({min(size, big) for size in (*footprints, big)}):
             yield recipe(read, device=device, place="device", size=size, traffic=big * passes)
-        middling = min(big, (256 if facts.kind == "gpu" else 128) * MIB)
-        yield recipe(write, device=device, place="device", size=middling)
-        for size, words in ((middling, 4), (middling, 1), (16 * MIB, 4), (4 * MIB, 4), (MIB, 4)):
+        medium = min(big, (256 if info.kind == "gpu" else 128) * MIB)
+        yield recipe(write, device=device, place="device", size=medium)
+        for size, words in ((medium, 4), (medium, 1), (16 * MIB, 4), (4 * MIB, 4), (MIB, 4)):
             yield recipe(copy, device=device, place="device", size=size, words=words)
-        for groups in (1, 1024 * facts.units):
+        for groups in (1, 1024 * info.units):
             yield recipe(empty, device=device, groups=groups)
-        behind = context.size(device, 32 * MIB) * (facts.kind == "gpu")
-        yield recipe(train, device=device, groups=2 * facts.units, count=16, behind=behind)
+        behind = context.size(device, 32 * MIB) if info.kind == "gpu" else 0
+        yield recipe(train, device=device, groups=2 * info.units, count=16, behind=behind)
     lead = next(iter(context.devices))
     for size in (4 * KIB, 16 * MIB):
         yield recipe(host_read, device=lead, place="pageable", size=size)
@@ -238,5 +248,5 @@ def recipes(context: ProbeContext) -> Iterator[Recipe]:
             yield recipe(copy, device="gpu", place="mapped", size=size, words=4)
         yield recipe(copy, device="gpu", place="mapped", size=big, words=1)
         # Tiles show what a misaligned run costs on a link.
-        for h2d, cols in product((True, False), (4000, 3001, 2502) * (not shared)):
+        for h2d, cols in product((True, False), () if shared else (4000, 3001, 2502)):
             yield recipe(tiles, h2d=h2d, rows=2048, cols=cols)

@@ -46,13 +46,14 @@ STEPS = {
     | dict.fromkeys(("log", "sin", "tanh", "atan", "exp.fp64"), 12)
     | dict.fromkeys(("sqrt", "rsqrt", "div.fp64", "sqrt.fp64"), 128),
 }
-"""Where not 512 on a GPU or 256 on a CPU.
+"""Loop counts that differ from the default, which is 512 on a GPU and 256 on a CPU.
 
-A unit's work is fixed, so a probe is about as long on any device of a kind.
+The work per compute unit is fixed, so a probe takes about as long on any device of a kind.
 """
 
 
 def _integers(kind: str, steps: int) -> NDArray[Any]:
+    """What the first 32 work-items of an integer probe must compute."""
     lane: Any = np.arange(WARP, dtype=np.uint32)
     a, b, c, d = lane + 1, 3 * lane + 2, lane + 7, 5 * lane + 4
     for _ in range(steps):
@@ -73,6 +74,7 @@ def _integers(kind: str, steps: int) -> NDArray[Any]:
 
 
 def _floats(kind: str, steps: int) -> NDArray[Any]:
+    """What the first 32 work-items of a floating-point probe must compute."""
     lane, step = np.arange(WARP), np.arange(steps)[:, None]
     first = 0.5 + lane / 64
     if kind == "convert":
@@ -89,7 +91,7 @@ def _floats(kind: str, steps: int) -> NDArray[Any]:
 def operate(
     device: DeviceKind, kind: str, steps: int, groups: int, size: int, unrolled: bool, fp64: bool
 ) -> Probe:
-    """Work-groups of `size` take `steps` of one `kind` of operation."""
+    """Each work-item, in work-groups of `size`, takes `steps` of one `kind` of operation."""
     plan, exact = PlanBuilder(), kind in INTEGERS
     y = plan.memory("device", 4 * groups * size, device, source=False)
     results = _integers if exact else _floats
@@ -109,23 +111,23 @@ BUILDERS = (operate,)
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
     for device in needing_instruction_costs(context):
-        facts = context.devices[device]
-        is_gpu = facts.kind == "gpu"
+        info = context.devices[device]
+        is_gpu = info.kind == "gpu"
         counts = STEPS["gpu" if is_gpu else "cpu"]
         shapes = [
             (
                 kind,
                 counts.get(kind, 512 if is_gpu else 256),
-                16 * facts.units,
+                16 * info.units,
                 GROUP if is_gpu else 64,
             )
             for kind in KINDS
-            if facts.fp64 or "fp64" not in kind
+            if info.fp64 or "fp64" not in kind
         ]
-        if is_gpu:  # From one warp a unit upwards, latency gives way to throughput.
-            shapes += [("chain", 32768, facts.units, size) for size in (32, 128, 256)]
-            shapes += [("chain", 16384, n * facts.units, GROUP) for n in (2, 4)]
-            shapes += [(k, 2048, facts.units, 32) for k in ("mixed", "div", "rsqrt", "exp", "sin")]
+        if is_gpu:  # One warp per compute unit shows the latency, and more show the throughput.
+            shapes += [("chain", 32768, info.units, size) for size in (32, 128, 256)]
+            shapes += [("chain", 16384, n * info.units, GROUP) for n in (2, 4)]
+            shapes += [(k, 2048, info.units, 32) for k in ("mixed", "div", "rsqrt", "exp", "sin")]
         for kind, steps, groups, size in shapes:
             shape = {"steps": steps, "groups": groups, "size": size, "unrolled": is_gpu}
-            yield recipe(operate, device=device, kind=kind, **shape, fp64=facts.fp64)
+            yield recipe(operate, device=device, kind=kind, **shape, fp64=info.fp64)

@@ -1,4 +1,4 @@
-"""What commands cost when they do next to nothing: issuing, starting, handing over, waking up."""
+"""The fixed costs of commands: enqueueing, starting, passing between engines, and completing."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,14 +18,17 @@ def commands(
     groups: int,
     pageable: bool = False,
 ) -> Probe:
-    """Issue `script` `count` times, dealt to `queues` queues.
+    """Enqueue the commands of `script` `count` times, round-robin over `queues` queues.
 
-    Its letters are `k`ernel,  `u`p, `d`own and `w`ait; a capital reuses its queue's memory, or
-    its kernel's arguments. `M` is such a kernel with more buffers, and `W` waits only when every
-    queue has had its turn.
-    Kernels have `groups` work-groups.
-    If the commands queue `behind` a copy of that many bytes, the host's cost is hidden and the
-    device's shows.
+    - `k`: an almost empty kernel of `groups` work-groups
+    - `u`, `d`: a copy of 4 KiB, host to device or device to host
+    - `w`: the host waits for all queues
+    - `K`, `U`, `D`: as above, but with the same arguments or memory as last time in this queue
+    - `M`: as `K`, with four buffer arguments
+    - `W`: as `w`, but only after the last queue's turn
+
+    If the commands wait behind a copy of `behind` bytes, the host's enqueue time is hidden, and
+    only the device's costs show.
     """
     plan = PlanBuilder()
     if behind:
@@ -34,7 +37,9 @@ def commands(
         queue = index % queues
         for letter in script:
             if letter in "kKM":
-                add_mark(plan, device, groups, queue, index * letter.islower(), letter == "M")
+                add_mark(
+                    plan, device, groups, queue, index if letter.islower() else 0, letter == "M"
+                )
             elif letter in "wW":
                 if letter == "w" or queue == queues - 1:
                     plan.wait()
@@ -59,7 +64,7 @@ def maps(device: DeviceKind, size: int, count: int) -> Probe:
 BUILDERS = (commands, maps)
 
 
-# Each train is a script, a count, a number of queues, and whether it is behind a long copy.
+# Each entry is a script, a count, a number of queues, and whether it is behind a long copy.
 EVERYWHERE = (
     ("k", 1, 1, False), ("k", 32, 1, False), ("kw", 16, 1, False), ("ukd", 16, 1, False),
     ("ukdw", 16, 1, False), ("kdw", 1, 1, False), ("UKDw", 16, 1, False), ("K", 32, 1, False),
@@ -74,17 +79,19 @@ ON_A_GPU = (
 )  # fmt: skip
 PAGEABLE = (("UKDw", 1), ("UUKDD", 4), ("ukd", 2))
 LONGEST_QUICK = 96
-"""A quick calibration leaves out trains of more commands: they take most of the fit's time."""
+"""A quick calibration leaves out longer sequences of commands, which are slow to fit."""
 
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
-    for device, facts in context.devices.items():
-        on_device = partial(recipe, commands, device=device, groups=2 * facts.units)
+    for device, info in context.devices.items():
+        on_device = partial(recipe, commands, device=device, groups=2 * info.units)
         long, is_gpu = context.size(device, 16 * MIB), device == "gpu"
-        for script, count, queues, behind in EVERYWHERE + ON_A_GPU * is_gpu:
+        for script, count, queues, behind in EVERYWHERE + ON_A_GPU if is_gpu else EVERYWHERE:
             if not context.quick or count * len(script) <= LONGEST_QUICK:
-                yield on_device(script=script, count=count, queues=queues, behind=long * behind)
-        for script, queues in PAGEABLE * is_gpu:
+                yield on_device(
+                    script=script, count=count, queues=queues, behind=long if behind else 0
+                )
+        for script, queues in PAGEABLE if is_gpu else ():
             yield on_device(script=script, count=16, queues=queues, behind=0, pageable=True)
         if device == "cpu" or context.zero_copy:
             for size, count in ((64 * KIB, 1), (64 * KIB, 8), (context.size(device, 64 * MIB), 1)):

@@ -1,4 +1,7 @@
-"""What runs side by side: work-groups, two kernels, copies and kernels, and the two processors."""
+"""What runs concurrently: work-groups, two kernels, copies and kernels, and the two processors.
+
+The kernel throughout is `churn`, which loads a float4, takes `steps` multiply-adds and stores it.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -66,6 +69,7 @@ def add_churn(
     place: Place = "device",
     timed: bool = True,
 ) -> None:
+    """Add the kernel over `size` bytes. If `timed`, a solo probe of it provides its profile."""
     x, y = (plan.memory(place, size, device, source=s, slot=queue) for s in (True, False))
     plan.expect(_churned(y, steps))
     if place == "mapped":
@@ -78,14 +82,14 @@ def _alone(device: DeviceKind, size: int, steps: int) -> Recipe:
 
 
 def alone(device: DeviceKind, size: int, steps: int) -> Probe:
-    """One kernel over `size` bytes: time against work-groups, and against intensity."""
+    """The kernel alone. Varying `size` shows wave quantisation, and `steps` the roofline."""
     plan = PlanBuilder()
     add_churn(plan, device, size, steps, timed=False)
     return plan.probe(solo=True)
 
 
 def narrow(groups: int, items: int, steps: int) -> Probe:
-    """The GPU's kernel in work-groups of only so many `items`, which may not fill a unit."""
+    """The GPU kernel in work-groups of only `items`, which may not saturate a compute unit."""
     plan, size = PlanBuilder(), 16 * groups * items
     x, y = (plan.memory("device", size, source=source) for source in (True, False))
     plan.expect(_churned(y, steps))
@@ -109,7 +113,7 @@ def in_place(size: int, steps: int) -> Probe:
 
 
 def beside_copy(size: int, steps: int, copied: int, pageable: bool) -> Probe:
-    """The kernel, and an upload in another queue."""
+    """The kernel, and a host-to-device copy in another queue."""
     plan = PlanBuilder()
     add_churn(plan, "gpu", size, steps)
     plan.copy(True, copied, 1, pageable, slot=1)
@@ -119,13 +123,16 @@ def beside_copy(size: int, steps: int, copied: int, pageable: bool) -> Probe:
 def staged(
     size: int, steps: int, chunks: int, queues: int, pageable: bool, by_stage: bool
 ) -> Probe:
-    """Upload, kernel and download of `size` bytes, in `chunks`."""
+    """A pipeline over `size` bytes in `chunks`: copy to the device, run the kernel, and copy back.
+
+    With `by_stage`, each stage is enqueued for all chunks before the next stage.
+    """
     plan, part = PlanBuilder(), size // chunks
     place: Place = "pageable" if pageable else "pinned"
     source, target = (plan.memory(place, size, source=s) for s in (True, False))
     plan.expect(_churned(target, steps))
     order = [(chunk, stage) for chunk in range(chunks) for stage in range(3)]
-    for chunk, stage in sorted(order, key=lambda item: item[by_stage]):
+    for chunk, stage in sorted(order, key=lambda item: item[1 if by_stage else 0]):
         x, y = (plan.memory("device", part, source=False, slot=2 * chunk + i) for i in (0, 1))
         if stage == 1:
             _launch(plan, x, y, steps, chunk % queues, _alone("gpu", size, steps))
@@ -138,9 +145,10 @@ def staged(
 
 
 def together(size: int, steps: int, script: str, other: int) -> Probe:
-    """The CPU's kernel (a plain copy if `steps` is 0) while the GPU's side is busy.
+    """The CPU's kernel (a plain copy if `steps` is 0) while the GPU or its link is busy.
 
-    The letters of `script` are `u`p, `d`own and a `k`ernel that copies, each of `other` bytes.
+    Each letter of `script` moves `other` bytes: `u` from host to device, `d` from device to host,
+    and `k` in a GPU kernel that copies.
     """
     plan = PlanBuilder()
     for queue, letter in enumerate(script):
@@ -158,11 +166,11 @@ def together(size: int, steps: int, script: str, other: int) -> Probe:
 def co_run(
     size: int, whole: int, steps: int, copied: int, rounds: int, queues: int = 1, chunks: int = 1
 ) -> Probe:
-    """A co-run in small: copies around a GPU kernel, and the CPU's kernel on mapped memory.
+    """A small co-run: copies around a GPU kernel, and the CPU's kernel on mapped memory.
 
-    The CPU takes `size` bytes of the `whole` at which it is timed alone. Between `rounds`, it
-    trades a little data with the host. Each of the GPU's `queues` copies `copied` bytes both ways,
-    `chunks` times.
+    The CPU's kernel covers `size` bytes, and its profile is taken on `whole` bytes. Between
+    `rounds`, the CPU exchanges a little data with the host. Each of the GPU's `queues` copies
+    `copied` bytes in both directions, `chunks` times.
     """
     plan = PlanBuilder()
     x, y = (
@@ -200,8 +208,8 @@ BUILDERS = (alone, narrow, kernels, in_place, beside_copy, staged, together, co_
 
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
-    for device, facts in context.devices.items():
-        wave = facts.units * GROUP_BYTES
+    for device, info in context.devices.items():
+        wave = info.units * GROUP_BYTES
         # The arithmetic must outweigh the launch, which takes milliseconds on a software driver.
         seconds = max(3e-3, 8 * context.time(_alone(device, 16 * wave, 0)))
         steps = context.steps(partial(_alone, device, 16 * wave), seconds)
@@ -209,17 +217,23 @@ def recipes(context: ProbeContext) -> Iterator[Recipe]:
             yield _alone(device, size, steps)
         for size in (wave, 4 * wave):
             yield _alone(device, size, 4 * steps)
-        if facts.kind == "gpu" and facts.unified:
+        if info.kind == "gpu" and info.unified:
             for items in (16, 64, 128):
-                yield recipe(narrow, groups=facts.units, items=items, steps=4 * steps)
+                yield recipe(narrow, groups=info.units, items=items, steps=4 * steps)
         if device == "gpu":
-            for size in (max(1, facts.units // 4) * GROUP_BYTES, wave, 16 * wave):
+            for size in (max(1, info.units // 4) * GROUP_BYTES, wave, 16 * wave):
                 yield recipe(kernels, size=size, steps=steps, count=2)
-        size = memory.streamed(context, device, (128 if facts.kind == "gpu" else 32) * MIB)
-        knee = context.steps(
+        size = memory.streamed(context, device, (128 if info.kind == "gpu" else 32) * MIB)
+        balanced_steps = context.steps(
             partial(_alone, device, size), 2 * context.time(_alone(device, size, 0))
         )
-        for steps in (0, knee // 4, knee // 2, knee, 2 * knee):
+        for steps in (
+            0,
+            balanced_steps // 4,
+            balanced_steps // 2,
+            balanced_steps,
+            2 * balanced_steps,
+        ):
             yield _alone(device, size, steps)
     if "gpu" in context.devices:
         yield from _pipelines(context)
@@ -241,12 +255,13 @@ def recipes(context: ProbeContext) -> Iterator[Recipe]:
 
 
 def _co_runs(context: ProbeContext, copied: int, steps: int) -> Iterator[Recipe]:
-    """Arithmetic in many waves and in few, once and in short rounds, beside one queue and several.
+    """Co-runs with many waves and with few, in one round or several, with one queue or several.
 
-    A streaming kernel would not do: its part stays in the cache, which hides what a co-run costs.
+    The CPU's kernel is compute-bound. A memory-bound one would keep its part of the data in the
+    cache, and that gain would hide what a co-run costs.
     """
     few = 16 * context.devices["cpu"].units * GROUP_BYTES
-    for whole, part, churned, divisor, rounds in (
+    for whole, part, cpu_steps, divisor, rounds in (
         (16 * MIB, 2, steps, 8, 1),
         (16 * MIB, 4, steps, 16, 1),
         (16 * MIB, 4, steps, 2048, 4),
@@ -254,7 +269,7 @@ def _co_runs(context: ProbeContext, copied: int, steps: int) -> Iterator[Recipe]
         (few, 4, 16 * steps, 8, 1),
         (few, 8, 16 * steps, 2048, 4),
     ):
-        shape = {"steps": churned, "copied": copied // divisor, "rounds": rounds}
+        shape = {"steps": cpu_steps, "copied": copied // divisor, "rounds": rounds}
         yield recipe(co_run, size=whole // part, whole=whole, **shape)
     for part, divisor, rounds, queues in ((2, 16, 1, 4), (2, 32, 1, 8), (4, 2048, 4, 4)):
         shape = {"steps": steps, "copied": copied // divisor, "rounds": rounds, "queues": queues}
@@ -274,10 +289,15 @@ def _pipelines(context: ProbeContext) -> Iterator[Recipe]:
     large = context.size("gpu", 4 * size)
     # The chunks of a real program are seldom a power of two in size.
     uneven = large * 3 // 4 - large * 3 // 4 % (100 * GROUP_BYTES)
-    cuts = [(large, 32, False), (uneven, 25, True)]
+    chunkings = [(large, 32, False), (uneven, 25, True)]
     if not context.quick:
-        cuts += [(uneven, 25, False), (uneven, 20, True), (uneven, 50, False), (uneven, 5, True)]
-    for (whole, chunks, by_stage), pageable in product(cuts, (False, True)):
+        chunkings += [
+            (uneven, 25, False),
+            (uneven, 20, True),
+            (uneven, 50, False),
+            (uneven, 5, True),
+        ]
+    for (whole, chunks, by_stage), pageable in product(chunkings, (False, True)):
         shape = {"chunks": chunks, "queues": 4, "pageable": pageable, "by_stage": by_stage}
         yield recipe(staged, size=whole, steps=0, **shape)
     if context.zero_copy:

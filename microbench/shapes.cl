@@ -60,7 +60,7 @@ kernel void passing(global const uint *x, global uint *y, int steps, float one) 
     y[get_global_id(0)] = as_uint(v);
 }
 
-// A short life: one read, a barrier, and one write a work-group.
+// A short-lived work-group: one read per work-item, a barrier, and a single write.
 kernel void brief(global const uint *x, global uint *y, int steps, float one) {
     local float slots[256];
     int lane = get_local_id(0);
@@ -75,7 +75,7 @@ kernel void blended(global const uint4 *x, global uint *y, uint mask, int steps,
     uint lane = get_local_id(0), first = get_group_id(0) * 1024 + lane;
     float4 a = as_float4(x[first & mask]), b = as_float4(x[(first + 256) & mask]);
     float4 c = as_float4(x[(first + 512) & mask]), d = as_float4(x[(first + 768) & mask]);
-    // A count that differs by work-item, for all that the compiler knows, keeps the loop whole.
+    // The trip count seems to vary by work-item, so a CPU driver cannot interchange the loops.
     for (int step = lane > mask; step < steps; step++) a *= one, b *= one, c *= one, d *= one;
     a += b + c + d;
     slots[lane] = a.x + a.y + a.z + a.w;

@@ -1,4 +1,4 @@
-"""Shapes of kernels: straight code, loops between barriers, and work-groups of several sizes."""
+"""Typical kernel structures: straight-line code, loops between barriers, and short work-groups."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -34,7 +34,9 @@ def _floats(index: NDArray[Any]) -> NDArray[Any]:
 
 
 def shaped(device: DeviceKind, kernel: str, steps: int, groups: int, items: int) -> Probe:
-    """One of the kernels whose input stays in the first cache. Two of them take `steps`."""
+    """One of the kernels in shapes.cl whose input stays in L1. `tiled` and `passing` loop `steps`
+    times.
+    """
     plan = PlanBuilder()
     x = plan.memory("device", 4 * WORDS, device, source=True)
     y = plan.memory("device", 4 * groups * items, device, source=False)
@@ -54,7 +56,7 @@ def shaped(device: DeviceKind, kernel: str, steps: int, groups: int, items: int)
 
 
 def brief(device: DeviceKind, size: int, items: int) -> Probe:
-    """Work-groups of so many `items` read `size` bytes, a word each, and end."""
+    """Short-lived work-groups of `items` work-items read `size` bytes, one word per work-item."""
     plan, groups = PlanBuilder(), size // (4 * items)
     x = plan.memory("device", size, device, source=True)
     y = plan.memory("device", 4 * groups, device, source=False)
@@ -64,7 +66,7 @@ def brief(device: DeviceKind, size: int, items: int) -> Probe:
 
 
 def blended(device: DeviceKind, size: int, traffic: int, steps: int) -> Probe:
-    """Read `traffic` bytes from a buffer of `size`, with `steps` of arithmetic for every 64."""
+    """Read `traffic` bytes from a buffer of `size`, with `steps` of arithmetic per 64 bytes."""
     plan, groups, mask = PlanBuilder(), traffic // (64 * GROUP), size // 16 - 1
     x = plan.memory("device", size, device, source=True)
     y = plan.memory("device", 4 * groups, device, source=False)
@@ -96,8 +98,8 @@ BUILDERS = (shaped, brief, blended, queued)
 
 def recipes(context: ProbeContext) -> Iterator[Recipe]:
     for device in needing_instruction_costs(context):
-        facts = context.devices[device]
-        is_gpu, units = facts.kind == "gpu", facts.units
+        info = context.devices[device]
+        is_gpu, units = info.kind == "gpu", info.units
         shapes = [
             (kernel, 0, (1024 if is_gpu else 128) * units, GROUP) for kernel in ("tree", "clamped")
         ]

@@ -1,4 +1,4 @@
-"""Commands that wait behind a long kernel until all are issued, which leaves the device's costs."""
+"""Commands that wait behind a long kernel until all are enqueued, so only device costs show."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +14,7 @@ GATE_SECONDS = 1.5e-3
 
 
 def gated(script: str, size: int, queues: int, groups: int, steps: int) -> Probe:
-    """`script`, of `u`p, `k`ernel and `d`own, many times over, behind a kernel of `steps`."""
+    """Repeat `script` behind a kernel of `steps`. Its letters are as in `overheads.commands`."""
     plan = PlanBuilder()
     add_churn(plan, "gpu", GROUP_BYTES, steps)
     plan.gate()
@@ -25,8 +25,8 @@ def gated(script: str, size: int, queues: int, groups: int, steps: int) -> Probe
                 continue
             h2d = letter == "u"
             host = plan.memory("pinned", COUNT * size, source=h2d)
-            there = plan.memory("device", size, source=not h2d, slot=1 + index)
-            ends = Region(host.name, index * size, size), Region(there.name, 0, size)
+            on_device = plan.memory("device", size, source=not h2d, slot=1 + index)
+            ends = Region(host.name, index * size, size), Region(on_device.name, 0, size)
             plan.transfer(h2d, *ends, index % queues)
     return plan.probe()
 

@@ -1,4 +1,4 @@
-"""Copies: by direction, size and kind of host memory; alone, in trains and both ways at once."""
+"""Copies by direction, size and kind of host memory: single, back to back, and bidirectional."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -21,7 +21,7 @@ from hetsim.core.workload import DeviceKind
 def copies(
     h2d: bool, size: int, pageable: bool, count: int, queues: int, device: DeviceKind = "gpu"
 ) -> Probe:
-    """`count` copies in one direction, dealt to `queues` queues."""
+    """`count` copies in one direction, round-robin over `queues` queues."""
     plan = PlanBuilder()
     for index in range(count):
         plan.copy(h2d, size, index % queues, pageable, index, device)
@@ -82,10 +82,13 @@ def chunks(h2d: bool, size: int, count: int) -> Probe:
 
 
 def shifted(ways: str, size: int, shift: int) -> Probe:
-    """A pinned copy `u`p, `d`own or both, whose host end starts `shift` bytes out of line."""
+    """Pinned copies whose host address is `shift` bytes past an aligned one.
+
+    `ways` has a `u` for a copy from host to device, and a `d` for one from device to host.
+    """
     plan, length = PlanBuilder(), size - 4 * KIB
-    for queue, way in enumerate(ways):
-        h2d = way == "u"
+    for queue, direction in enumerate(ways):
+        h2d = direction == "u"
         host, device = (
             plan.memory("pinned", size, source=h2d),
             plan.memory("device", size, source=not h2d),
@@ -97,18 +100,18 @@ def shifted(ways: str, size: int, shift: int) -> Probe:
 BUILDERS = (copies, duplex, strided, columns, chunks, shifted)
 
 
-def _upload(size: int) -> Recipe:
+def _h2d_copy(size: int) -> Recipe:
     return recipe(copies, h2d=True, size=size, pageable=False, count=1, queues=1)
 
 
 def _around_the_step(context: ProbeContext, largest: int) -> Iterator[Recipe]:
-    """Close in on the size at which a copy in memory starts to bypass the caches, if any."""
+    """Bisect for the size at which a copy within one memory starts to bypass the caches, if any."""
     low, high = min(8 * MIB, largest), largest
-    slow, fast = (size / context.time(_upload(size)) for size in (low, high))
+    slow, fast = (size / context.time(_h2d_copy(size)) for size in (low, high))
     while fast > 1.2 * slow and high - low > 2 * MIB:
         middle = (low + high) // (2 * MIB) * MIB
-        yield _upload(middle)
-        is_fast = middle / context.time(_upload(middle)) > (slow + fast) / 2
+        yield _h2d_copy(middle)
+        is_fast = middle / context.time(_h2d_copy(middle)) > (slow + fast) / 2
         low, high = (low, middle) if is_fast else (middle, high)
 
 
@@ -117,7 +120,7 @@ def recipes(context: ProbeContext) -> Iterator[Recipe]:
         yield recipe(copies, h2d=False, size=size, pageable=False, count=1, queues=1, device="cpu")
     if "gpu" not in context.devices:
         return
-    largest = context.affordable(_upload, context.size("gpu", 128 * MIB), 0.04)
+    largest = context.affordable(_h2d_copy, context.size("gpu", 128 * MIB), 0.04)
     sizes = [4 * KIB, 16 * KIB, 32 * KIB, 64 * KIB, MIB, 4 * MIB, 16 * MIB, largest]
     trains = [(4 * KIB, 1), (4 * KIB, 4), (MIB, 1), (MIB, 4)]
     if not context.quick:
@@ -132,12 +135,12 @@ def recipes(context: ProbeContext) -> Iterator[Recipe]:
         yield recipe(duplex, h2d=MIB, d2h=MIB, pageable=pageable, count=16)
         yield recipe(duplex, h2d=largest // 4, d2h=largest // 4, pageable=pageable, count=1)
     if context.devices["gpu"].unified:
-        hurried = context.quick and context.devices["gpu"].kind == "gpu"
+        quick_on_gpu = context.quick and context.devices["gpu"].kind == "gpu"
         beyond = context.affordable(
-            _upload, largest if hurried else context.size("gpu", 512 * MIB), 0.15
+            _h2d_copy, largest if quick_on_gpu else context.size("gpu", 512 * MIB), 0.15
         )
         if beyond > largest:
-            yield _upload(beyond)
+            yield _h2d_copy(beyond)
         yield from _around_the_step(context, max(beyond, largest))
     for h2d in (True, False):
         for rows, length in ((16384, 500), (4096, 2300)):
@@ -147,15 +150,15 @@ def recipes(context: ProbeContext) -> Iterator[Recipe]:
                 for length in (2500, 7000):
                     yield recipe(columns, h2d=h2d, rows=1000, length=length, pitch=84_000)
             yield recipe(strided, h2d=h2d, rows=2048, length=4300, pageable=True)
-            # A driver stages a MiB at a time, and these leave it an odd piece.
+            # A driver stages 1 MiB at a time, and these sizes leave a partial last piece.
             for size in (MIB + 20 * KIB, 3 * MIB + 40 * KIB) if h2d else (1400 * KIB, 3700 * KIB):
                 yield recipe(chunks, h2d=h2d, size=size, count=8)
     for ways, shift in product(("u", "d", "ud"), (20, 40)):
         yield recipe(shifted, ways=ways, size=largest // 4, shift=shift)
     # The longer copy finishes alone, so these two tell the directions' slowdowns apart.
-    for up_size, down_size in (
+    for h2d_size, d2h_size in (
         (largest, largest),
         (largest, largest // 2),
         (largest // 2, largest),
     ):
-        yield recipe(duplex, h2d=up_size, d2h=down_size, pageable=False, count=1)
+        yield recipe(duplex, h2d=h2d_size, d2h=d2h_size, pageable=False, count=1)

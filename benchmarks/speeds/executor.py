@@ -21,10 +21,9 @@ import pyopencl as cl
 from hetsim.core.errors import DeviceError
 from hetsim.core.plan import Allocation, Call, Copy, Host, Launch, Plan, Region, Wait, Work
 from hetsim.core.runtime import uncollected
-from hetsim.opencl.executor import Job
+from hetsim.opencl.executor import Job, waker
 from hetsim.opencl.machine import Machine, open_machine
 from hetsim.opencl.memory import Arena
-from hetsim.opencl.waking import waker
 
 from .timing import Row
 

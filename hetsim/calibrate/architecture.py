@@ -22,13 +22,15 @@ from hetsim.opencl.machine import Machine
 
 
 class Shares(Struct, frozen=True):
-    """Rates to host memory, as shares of the GPU's own bandwidth. None is not measured."""
+    """Bandwidth to host memory, as a fraction of the GPU's own bandwidth. None if not measured."""
 
     copy: float | None = None  # a pinned copy from host to device
     mapped: float | None = None  # a kernel that reads mapped host memory
 
 
 class Verdict(Struct, frozen=True):
+    """Whether a GPU is integrated, and why."""
+
     integrated: bool
     reason: str  # completes "It is integrated because ..."
 
@@ -47,21 +49,21 @@ def decide(gpu: Device, shares: Shares, host_memory: int) -> Verdict:
         return Verdict(True, reading if mapped >= 0.5 else copying)
     if 0 < mapped < 0.125 and 0 < copy < 0.06:
         return Verdict(False, f"{reading}, and {copying}")
-    offered = gpu.memory / host_memory
+    memory_share = gpu.memory / host_memory
     hints = {
         reading: mapped >= 0.25,
         copying: copy >= 0.125,
         # A card's memory has a size of its own. An APU's driver offers all or half of the host's.
-        f"its memory is {offered:.0%} of the host's": any(
-            math.isclose(offered, part, rel_tol=0.01) for part in (1, 0.5)
+        f"its memory is {memory_share:.0%} of the host's": any(
+            math.isclose(memory_share, part, rel_tol=0.01) for part in (1, 0.5)
         ),
     }
-    found = [hint for hint, holds in hints.items() if holds]
+    evidence = [hint for hint, holds in hints.items() if holds]
     if gpu.unified:
-        return Verdict(True, ", and ".join([claim, *found]))
-    if len(found) >= 2:
-        return Verdict(True, f"{', and '.join(found)}, although {claim}")
-    return Verdict(False, ", although ".join([claim, *found]))
+        return Verdict(True, ", and ".join([claim, *evidence]))
+    if len(evidence) >= 2:
+        return Verdict(True, f"{', and '.join(evidence)}, although {claim}")
+    return Verdict(False, ", although ".join([claim, *evidence]))
 
 
 def _is_trusted(gpu: Device) -> bool:

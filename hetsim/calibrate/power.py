@@ -1,8 +1,8 @@
-"""Measuring joules, over windows that begin and end on a step of the counter.
+"""Measuring energy over windows of time that begin and end on an update of the counter.
 
-NVML's counter moves only every 100 ms or so. A window opens at a step, repeats a run, and rests
-until a step that has surely counted all of it. Whatever time is not inside a run, such as that
-rest or the restoring of inputs, is then taken off at the resting draw.
+NVML updates its energy counter only about every 100 ms. So a window opens at an update, repeats a
+run, and then idles until an update that is sure to include all of the work. The time outside the
+runs, such as that wait or the restoring of inputs, is later subtracted at the idle power.
 """
 
 import time
@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 WINDOW = 1.0
 """Seconds of work in a window: a whole number of the counter's steps."""
 SETTLE = 0.15
+"""Seconds after which the counter includes all earlier work."""
 STEP = 0.1
+"""Seconds between two updates of NVML's counter."""
 POLL = 0.002
+"""Seconds between two readings while waiting for an update."""
 STUCK = 1.5
 """A counter that has not moved after so many seconds never will."""
 
@@ -39,11 +42,13 @@ _PROBES: dict[DeviceKind, tuple[tuple[str, dict[str, object]], ...]] = {
     ),
     "cpu": (("memory.copy", {"place": "device", "words": 4}), ("overlap.alone", {})),
 }
-"""Lightest first, so that the heat of one does not raise the draw of the next."""
+"""The probes whose power is measured, lowest first, so that heat does not carry over."""
 
 
 class EnergyMeter:
-    """Takes windows on `meters`, of which the first has the coarsest steps."""
+    """Measures windows of energy. The first of the `meters` must be the one that updates least
+    often.
+    """
 
     def __init__(
         self,
@@ -55,7 +60,7 @@ class EnergyMeter:
         self._last: tuple[float, dict[DeviceKind, float]] | None = None
 
     def rest(self, seconds: float = WINDOW) -> Window:
-        """A window in which nothing runs, once earlier work has left the counter."""
+        """A window in which nothing runs, which gives the idle power."""
         self._sleep(SETTLE)
         start = self._step()
         self._sleep(seconds - STEP / 2)
@@ -80,7 +85,7 @@ class EnergyMeter:
         return Window(round(moment - start[0], 5), joules, runs, round(busy, 6))
 
     def _step(self) -> tuple[float, dict[DeviceKind, float]]:
-        """Wait until the first counter moves; gives the moment, and every counter's reading."""
+        """Wait until the first counter updates. Returns that moment and all the readings."""
         (kind, lead), *others = self.meters.items()
         before, deadline = lead.read(), self._clock() + STUCK
         while (reading := lead.read()) == before:
@@ -91,31 +96,31 @@ class EnergyMeter:
 
 
 def power_probes(recipes: Sequence[Recipe], devices: Sequence[DeviceKind]) -> Iterator[Recipe]:
-    """Of each kind of probe that isolates a draw, the largest among `recipes`."""
+    """The recipes whose power is measured: of each kind in `_PROBES`, the largest."""
     for device in devices:
         for name, wanted in _PROBES[device]:
             matching = [
-                made
-                for made in recipes
-                if made.probe == name
+                recipe
+                for recipe in recipes
+                if recipe.probe == name
                 and {"device": device, **wanted}.items()
-                <= {"device": "gpu", **made.settings}.items()
+                <= {"device": "gpu", **recipe.settings}.items()
             ]
             if matching:
                 yield max(matching, key=lambda m: [m.settings.get(k, 0) for k in ("size", "steps")])
 
 
 def duration(windows: int) -> float:
-    """About how long a rest and so many windows take."""
+    """About how many seconds the idle window and this many `windows` take."""
     return (windows + 1) * (WINDOW + 2 * STEP)
 
 
 def sample_power(
-    meter: EnergyMeter, runs: Sequence[tuple[Recipe, Callable[[], float]]]
+    energy_meter: EnergyMeter, runs: Sequence[tuple[Recipe, Callable[[], float]]]
 ) -> PowerSamples:
-    """A rest, then a window of each probe. Raises `DeviceError` if a meter or a probe fails."""
+    """Measure the idle power, then each probe's. Raises `DeviceError` if a meter or probe fails."""
     return PowerSamples(
-        rest=meter.rest(),
-        windows=[(made, meter.window(run)) for made, run in runs],
-        limits={kind: meter.limit for kind, meter in meter.meters.items() if meter.limit},
+        rest=energy_meter.rest(),
+        windows=[(recipe, energy_meter.window(run)) for recipe, run in runs],
+        limits={kind: meter.limit for kind, meter in energy_meter.meters.items() if meter.limit},
     )

@@ -1,8 +1,13 @@
-"""What a micro-benchmark is, and the rig that writes its plan.
+"""What the micro-benchmarks in `hetsim.microbench` are written with.
 
-A probe family is a module of `hetsim.microbench` with `BUILDERS`, the functions that turn
-settings into a `Probe`, and `recipes(context)`, which chooses the settings for a machine. Samples
-store recipes, so a builder whose plan changes must take a new name.
+A probe is one micro-benchmark: a small plan to time, with the output that it must give. Each module
+of `hetsim.microbench` is a family of probes, and defines two things:
+
+- `BUILDERS`, the functions that turn settings into a `Probe`;
+- `recipes(context)`, which chooses the settings for the machine at hand.
+
+Stored samples name each probe by its builder and settings, and a fit builds it again from those. So
+a builder whose plan changes must get a new name.
 """
 
 import math
@@ -49,31 +54,32 @@ __all__ = [
 
 
 def comfortable_size(device: Device, wanted: int) -> int:
-    """`wanted` bytes, or the largest power of two that the device holds with ease."""
+    """`wanted` bytes, or a smaller power of two if that is too much of the device's memory."""
     most = min(device.largest_allocation, device.memory // 16)
     return min(wanted, 1 << most.bit_length() - 1)
 
 
 def past_first_caches(device: Device) -> int:
-    """The smallest footprint that tells about the last-level cache, and not about the units' own.
+    """The smallest footprint in bytes that overflows the L1 caches, and so measures the last level.
 
-    A small GPU's last level may hold well under a MiB.
+    A small GPU's last-level cache may hold well under 1 MiB.
     """
     return min(4 * MIB, 64 * KIB * device.units) if device.kind == "gpu" else 4 * MIB
 
 
 class ProbeContext(Struct, frozen=True):
-    """What a family may know of the machine. `time` runs a recipe once, to size later ones.
+    """What a family of probes knows about the machine when it chooses their settings.
 
-    A recipe that the device cannot run takes infinitely long, which gives the smallest sizes.
+    A probe that the device cannot run takes an infinite time, which leads to the smallest sizes.
     """
 
     devices: Mapping[DeviceKind, Device]
-    quick: bool
-    zero_copy: bool
-    time: Callable[[Recipe], float]
+    quick: bool  # whether this is a quick calibration
+    zero_copy: bool  # whether the GPU's kernels reach mapped memory without a copy
+    time: Callable[[Recipe], float]  # runs a probe and gives its rough seconds, to size others by
 
     def size(self, device: DeviceKind, wanted: int) -> int:
+        """`wanted` bytes, or fewer if the device has too little memory."""
         return comfortable_size(self.devices[device], wanted)
 
     def affordable(self, make: Callable[[int], Recipe], size: int, seconds: float) -> int:
@@ -85,7 +91,7 @@ class ProbeContext(Struct, frozen=True):
         return size
 
     def steps(self, make: Callable[[int], Recipe], seconds: float) -> int:
-        """The power of two at which `make(steps)` takes about `seconds`, approached from below."""
+        """The loop count, a power of two, at which `make(steps)` takes about `seconds`."""
         steps = 8
         if math.isinf(seconds):
             return steps
@@ -95,25 +101,28 @@ class ProbeContext(Struct, frozen=True):
 
 
 def recipe(builder: Callable[..., Probe], **settings: Setting) -> Recipe:
+    """The recipe that calls `builder` with these settings."""
     return Recipe(f"{builder.__module__.rpartition('.')[2]}.{builder.__name__}", settings)
 
 
 @cache
 def families() -> dict[str, ModuleType]:
+    """Every module of `hetsim.microbench`, by name."""
     package = import_module("hetsim.microbench")
     names = [module.name for module in pkgutil.iter_modules(package.__path__)]
     return {name: import_module(f"{package.__name__}.{name}") for name in names}
 
 
-def build(made: Recipe) -> Probe:
+def build(wanted: Recipe) -> Probe:
+    """The probe of a recipe. Raises `InputError` if its name or its settings are wrong."""
     builders: dict[str, Callable[..., Probe]] = {
         f"{name}.{builder.__name__}": builder
         for name, family in families().items()
         for builder in family.BUILDERS
     }
-    if made.probe not in builders:
-        raise unknown("probe", made.probe, builders)
+    if wanted.probe not in builders:
+        raise unknown("probe", wanted.probe, builders)
     try:
-        return builders[made.probe](**made.settings)
+        return builders[wanted.probe](**wanted.settings)
     except (TypeError, ValueError, KeyError, ArithmeticError) as error:
-        raise InputError(f"the settings of '{made}' are wrong: {error}") from None
+        raise InputError(f"the settings of '{wanted}' are wrong: {error}") from None

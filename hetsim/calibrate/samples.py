@@ -14,11 +14,11 @@ TOLD = "--arch says so"
 
 
 class Series(Struct, forbid_unknown_fields=True):
-    """One probe's seconds in each round, or why it has none."""
+    """The measurements of one probe."""
 
     recipe: Recipe
-    times: list[float] = []
-    problem: str = ""
+    times: list[float] = []  # seconds, one for each round
+    problem: str = ""  # why the probe failed, if it did
 
     @property
     def median(self) -> float:
@@ -26,18 +26,18 @@ class Series(Struct, forbid_unknown_fields=True):
 
 
 class Window(Struct, frozen=True, forbid_unknown_fields=True):
-    """What each meter counted in `seconds`, of which `busy` were inside its `runs`."""
+    """The energy that was used during one interval of time."""
 
-    seconds: float
-    joules: Mapping[DeviceKind, float]
-    runs: int = 0
-    busy: float = 0.0
+    seconds: float  # the length of the interval
+    joules: Mapping[DeviceKind, float]  # what each device's meter counted
+    runs: int = 0  # runs of the probe in the interval
+    busy: float = 0.0  # seconds inside those runs
 
     def watts(self, device: DeviceKind) -> float:
         return self.joules[device] / self.seconds
 
     def joules_a_run(self, rest: "Window") -> dict[DeviceKind, float]:
-        """One run's energy. The time outside the runs is taken off at the draw of `rest`."""
+        """The energy of one run. Time between runs is subtracted at the idle power of `rest`."""
         return {
             device: (joules - rest.watts(device) * (self.seconds - self.busy)) / self.runs
             for device, joules in self.joules.items()
@@ -45,33 +45,29 @@ class Window(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PowerSamples(Struct, frozen=True, forbid_unknown_fields=True):
-    """A window at `rest`, one of each probe, and the watts to which drivers limit the devices."""
+    """The energy measurements of a calibration."""
 
-    rest: Window
-    windows: list[tuple[Recipe, Window]]
-    limits: Mapping[DeviceKind, float] = {}
+    rest: Window  # with nothing running
+    windows: list[tuple[Recipe, Window]]  # one for each probe
+    limits: Mapping[DeviceKind, float] = {}  # the devices' power limits in watts
 
 
 class Samples(Struct, forbid_unknown_fields=True, kw_only=True):
-    """Nothing here names a host or a serial number. `unmetered` says why power is missing.
+    """Everything that a calibration measured. It holds no host name or serial number."""
 
-    The GPU's `unified` is the verdict on whether it is integrated, and `arch_reason` says what
-    decided that. `mapped_by` says how each device's mapped buffers were made.
-    """
-
-    version: str
-    date: str
-    quick: bool
-    devices: Mapping[DeviceKind, Device]
-    halves: bool
-    zero_copy: bool
-    host_memory: int
-    clock_scales: Mapping[DeviceKind, float]
-    series: list[Series]
-    complete: bool = False
+    version: str  # of hetsim
+    date: str  # as YYYY-MM-DD
+    quick: bool  # whether this was a quick calibration
+    devices: Mapping[DeviceKind, Device]  # the GPU's `unified` is the verdict that it is integrated
+    halves: bool  # whether half of the CPU played the GPU
+    zero_copy: bool  # whether the GPU's kernels reach mapped memory without a copy
+    host_memory: int  # bytes
+    clock_scales: Mapping[DeviceKind, float]  # factors that turn event times into wall time
+    series: list[Series]  # one for each probe
+    complete: bool = False  # False if the calibration was interrupted
     power: PowerSamples | None = None
-    unmetered: Mapping[DeviceKind, str] = {}
-    arch_reason: str = ""
-    mapped_by: Mapping[DeviceKind, str] = {}
+    unmetered: Mapping[DeviceKind, str] = {}  # why a device's power was not measured
+    arch_reason: str = ""  # why the GPU counts as integrated or discrete
+    mapped_by: Mapping[DeviceKind, str] = {}  # how each device's mapped buffers were allocated
     lost_cpu: str = ""  # why a CPU device that is listed was left out
-    resident: int = 0  # work-items on a unit of the GPU, if measured because its driver is silent
+    resident: int = 0  # work-items per GPU compute unit, if the driver does not report them

@@ -1,4 +1,4 @@
-"""Runs every probe on a machine: checked once, then timed in shuffled rounds."""
+"""Running every probe on a machine: each is checked once, then timed in shuffled rounds."""
 
 import datetime
 import math
@@ -40,13 +40,13 @@ from hetsim.opencl.memory import Arena
 
 QUICK = Rule(least=5, most=15, steady=0.05, seconds=9.0)
 FULL = Rule(least=21, most=61, steady=0.02, seconds=55.0)
-"""The seconds count from the start, set-up and the measuring of power included."""
+"""The time budgets include the set-up and the power measurements."""
 CHECKED_WORDS = 4096
 CHECKPOINT_SECONDS = 10.0
 
 
 class _Pattern(dict[str, NDArray[Any]]):
-    """The arena's one input, made only as long as the probes so far need it."""
+    """The input array that all probes share. It grows to the largest size needed so far."""
 
     def cover(self, probe: Probe) -> None:
         words = max((a.shape[0] for a in probe.plan.allocations.values() if a.preloaded), default=0)
@@ -55,32 +55,35 @@ class _Pattern(dict[str, NDArray[Any]]):
 
 
 class _Prober:
+    """Builds, checks and times probes, and keeps each one ready for the next round."""
+
     def __init__(self, machine: Machine, clock_scales: Mapping[DeviceKind, float]) -> None:
         self._pattern, self._clock_scales = _Pattern(), clock_scales
         self._arena = Arena(machine, self._pattern)
         self._ready: dict[str, tuple[Probe, Job]] = {}
         self._failed: dict[str, HetsimError] = {}
 
-    def prepare(self, made: Recipe) -> Probe:
+    def prepare(self, recipe: Recipe) -> Probe:
         """Build the probe and check its output. Raises `HetsimError` if either fails."""
-        if str(made) in self._failed:
-            raise self._failed[str(made)]
-        if str(made) not in self._ready:
+        if str(recipe) in self._failed:
+            raise self._failed[str(recipe)]
+        if str(recipe) not in self._ready:
             try:
-                probe = build(made)
+                probe = build(recipe)
                 self._pattern.cover(probe)
                 job = Job(probe.plan, self._arena)
                 job.run_afresh()
                 for expectation in probe.expectations:
                     self._verify(expectation)
             except HetsimError as error:
-                self._failed[str(made)] = error
+                self._failed[str(recipe)] = error
                 raise
-            self._ready[str(made)] = probe, job
-        return self._ready[str(made)][0]
+            self._ready[str(recipe)] = probe, job
+        return self._ready[str(recipe)][0]
 
-    def time(self, made: Recipe) -> float:
-        probe, job = self._ready[str(made)]
+    def time(self, recipe: Recipe) -> float:
+        """Seconds of one run: of the kernels alone for a solo probe, else of the whole plan."""
+        probe, job = self._ready[str(recipe)]
         if not probe.solo:
             return job.run()
         timeline = job.trace(self._clock_scales)
@@ -98,18 +101,18 @@ class _Prober:
             return None
         return series.times[-1]
 
-    def run(self, made: Recipe) -> float:
+    def run(self, recipe: Recipe) -> float:
         """Seconds by the host's clock, whether or not the probe is a solo."""
-        return self._ready[str(made)][1].run()
+        return self._ready[str(recipe)][1].run()
 
-    def uses_cpu(self, made: Recipe) -> bool:
-        return "cpu" in self._ready[str(made)][1].devices
+    def uses_cpu(self, recipe: Recipe) -> bool:
+        return "cpu" in self._ready[str(recipe)][1].devices
 
-    def pilot(self, made: Recipe) -> float:
+    def pilot(self, recipe: Recipe) -> float:
         """The better of two runs, or infinity if the device cannot run the probe."""
         try:
-            self.prepare(made)
-            return pilot(partial(self.time, made), 2)
+            self.prepare(recipe)
+            return pilot(partial(self.time, recipe), 2)
         except HetsimError:
             return math.inf
 
@@ -121,10 +124,10 @@ class _Prober:
         got = np.concatenate([block.read(4 * start, 4 * count) for start in starts])
         wanted = expectation.words(np.add.outer(starts, np.arange(count)).ravel())
         if expectation.tolerance:
-            right = np.allclose(got.view(np.float32), wanted, expectation.tolerance)
+            correct = np.allclose(got.view(np.float32), wanted, expectation.tolerance)
         else:
-            right = np.array_equal(got.view(np.uint32), wanted)
-        if not right:
+            correct = np.array_equal(got.view(np.uint32), wanted)
+        if not correct:
             raise DeviceError("its output is wrong")
 
 
@@ -134,9 +137,9 @@ def sample(
     keep: Callable[[Samples], None],
     progress: Progress = silent,
 ) -> Samples:
-    """Measure `machine`. `keep` gets the samples now and then, and at the end, come what may.
+    """Measure `machine`. `keep` is called to save the samples: regularly, and even after an error.
 
-    A probe that fails is recorded with its problem, and the others go on.
+    A probe that fails is recorded with its problem, and the others continue.
     """
     started = time.monotonic()
     progress("checking the drivers", 0)
@@ -187,7 +190,7 @@ def sample(
         if metered:
             keep(samples)
             progress("measuring power", 0)
-            runs = [(made, partial(prober.run, made)) for made in metered]
+            runs = [(recipe, partial(prober.run, recipe)) for recipe in metered]
             try:
                 samples.power = sample_power(EnergyMeter(meters), runs)
             except HetsimError as error:
@@ -209,13 +212,13 @@ def rehearse(machine: Machine, quick: bool) -> None:
 
     context = ProbeContext(machine.devices, quick, False, time_of)
     for family in families().values():
-        for made in family.recipes(context):
-            calls = (c.call for c, _ in build(made).plan.commands() if isinstance(c, Launch))
+        for recipe in family.recipes(context):
+            calls = (c.call for c, _ in build(recipe).plan.commands() if isinstance(c, Launch))
             kernels = {(call.source, call.kernel, call.defines) for call in calls if call}
             if kernels - tried:
                 tried |= kernels
                 with suppress(HetsimError):  # the calibration itself will report it
-                    prober.prepare(made)
+                    prober.prepare(recipe)
 
 
 def _problem(error: HetsimError) -> str:
@@ -224,19 +227,20 @@ def _problem(error: HetsimError) -> str:
 
 
 def _prepare(samples: Samples, prober: _Prober, progress: Progress) -> None:
+    """Add a series for every probe that the families choose, and for the solo probes they need."""
     context = ProbeContext(samples.devices, samples.quick, samples.zero_copy, prober.pilot)
     chosen: dict[str, Series] = {}
 
-    def add(made: Recipe) -> None:
-        series = chosen.setdefault(str(made), Series(made))
+    def add(recipe: Recipe) -> None:
+        series = chosen.setdefault(str(recipe), Series(recipe))
         try:
-            for solo in prober.prepare(made).solos.values():
+            for solo in prober.prepare(recipe).solos.values():
                 add(solo)
         except HetsimError as error:
             series.problem = _problem(error)
 
     for position, family in enumerate(families().values()):
         progress("preparing probes", position / len(families()))
-        for made in family.recipes(context):
-            add(made)
+        for recipe in family.recipes(context):
+            add(recipe)
     samples.series += chosen.values()

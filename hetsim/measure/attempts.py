@@ -1,4 +1,4 @@
-"""Measuring several workloads so that one which fails costs only itself."""
+"""Measuring several workloads, so that one which crashes or hangs does not stop the others."""
 
 import math
 import pickle
@@ -35,7 +35,7 @@ class Attempt(Struct, frozen=True):
 
 
 class Attempts:
-    """Starts child processes until each workload is either measured or `lost`, with its cause."""
+    """Starts child processes until each workload is measured or in `lost`, with the cause."""
 
     def __init__(
         self, workloads: Mapping[str, Workload], time_limit: float | None, progress: Progress
@@ -91,7 +91,11 @@ class Attempts:
         return str(cause).removeprefix(f"{where}: ")
 
     def nothing_measured(self, causes: str) -> HetsimError:
-        """The error to raise if no workload could be measured. Bad input stays bad input."""
+        """The error to raise if no workload could be measured.
+
+        It is an `InputError` if all of them failed because of bad input, and otherwise a
+        `DeviceError`.
+        """
         bad_input = len(self.lost) == len(self._workloads) and all(
             isinstance(cause, InputError) and not isinstance(cause, NotApplicableError)
             for cause in self.lost.values()

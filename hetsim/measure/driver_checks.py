@@ -1,4 +1,4 @@
-"""Finding out by timing what drivers will not say, or say wrongly."""
+"""Timing experiments that find what a driver does not report, or reports wrongly."""
 
 import math
 from pathlib import Path
@@ -18,9 +18,9 @@ from hetsim.opencl.memory import Arena
 SOURCE = Path(__file__).with_suffix(".cl")
 TRIES = 5
 LONG_ENOUGH = 5e-3
-"""Seconds of kernel beside which a launch's own cost is small."""
+"""Seconds. A kernel this long makes the launch overhead negligible."""
 LONGEST_TICK = 1000
-"""Nanoseconds. Events that are shorter than the wall clock by more than this measure nothing."""
+"""Nanoseconds per event tick. A timer that seems slower than this is taken not to work."""
 
 
 def group_size(device: Device) -> int:
@@ -37,19 +37,20 @@ def _fastest(plan: Plan, arena: Arena) -> float:
     return pilot(Job(plan, arena).run, TRIES)
 
 
-def _spinning(machine: Machine, devices: tuple[DeviceKind, ...], steps: int) -> Plan:
+def _spin_plan(machine: Machine, devices: tuple[DeviceKind, ...], steps: int) -> Plan:
+    """A plan that keeps every compute unit of `devices` busy for a loop of `steps`."""
     builder = PlanBuilder()
     for device in devices:
-        facts = machine.devices[device]
-        work = Work(groups=4 * facts.units, group_size=group_size(facts))
-        y = builder.memory("device", 4 * work.group_size * 4 * facts.units, device, source=False)
+        info = machine.devices[device]
+        work = Work(groups=4 * info.units, group_size=group_size(info))
+        y = builder.memory("device", 4 * work.group_size * 4 * info.units, device, source=False)
         builder.launch(SOURCE, "spin", [y, steps], work)
     return builder.probe().plan
 
 
-def _long_steps(machine: Machine, device: DeviceKind, arena: Arena) -> int:
+def _steps_for_long_kernel(machine: Machine, device: DeviceKind, arena: Arena) -> int:
     steps = 64
-    while _fastest(_spinning(machine, (device,), steps), arena) < LONG_ENOUGH:
+    while _fastest(_spin_plan(machine, (device,), steps), arena) < LONG_ENOUGH:
         steps *= 4
     return steps
 
@@ -70,12 +71,12 @@ def clock_scales(machine: Machine) -> dict[DeviceKind, float]:
 
 def _clock_scale(machine: Machine, device: DeviceKind) -> float:
     arena = Arena(machine, {})
-    steps = _long_steps(machine, device, arena)
+    steps = _steps_for_long_kernel(machine, device, arena)
     # A busy host or a slow launch also makes the wall clock run ahead of the events. Unlike a wrong
     # tick, that fades in the best of many runs and with a longer kernel.
     ratio = math.inf
     for longer in (1, 1, 2, 4):
-        job = Job(_spinning(machine, (device,), steps * longer), arena)
+        job = Job(_spin_plan(machine, (device,), steps * longer), arena)
         for timeline in (job.trace() for _ in range(TRIES)):
             ratio = min(ratio, timeline.seconds / max(timeline.spans[0].seconds, 1e-9))
         if ratio <= 1.5:
@@ -84,9 +85,10 @@ def _clock_scale(machine: Machine, device: DeviceKind) -> float:
 
 
 def resident_items(machine: Machine) -> int:
-    """The work-items that a unit of the GPU holds at once, or 0 if the GPU cannot show that.
+    """The work-items that one compute unit of the GPU holds at once, or 0 if the test fails.
 
-    Far more work-groups are launched than fit, and they count how many of them run together.
+    Far more work-groups are launched than fit, and they count how many of them are running
+    together.
     """
     gpu, arena = machine["gpu"].device, Arena(machine, {})
     work = Work(groups=32 * gpu.units, group_size=group_size(gpu))
@@ -95,7 +97,9 @@ def resident_items(machine: Machine) -> int:
         counts = builder.memory("device", 8, source=False)
         y = builder.memory("device", 4 * work.group_size * int(work.groups), source=False)
         builder.add(Fill(name="clear", queue="gpu.0", bytes=counts.bytes, allocation=counts.name))
-        builder.launch(SOURCE, "attend", [counts, y, _long_steps(machine, "gpu", arena)], work)
+        builder.launch(
+            SOURCE, "attend", [counts, y, _steps_for_long_kernel(machine, "gpu", arena)], work
+        )
         Job(builder.probe().plan, arena).run()
         most = int(arena.block(counts).read(4, 4).view(np.int32)[0])
     except HetsimError:
@@ -104,12 +108,12 @@ def resident_items(machine: Machine) -> int:
 
 
 def require_real_halves(machine: Machine) -> None:
-    """Refuse halves of a CPU unless a kernel on each takes about as long as one on either."""
+    """Raise `DeviceError` unless the two halves of a split CPU really run in parallel."""
     if not machine.halves:
         return
     arena = Arena(machine, {})
-    steps = _long_steps(machine, "gpu", arena)
-    one, both = (_fastest(_spinning(machine, d, steps), arena) for d in (("gpu",), ("gpu", "cpu")))
+    steps = _steps_for_long_kernel(machine, "gpu", arena)
+    one, both = (_fastest(_spin_plan(machine, d, steps), arena) for d in (("gpu",), ("gpu", "cpu")))
     if both > 1.5 * one:
         raise DeviceError(
             f"the halves of this CPU do not run side by side ({both / one:.1f} times as long as "

@@ -1,4 +1,4 @@
-"""Running workloads for real: checked once, then timed in shuffled rounds."""
+"""Running workloads on real devices: each output is checked once, then timed in shuffled rounds."""
 
 import math
 import statistics
@@ -45,15 +45,15 @@ from hetsim.opencl.memory import Arena  # noqa: E402
 LONG_RUN = 0.25
 """Seconds from which a warm run is too slow to repeat just to get a steadier estimate."""
 LONG_COMMAND = 0.01
-"""Seconds a command from which the cost of profiling it, some microseconds, does not show."""
+"""Seconds per command from which the few microseconds that profiling adds do not matter."""
 
 Timer = Callable[[], float]
 
 
 class Harness:
-    """This machine, what timing has shown of its drivers, and its calibration if it has one.
+    """This machine's open devices, the results of checking their drivers, and its calibration.
 
-    `without_cpu` is a reason to leave out the CPU's device where there is a GPU too.
+    If `without_cpu` gives a reason, the CPU device is left out on a machine that also has a GPU.
     Raises `InputError` if `system` was calibrated on another machine.
     """
 
@@ -66,18 +66,23 @@ class Harness:
         progress: Progress = silent,
         without_cpu: str = "",
     ) -> None:
-        given = None if system is None else load_system(system)
-        halves = halves or bool(given and given.machine.startswith("halves"))
+        calibration = None if system is None else load_system(system)
+        if calibration and calibration.machine.startswith("halves"):
+            halves = True
         progress("opening the devices", 0)
         self.progress, self.without_cpu = progress, without_cpu
         self.machine = machine or open_machine(devices, halves)
         self.name = machine_name(self.machine.devices, self.machine.halves)
-        if given and not self._was_calibrated_here(given):
-            theirs = f"was calibrated on {given.machine}" if given.machine else "is no calibration"
-            raise InputError(
-                f"{given.name} {theirs}, and this is {self.name}; run hetsim calibrate"
+        if calibration and not self._was_calibrated_here(calibration):
+            mismatch = (
+                f"was calibrated on {calibration.machine}"
+                if calibration.machine
+                else "is no calibration"
             )
-        self.system = given or self._calibration()
+            raise InputError(
+                f"{calibration.name} {mismatch}, and this is {self.name}; run hetsim calibrate"
+            )
+        self.system = calibration or self._calibration()
         if self.system and self.system.machine != self.name:
             self.name = self.system.machine
             if "cpu" in self.machine.devices:
@@ -98,12 +103,14 @@ class Harness:
         return device == "cpu" and "gpu" in self.machine.devices
 
     def _was_calibrated_here(self, system: System) -> bool:
-        """True also if the GPU is the same, and a CPU device is missing either then or now."""
+        """Whether `system` describes this machine, perhaps with a CPU device added or removed
+        since.
+        """
         shorter, longer = sorted((system.machine, self.name), key=len)
         return longer == shorter or longer.startswith(f"{shorter} + ")
 
     def _calibration(self) -> System | None:
-        """This machine's own, or the user's latest if only a CPU device has come or gone."""
+        """This machine's calibration, or else the user's latest if only the CPU device differs."""
         if exact := calibration_of(self.name):
             return exact
         local = read_system(file) if (file := system_files().get(LOCAL)) else None
@@ -111,10 +118,13 @@ class Harness:
 
 
 class Trial:
-    """One workload at one size: its inputs, and the jobs that run it.
+    """One workload at one size, with its input data and the jobs that run it.
 
-    `name` is what a failure is reported under. `without_cpu` is a reason to keep this workload
-    off the CPU's device.
+    Add strategies with `add` and kernel profiles with `add_solo`, then call `time_together`. A solo
+    run executes the kernels alone on one device, with the data already there.
+
+    Failures are reported under `name`. If `without_cpu` gives a reason, this workload stays off the
+    CPU device.
     """
 
     def __init__(
@@ -138,7 +148,7 @@ class Trial:
         if needed > host_memory() / 2:
             raise NotApplicableError(
                 f"{workload.where}: its {format_size(needed)} of buffers, with a copy to check "
-                f"against, pass this machine's {format_size(host_memory())} of memory"
+                f"against, exceed this machine's {format_size(host_memory())} of memory"
             )
         self._timings = Timings()
         working_on(self.name, timed=False)  # the analysis has a time limit of its own
@@ -167,7 +177,7 @@ class Trial:
         working_on(self.name, any(map(self.harness.is_optional, devices)))
 
     def job(self, strategy: Strategy) -> Job:
-        """Raises `NotApplicableError` if this machine cannot really run that way."""
+        """The job that runs `strategy`. Raises `NotApplicableError` if this machine cannot."""
         if strategy not in self.jobs:
             if (
                 strategy.on_gpu == "zero-copy"
@@ -185,26 +195,26 @@ class Trial:
         if "cpu" in devices and self.without_cpu:
             raise NotApplicableError(self.without_cpu)
         self.uses(devices)
-        facts = {device: self.harness.machine[device].device for device in devices}
+        info = {device: self.harness.machine[device].device for device in devices}
         for command, _ in plan.commands():
             if (
                 isinstance(command, Launch)
                 and command.work.precision == "fp64"
-                and not facts[command.device].fp64
+                and not info[command.device].fp64
             ):
-                raise NotApplicableError(f"{facts[command.device].name} has no fp64")
+                raise NotApplicableError(f"{info[command.device].name} has no fp64")
         self.arena.require_room(plan)
         return Job(plan, self.arena)
 
     def _is_slow(self, devices: Collection[DeviceKind]) -> bool:
-        """Judged by warm runs: a first run may be long only because the driver compiles then."""
+        """Whether a warm run is long on all `devices`. A first run would include compilation."""
         return all(d in self._warm and self._warm[d].seconds >= LONG_RUN for d in devices)
 
     def pilot(self, strategy: Strategy) -> float:
         """A rough time, to choose settings by: the best of three runs, or one of a slow kernel."""
         if strategy not in self._pilots:
             job, slow = self.job(strategy), self._is_slow(strategy.devices)
-            if slow and strategy.mode == "cpu":  # that is the solo run over again
+            if slow and strategy.mode == "cpu":  # the same run as that of the kernels alone
                 self._pilots[strategy] = self._warm["cpu"].seconds
             else:
                 self._begin(f": trying {strategy.mode}", strategy.devices)
@@ -212,10 +222,10 @@ class Trial:
         return self._pilots[strategy]
 
     def add(self, strategy: Strategy, use_reference: bool = True) -> None:
-        """Check a strategy's outputs, and enter it for timing. Raises `DeviceError` if wrong.
+        """Check a strategy's outputs, and add it to what is timed. Raises `DeviceError` if wrong.
 
-        Without a reference, the outputs must agree with the first strategy's wherever that one
-        wrote anything.
+        If the workload has no reference function, the outputs must match those of the first
+        strategy that was added, wherever that one wrote anything.
         """
         workload, job = self.workload, self.job(strategy)
         self._begin(f": the output of {strategy.mode}", strategy.devices)
@@ -233,17 +243,17 @@ class Trial:
         self.times[strategy] = []
 
     def add_unchecked(self, strategy: Strategy) -> None:
-        """Warm a strategy up and enter it for timing, without looking at its outputs."""
+        """Warm a strategy up and add it to what is timed, without checking its outputs."""
         job = self.job(strategy)
         self._begin(f": {strategy.label}", strategy.devices)
         job.run()
         self.times[strategy] = []
 
     def add_solo(self, device: DeviceKind) -> float:
-        """Enter the kernels for timing alone on `device`; returns the seconds of a warm run.
+        """Add a solo run on `device` to what is timed, and return the seconds of a warm run.
 
-        If the CPU's device fails beside a GPU, raises `NotApplicableError`, as does every later
-        use of that device.
+        If the CPU device fails on a machine that has a GPU, this raises `NotApplicableError`, and
+        so does every later use of that device.
         """
         try:
             job = self._job(solo_plan(self.workload, device), [device])
@@ -262,7 +272,7 @@ class Trial:
         self._solos.pop(device, None)
 
     def checked(self) -> None:
-        """Let go of the expected outputs."""
+        """Free the expected outputs, once all strategies have been added."""
         self._expected = None
 
     def trace(self, strategy: Strategy) -> Timeline:
@@ -276,7 +286,7 @@ class Trial:
         return self._timelines[strategy]
 
     def timers(self) -> dict[Timer, Job]:
-        """For each entry, a call that times it once more and returns the seconds, and its job."""
+        """For each strategy and solo run, a function that times it once more, and its job."""
         timers: dict[Timer, Job] = {partial(self._time, s): self.jobs[s] for s in self.times}
         return timers | {partial(self._time_solo, d): job for d, (job, _) in self._solos.items()}
 
@@ -314,19 +324,21 @@ class Trial:
         return timelines[-1].seconds
 
     def profile(self) -> Profile:
-        """Each step's time alone, from the solo runs so far."""
+        """Each step's median time in the solo runs so far."""
         runs = {device: timelines for device, (_, timelines) in self._solos.items() if timelines}
         return Profile(
             workload=self.workload.name,
             fingerprint=fingerprint(self.workload),
             machine=self.harness.name,
             params=self.workload.params,
-            kernels={device: _solos(timelines, "kernel") for device, timelines in runs.items()},
-            host=_solos(next(iter(runs.values()), []), "host"),
+            kernels={
+                device: _step_times(timelines, "kernel") for device, timelines in runs.items()
+            },
+            host=_step_times(next(iter(runs.values()), []), "host"),
         )
 
 
-def _solos(timelines: Sequence[Timeline], kind: str) -> dict[str, Solo]:
+def _step_times(timelines: Sequence[Timeline], kind: str) -> dict[str, Solo]:
     """For each step, the median over the runs of its mean time within a run."""
     means: dict[str, list[float]] = {}
     for timeline in timelines:
@@ -345,7 +357,7 @@ def _solos(timelines: Sequence[Timeline], kind: str) -> dict[str, Solo]:
 def time_together(
     trials: Sequence[Trial], rule: Rule, seed: int = 0, progress: Progress = silent
 ) -> None:
-    """Time everything that the trials have entered, interleaved in shuffled rounds."""
+    """Time the strategies and solo runs of all these cases, interleaved in shuffled rounds."""
     timers = {timer: job for trial in trials for timer, job in trial.timers().items()}
     earlier: dict[Job, list[float]] = {}
     for trial in trials if rule.per_case else ():
@@ -362,8 +374,9 @@ def time_together(
 
 
 def rounds_note(times: Mapping[Strategy, Sequence[float]]) -> str:
-    """How many runs stand behind the times, for the user."""
-    fewest, most = (pick(map(len, times.values())) for pick in (min, max))
+    """A note for the user on how many runs the times are based on."""
+    counts = [len(seconds) for seconds in times.values()]
+    fewest, most = min(counts), max(counts)
     if most == 1:
         return "each mode was timed once (--rounds asks for more)"
     if fewest == most:

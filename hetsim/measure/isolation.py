@@ -17,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -26,11 +25,11 @@ from typing import IO, Any, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
 import msgspec
-import psutil
 from msgspec import Struct
 
 from hetsim.core.errors import DeviceError, HetsimError
 from hetsim.core.progress import Progress
+from hetsim.core.runtime import end_with
 
 T = TypeVar("T")
 
@@ -64,7 +63,10 @@ _shared: mmap.mmap | None = None
 
 
 def working_on(workload: str, on_cpu: bool = False, timed: bool = True) -> None:
-    """Say whose build or run comes next. Outside a child process, nobody is listening."""
+    """Record which workload the next build or run belongs to, and restart the hang timer.
+
+    Outside a child process this has no effect.
+    """
     _status.several |= _status.workload not in ("", workload)
     _status.steps, _status.workload, _status.on_cpu = _status.steps + 1, workload, on_cpu
     _status.timed = timed
@@ -132,7 +134,7 @@ def _end(child: subprocess.Popen[bytes]) -> None:
 
 
 class _Watcher:
-    """The parent's side of the conversation."""
+    """The parent's end of the pipes to the child, with the detection of hangs."""
 
     def __init__(
         self, child: subprocess.Popen[bytes], shared: mmap.mmap, limit: float, progress: Progress
@@ -169,7 +171,8 @@ class _Watcher:
                 status = self.status()
             if status.doing:
                 self._progress(status.doing, status.done)
-            steps, polls = status.steps, polls + 1 if status.steps == steps else 0
+            polls = polls + 1 if status.steps == steps else 0
+            steps = status.steps
             if status.timed and polls * POLL_SECONDS >= self._limit:
                 hang = DeviceError(
                     f"one build or run had not ended after {self._limit:g} s, so it may loop for "
@@ -183,6 +186,7 @@ class _Watcher:
 
 
 def _crash(code: int) -> DeviceError:
+    """The error for a child that ended with the exit status `code`."""
     how = {-number: number.name for number in signal.Signals}.get(code, f"exit status {code:#x}")
     if how == "SIGKILL":
         return DeviceError("it was killed; if the machine ran out of memory, choose a smaller size")
@@ -202,7 +206,7 @@ def serve() -> None:
     with suppress(OSError):  # so that a killed parent leaves nothing; Windows keeps a mapped file
         file.unlink()
         file.parent.rmdir()
-    threading.Thread(target=_follow, args=(int(sys.argv[2]),), daemon=True).start()
+    end_with(int(sys.argv[2]))
 
     def send(kind: str, value: object) -> None:
         sys.stdout.flush()
@@ -222,12 +226,3 @@ def serve() -> None:
             error.add_note(f"In the measuring process:\n{traceback.format_exc()}")
         send("error", error)
     os._exit(0)  # releasing a failed driver's objects could crash or hang
-
-
-def _follow(parent: int) -> None:
-    """End with the parent, even in the middle of a kernel that never returns."""
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(parent)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(2 * POLL_SECONDS)
-    os._exit(1)

@@ -11,22 +11,22 @@ from msgspec import Struct
 from hetsim.core.errors import DeviceError
 from hetsim.core.workload import DeviceKind
 from hetsim.opencl.machine import Machine
-from hetsim.opencl.pci import nvidia_address
+from hetsim.opencl.runtime import nvidia_address
 
 POWERCAP = Path("/sys/class/powercap")
 
 
 class Meter(Struct, frozen=True):
-    """`read` gives joules since some moment, or raises `DeviceError`. `limit` is in watts."""
+    """An energy counter."""
 
-    read: Callable[[], float]
-    limit: float | None = None
+    read: Callable[[], float]  # joules since an arbitrary start; raises `DeviceError`
+    limit: float | None = None  # the power limit in watts, if it is known
 
 
 def open_meters(machine: Machine) -> tuple[dict[DeviceKind, Meter], dict[DeviceKind, str]]:
-    """The meter of each processor that has one, the GPU's first, and why any other has none."""
+    """The processors' meters, with the GPU's first, and the reason for each that is missing."""
     meters: dict[DeviceKind, Meter] = {}
-    lacking: dict[DeviceKind, str] = {}
+    missing: dict[DeviceKind, str] = {}
     for kind in ("gpu", "cpu"):
         if runtime := machine.runtimes.get(kind):
             try:
@@ -35,10 +35,10 @@ def open_meters(machine: Machine) -> tuple[dict[DeviceKind, Meter], dict[DeviceK
                 elif "nvidia" in runtime.device.platform.lower():
                     meters[kind] = nvml_meter(nvidia_address(runtime))
                 else:
-                    lacking[kind] = "only NVIDIA's cards have a counter that hetsim reads"
+                    missing[kind] = "only NVIDIA's cards have a counter that hetsim reads"
             except DeviceError as error:
-                lacking[kind] = str(error)
-    return meters, lacking
+                missing[kind] = str(error)
+    return meters, missing
 
 
 def nvml_meter(address: tuple[int, int, int] | None) -> Meter:
@@ -48,37 +48,37 @@ def nvml_meter(address: tuple[int, int, int] | None) -> Meter:
     except ImportError:
         raise DeviceError("reading NVML needs hetsim's 'energy' extra") from None
 
-    def ask(function: str, *args: object) -> Any:
+    def call(function: str, *args: object) -> Any:
         try:
             return getattr(nvml, function)(*args)
         except nvml.NVMLError as error:
             raise DeviceError(f"NVML's {function} failed: {error}") from None
 
-    def place(card: object) -> tuple[int, int, int]:
-        pci = ask("nvmlDeviceGetPciInfo", card)
+    def pci_address(card: object) -> tuple[int, int, int]:
+        pci = call("nvmlDeviceGetPciInfo", card)
         return pci.domain, pci.bus, pci.device
 
-    ask("nvmlInit")
-    count, cards = ask("nvmlDeviceGetCount"), []
+    call("nvmlInit")
+    count, cards = call("nvmlDeviceGetCount"), []
     for index in range(count):
         with suppress(DeviceError):  # a container may be denied the other cards
-            card = ask("nvmlDeviceGetHandleByIndex", index)
-            if count == 1 or place(card) == address:
+            card = call("nvmlDeviceGetHandleByIndex", index)
+            if count == 1 or pci_address(card) == address:
                 cards.append(card)
     if len(cards) != 1:
         raise DeviceError(f"none of NVML's {count} cards is known to be the one that OpenCL uses")
 
     def read() -> float:
-        return float(ask("nvmlDeviceGetTotalEnergyConsumption", cards[0])) / 1e3
+        return float(call("nvmlDeviceGetTotalEnergyConsumption", cards[0])) / 1e3
 
     read()
     with suppress(DeviceError):
-        return Meter(read, ask("nvmlDeviceGetEnforcedPowerLimit", cards[0]) / 1e3)
+        return Meter(read, call("nvmlDeviceGetEnforcedPowerLimit", cards[0]) / 1e3)
     return Meter(read)
 
 
 def rapl_meter(folder: Path = POWERCAP) -> Meter:
-    """All CPU packages together. Their counters wrap after minutes, so read more often."""
+    """The sum over all CPU packages. Read it often, because the counters wrap within minutes."""
 
     def text(zone: Path, name: str) -> str:
         try:

@@ -1,4 +1,4 @@
-"""Finding, by timing, a way to share memory with a device that involves no hidden copy."""
+"""Finding by timing how to allocate mapped memory so that the driver makes no hidden copy."""
 
 import math
 import time
@@ -15,36 +15,38 @@ from hetsim.measure.driver_checks import SOURCE, TRIES, filled_arena
 from hetsim.measure.plan_builder import MIB, PlanBuilder
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine
-from hetsim.opencl.sharing import ways_of
+from hetsim.opencl.sharing import sharing_methods
 
 SMALL, LARGE = 4096, 32 * MIB
 MOST_TRIES, PATIENCE = 40, 1.0
-"""An unclear comparison is repeated so many times, or for so many seconds."""
+"""An unclear comparison is repeated up to this many times, or for this many seconds."""
 
 
 def share_memory(machine: Machine, system: System | None = None) -> bool:
-    """Choose how `machine` makes each device's mapped buffers. Returns whether zero-copy is real.
+    """Choose how each device's mapped buffers are allocated. Returns whether the GPU has zero-copy.
 
-    A calibration of this machine, `system`, has the verdicts already, so that every run agrees
-    with it. Without one, each way is timed and the first that copies nothing is kept.
+    If `system`, a calibration of this machine, is given, its choices are used, so that every run
+    agrees with it. Otherwise each method is timed, and the first that copies nothing is kept.
     """
-    real: dict[DeviceKind, bool] = {}
+    zero_copy: dict[DeviceKind, bool] = {}
     for kind, runtime in machine.runtimes.items():
-        if system and (known := system.gpu if kind == "gpu" else system.cpu):
-            ways = ways_of(runtime)
-            machine.sharing[kind] = next((w for w in ways if w == known.mapped_by), ways[0])
-            real[kind] = known.zero_copy
+        if system and (processor := system.gpu if kind == "gpu" else system.cpu):
+            methods = sharing_methods(runtime)
+            machine.sharing[kind] = next(
+                (m for m in methods if m == processor.mapped_by), methods[0]
+            )
+            zero_copy[kind] = processor.zero_copy
         else:
-            real[kind] = _find_way(machine, kind)
+            zero_copy[kind] = _find_method(machine, kind)
     if system and system.gpu and "gpu" in machine.runtimes:
         machine.set_integrated(system.link is None)
-    return real.get("gpu", False)
+    return zero_copy.get("gpu", False)
 
 
-def _find_way(machine: Machine, kind: DeviceKind) -> bool:
-    for way in ways_of(machine[kind]):
-        machine.sharing[kind] = way
-        with suppress(HetsimError):  # a way that the driver fails at is no way
+def _find_method(machine: Machine, kind: DeviceKind) -> bool:
+    for method in sharing_methods(machine[kind]):
+        machine.sharing[kind] = method
+        with suppress(HetsimError):  # if the driver fails at this method, try the next
             if _copies_nothing(machine, kind):
                 return True
     del machine.sharing[kind]

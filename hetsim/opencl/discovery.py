@@ -1,4 +1,4 @@
-"""Which devices work here. Drivers are tried in child processes, which a crash may end."""
+"""Finding the OpenCL devices that work. Drivers may crash, so they are tried in child processes."""
 
 import json
 import os
@@ -24,36 +24,33 @@ TRIAL_SECONDS = 120
 
 
 class Device(Struct, frozen=True, kw_only=True):
-    """What a driver says of a device. `problem` says why it cannot be used, if so.
-
-    `resident` to `carveout_step` are a unit's limits, as in `Groups`, or 0 where none is known.
-    """
+    """An OpenCL device as its driver describes it. A limit that is not known is 0."""
 
     name: str
-    kind: str = "driver"
-    platform: str = ""
-    driver: str = ""
-    ordinal: int = 0
-    units: int = 0
-    clock: float = 0.0
-    memory: int = 0
-    largest_allocation: int = 0
-    cache: int = 0
-    largest_group: int = 0
-    vector_width: int = 1
-    fp64: bool = False
-    unified: bool = False
-    resident: int = 0
-    registers: int = 0
-    local_memory: int = 0
-    slots: int = 0
-    warp: int = 0
-    carveout_step: int = 0
-    problem: str = ""
+    kind: str = "driver"  # "gpu", "cpu" or "simulator"; "driver" or "cache" if only a problem
+    platform: str = ""  # the name of the OpenCL platform
+    driver: str = ""  # the driver's version
+    ordinal: int = 0  # its position among the platform's devices of the same name
+    units: int = 0  # compute units: SMs, CUs, Intel subslices or CPU threads
+    clock: float = 0.0  # Hz; 0 if the driver does not report it
+    memory: int = 0  # bytes of global memory
+    largest_allocation: int = 0  # bytes in the largest buffer
+    cache: int = 0  # bytes of global memory cache
+    largest_group: int = 0  # work-items in the largest work-group
+    vector_width: int = 1  # floats in a native vector
+    fp64: bool = False  # whether it supports double precision
+    unified: bool = False  # whether it shares the host's memory
+    resident: int = 0  # work-items per compute unit
+    registers: int = 0  # 32-bit registers per compute unit
+    local_memory: int = 0  # bytes of local (shared) memory per compute unit
+    slots: int = 0  # work-groups per compute unit
+    warp: int = 0  # work-items in a warp or wavefront
+    carveout_step: int = 0  # bytes by which the split between L1 and shared memory can move
+    problem: str = ""  # why it cannot be used; empty if it works
 
     @property
     def limits(self) -> dict[str, int]:
-        """Those that are known, by their names in `Groups`."""
+        """The known limits of a compute unit, by their names in the system's `groups` table."""
         names = "resident", "registers", "local_memory", "slots", "warp", "carveout_step"
         return {name: getattr(self, name) for name in names if getattr(self, name)}
 
@@ -71,7 +68,7 @@ class Device(Struct, frozen=True, kw_only=True):
 
 
 def machine_name(devices: Mapping[DeviceKind, Device], halves: bool) -> str:
-    """What tells one machine's calibration from another's."""
+    """The name by which a calibration is matched to the machine that it was made on."""
     parts = [
         f"{device.name} ({device.units} units, {device.platform})" for device in devices.values()
     ]
@@ -150,7 +147,7 @@ def _only(drivers: list[str]) -> dict[str, str]:
 
 
 def _trial(environment: dict[str, str], skip: list[str]) -> list[dict[str, Any]]:
-    """The lines that the child printed before it ended, crashed or ran out of time."""
+    """Run the discovery child, and return what it printed before it ended, crashed or timed out."""
     command = [sys.executable, "-P", "-m", "hetsim.opencl.discovery_child", *skip]
     try:
         output = subprocess.run(

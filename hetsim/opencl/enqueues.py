@@ -91,6 +91,7 @@ def _copy(
 
 
 def _kernel(call: Call, runtime: Runtime, blocks: Mapping[str, Block]) -> cl.Kernel:
+    """The kernel object for `call`, with its arguments checked against the source and set."""
     kernel: Any = runtime.kernel(call)
     where = f"{call.source}: kernel '{call.kernel}'"
     if kernel.num_args != len(call.args):
@@ -119,11 +120,13 @@ def _is_nvidia(runtime: Runtime) -> bool:
 
 
 def largest_group(kernel: Any, runtime: Runtime) -> int:
-    """The most work-items in a group of `kernel`. Barriers and registers can lower the device's."""
+    """The largest work-group of `kernel`. Barriers and registers can lower the device's limit."""
     if _is_nvidia(runtime):  # its driver answers 256 for kernels that do run in larger groups
         return runtime.device.largest_group
-    own = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, runtime.handle)
-    return min(int(own), runtime.device.largest_group)
+    kernel_limit = kernel.get_work_group_info(
+        cl.kernel_work_group_info.WORK_GROUP_SIZE, runtime.handle
+    )
+    return min(int(kernel_limit), runtime.device.largest_group)
 
 
 def _require_group_fits(kernel: Any, call: Call, runtime: Runtime, where: str) -> None:
@@ -153,9 +156,13 @@ def _without_typedef(declared: str, call: Call, runtime: Runtime) -> str:
     name = declared.rstrip("* ")
     if name.rstrip("0123456789") in (*_SCALARS, "half", "void") or not name.isidentifier():
         return declared
-    found = runtime.scalar_behind(call, name)
-    plain = (word for word, scalar in _SCALARS.items() if found is not None and found == scalar)
-    return next(plain, name) + declared.removeprefix(name)
+    scalar_type = runtime.scalar_behind(call, name)
+    names = (
+        word
+        for word, scalar in _SCALARS.items()
+        if scalar_type is not None and scalar_type == scalar
+    )
+    return next(names, name) + declared.removeprefix(name)
 
 
 def _points_to(declared: str, element_type: str) -> bool:
@@ -166,6 +173,7 @@ def _points_to(declared: str, element_type: str) -> bool:
 
 
 def _holds(declared: str, value: float) -> bool:
+    """Whether a scalar argument of the `declared` type can take `value`."""
     if declared not in _SCALARS or declared in ("float", "double"):
         return declared in _SCALARS
     limits = np.iinfo(_SCALARS[declared])

@@ -1,10 +1,11 @@
-"""Runs a plan for real."""
+"""Running a plan on real devices."""
 
 import gc
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,19 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from hetsim.core.errors import InputError
-from hetsim.core.plan import Call, Command, Host, Plan, Wait, kind_of, unrolled
+from hetsim.core.plan import Allocation, Call, Command, Host, Plan, Wait, kind_of, unrolled
 from hetsim.core.timeline import Span, Timeline
 from hetsim.core.workload import DeviceKind
-from hetsim.opencl.enqueues import bind
-from hetsim.opencl.finishing import finisher
-from hetsim.opencl.memory import Arena
-from hetsim.opencl.runtime import driver_errors
-from hetsim.opencl.waking import waker
+from hetsim.opencl.enqueues import bind, largest_group
+from hetsim.opencl.memory import Arena, Block
+from hetsim.opencl.runtime import Runtime, driver_errors, finisher
 
 MAX_EXECUTED = 2_000_000
 """The most commands in a run, with repeats written out."""
+
+WAKE_SOURCE = Path(__file__).with_name("discovery_child.cl")
+WAKE_GROUP, GROUPS_PER_UNIT = 32, 4
+MOST_QUEUES_WOKEN = 8
 
 Action = Callable[[], Any]
 
@@ -64,11 +67,11 @@ class Job:
         return seconds
 
     def trace(self, clock_scales: Mapping[DeviceKind, float] | None = None) -> Timeline:
-        """One run on profiling queues, which make each command a little dearer to issue.
+        """Run once with profiling on, and return the timeline. Enqueueing is slightly slower then.
 
-        `clock_scales` correct a driver whose event times are not nanoseconds. A scale of 0 means
-        that a device's events carry no times. Its commands are then timed by the host's clock,
-        which has to wait for each of them, so they do not overlap.
+        `clock_scales` correct a driver whose event times are not in nanoseconds. A scale of 0 means
+        that a device's events have no times. Its commands are then timed by the host's clock, which
+        has to wait for each of them, so they do not overlap.
         """
         scales, clock = clock_scales or {}, time.perf_counter
         bound = self._bind(profiling=True)
@@ -89,9 +92,9 @@ class Job:
             if command.queue and (scale := scales.get(command.device, 1.0)):
                 # Each event is tied to the host's clock at its enqueue. A map that moves nothing
                 # may carry stale times, so they are held within the run.
-                since = start
+                enqueued = start
                 start, end = (
-                    min(seconds, since + ticks * 1e-9 * scale) for ticks in _ticks(results[0])
+                    min(seconds, enqueued + ticks * 1e-9 * scale) for ticks in _ticks(results[0])
                 )
             lane = command.queue or "host"
             spans.append(
@@ -102,7 +105,9 @@ class Job:
         return Timeline(seconds, tuple(spans))
 
     def run_afresh(self) -> None:
-        """Run from poisoned memory, so that no earlier result can pass for this run's."""
+        """Fill the outputs with NaN bits and run, so that no earlier result can pass for this
+        run's.
+        """
         with driver_errors("preparing memory"):
             for block in self._blocks.values():
                 if not block.allocation.preloaded:
@@ -117,15 +122,15 @@ class Job:
         for piece in sorted(self.plan.results, key=lambda piece: piece.start):
             block = self._blocks[piece.allocation]
             allocation = block.allocation
-            own = slice(piece.start - allocation.start, piece.stop - allocation.start)
+            rows = slice(piece.start - allocation.start, piece.stop - allocation.start)
             axes[allocation.buffer] = allocation.axis
-            part = block.view()[(slice(None),) * allocation.axis + (own,)]
+            part = block.view()[(slice(None),) * allocation.axis + (rows,)]
             pieces.setdefault(allocation.buffer, []).append(part)
         return {name: np.concatenate(parts, axes[name]) for name, parts in pieces.items()}
 
     @contextmanager
     def _ready(self, profiling: bool) -> Iterator[None]:
-        """Put memory as a run expects it, wake the devices, and keep Python's collector out."""
+        """Fill the outputs with NaN bits and run, so that no earlier result passes a check."""
         collecting = gc.isenabled()
         with driver_errors("running a plan"):
             for block in self._mutable:
@@ -149,7 +154,7 @@ class Job:
             awaited = {label for command in written for label in command.after}
             latest: dict[str, cl.Event] = {}
             with driver_errors("preparing kernels"):
-                actions = {id(c): self._carry_out(c, profiling, awaited, latest) for c in written}
+                actions = {id(c): self._actions_for(c, profiling, awaited, latest) for c in written}
             self._bound[profiling] = [actions[id(command)] for command in self._commands]
         return self._bound[profiling]
 
@@ -158,7 +163,7 @@ class Job:
         runtime = self._arena.machine[device]
         return finisher(runtime, runtime.queue(queue, profiling))
 
-    def _carry_out(
+    def _actions_for(
         self,
         command: Command,
         profiling: bool,
@@ -206,3 +211,37 @@ def _ticks(event: cl.Event) -> tuple[int, int]:
 
 def _wait(latest: dict[str, cl.Event], label: str) -> None:
     latest[label].wait()
+
+
+class Waker:
+    """Sends a device a few tiny commands just before a timed run.
+
+    An idle driver has its threads asleep and its code out of the caches, to a degree that depends
+    on what ran last. Waking it gives every run the conditions of a program that uses the device all
+    the time. The commands touch none of the run's data.
+    """
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._items = (WAKE_GROUP * GROUPS_PER_UNIT * runtime.device.units,)
+        self._host = Block(Allocation("wake", "", "pinned", None, "int32", (WAKE_GROUP,)), runtime)
+        self._device = Block(Allocation("wake", "", "device", None, "int32", self._items), runtime)
+        self._kernel = runtime.kernel(
+            Call(WAKE_SOURCE, "square", (), (), self._items, (WAKE_GROUP,))
+        )
+        self._kernel.set_arg(0, self._device.buffer)
+        self._group = (WAKE_GROUP,) if largest_group(self._kernel, runtime) >= WAKE_GROUP else (1,)
+
+    def __call__(self, queues: Collection[cl.CommandQueue]) -> None:
+        """Send a host-to-device copy, a kernel and a device-to-host copy through each queue."""
+        array, buffer = np.asarray(self._host.array), self._device.buffer
+        for queue in list(queues)[:MOST_QUEUES_WOKEN][::-1]:
+            events = [cl.enqueue_copy(queue, buffer, array, is_blocking=False)]
+            events += [cl.enqueue_nd_range_kernel(queue, self._kernel, self._items, self._group)]
+            events += [cl.enqueue_copy(queue, array, buffer, is_blocking=False)]
+            finisher(self._runtime, queue)()
+
+
+@cache
+def waker(runtime: Runtime) -> Waker:
+    return Waker(runtime)

@@ -21,10 +21,11 @@ def host_memory() -> int:
 
 
 class Machine:
-    """This computer as a plan sees it. With `halves`, half of the CPU plays the GPU.
+    """The open GPU and CPU devices that plans run on. With `halves`, half of the CPU plays the GPU.
 
-    `sharing` says how each device's mapped buffers are made, where that has been chosen.
-    Until `arch_is_known`, only the GPU's driver says whether it is integrated.
+    `sharing` holds the method by which each device's mapped buffers are allocated, once that is
+    chosen. While `arch_is_known` is False, only the driver's word says whether the GPU is
+    integrated.
     """
 
     def __init__(self, runtimes: Mapping[DeviceKind, Runtime], halves: bool = False) -> None:
@@ -53,7 +54,7 @@ class Machine:
 
 
 def open_machine(names: Sequence[str] = (), halves: bool = False) -> Machine:
-    """The devices named (by index or part of a name), and the first of any kind not named."""
+    """Open one GPU and one CPU: those in `names`, by index or part of a name, or else the first."""
     devices = discover()
     working = [device for device in devices if not device.problem]
     if not working:

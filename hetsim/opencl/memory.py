@@ -16,16 +16,17 @@ from hetsim.core.plan import Allocation, Plan
 from hetsim.core.units import format_size
 from hetsim.opencl.machine import Machine, host_memory
 from hetsim.opencl.runtime import Runtime, driver_errors
-from hetsim.opencl.sharing import Sharing, page_aligned, shared_buffer, ways_of
+from hetsim.opencl.sharing import Sharing, page_aligned, shared_buffer, sharing_methods
 
 _POISON = 0xFF
 """As a float this is NaN, so an element that nothing wrote cannot pass a check."""
 
 
 class Block:
-    """One allocation. `array` is its bytes while the host may touch them, and else None.
+    """The real memory of one allocation.
 
-    A mapped one is made in the way `sharing`, or else in the device's default way.
+    `array` is its bytes while the host may access them, and None otherwise. `sharing` is the method
+    by which mapped memory is allocated, if not the device's default.
     """
 
     def __init__(
@@ -39,14 +40,14 @@ class Block:
         elif place == "device":
             self.buffer = cl.Buffer(runtime.context, cl.mem_flags.READ_WRITE, size)
         elif place == "mapped":
-            self.buffer = shared_buffer(runtime, size, sharing or ways_of(runtime)[0])
+            self.buffer = shared_buffer(runtime, size, sharing or sharing_methods(runtime)[0])
         else:
             self.buffer = shared_buffer(runtime, size, "ALLOC_HOST_PTR")
         if place == "pinned":
             self.map(runtime.queue()).wait()
 
     def map(self, queue: cl.CommandQueue, wait_for: list[cl.Event] | None = None) -> cl.Event:
-        """Ask for the host's access, which it has once the event ends."""
+        """Enqueue a map for the host, which may use `array` once the returned event has ended."""
         flags: Any = cl.map_flags.READ | cl.map_flags.WRITE
         shape = (self.allocation.bytes,)
         mapped: Any = cl.enqueue_map_buffer(
@@ -62,7 +63,7 @@ class Block:
         return _release(array.base, queue, wait_for)
 
     def __del__(self) -> None:
-        """Take the last unmap away from pyopencl, whose own ends the process if it fails."""
+        """Unmap here, because pyopencl's own destructor aborts the process if its unmap fails."""
         if self.array is not None and self.allocation.place != "pageable":
             if sys.is_finalizing():
                 _keep_for_ever(self.array)
@@ -84,7 +85,7 @@ class Block:
         )
 
     def read(self, offset: int, length: int) -> NDArray[np.uint8]:
-        """These bytes, wherever they are."""
+        """`length` bytes from `offset`, copied from the device if need be."""
         if self.array is not None:
             return self.array[offset : offset + length]
         data = np.empty(length, np.uint8)
@@ -93,7 +94,7 @@ class Block:
         return data
 
     def load(self, data: NDArray[Any] | None) -> None:
-        """Fill with this allocation's slice of `data`, or with poison, touching every page."""
+        """Fill with this allocation's slice of `data`, or with NaN bits if that is None."""
         allocation, queue = self.allocation, self.runtime.queue()
         if data is not None:
             stop = allocation.start + allocation.shape[allocation.axis]
@@ -146,20 +147,20 @@ class Arena:
         return sum(allocation.bytes for allocation in self._blocks)
 
     def taken(self) -> dict[str, float]:
-        """The share of each memory that is allocated."""
-        return {name: needed / there for name, needed, there in self._needs(self._blocks)}
+        """The fraction of the host's and of the GPU's memory that is allocated."""
+        return {name: needed / capacity for name, needed, capacity in self._needs(self._blocks)}
 
     def require_room(self, plan: Plan) -> None:
-        """Refuse a plan that would not fit beside what is allocated, before trying to."""
-        for name, needed, there in self._needs({*self._blocks, *plan.allocations.values()}):
-            if needed > 0.9 * there:
+        """Raise `NotApplicableError` if the plan would not fit beside what is already allocated."""
+        for name, needed, capacity in self._needs({*self._blocks, *plan.allocations.values()}):
+            if needed > 0.9 * capacity:
                 raise NotApplicableError(
                     f"it needs {format_size(needed)} of {name} memory, "
-                    f"and there is {format_size(there)}"
+                    f"and there is {format_size(capacity)}"
                 )
 
     def _needs(self, allocations: Collection[Allocation]) -> list[tuple[str, int, int]]:
-        """Each memory's name, the bytes that these take of it, and its size."""
+        """For each memory: its name, the bytes that `allocations` take of it, and its capacity."""
         gpu, total = self.machine.devices.get("gpu"), sum(a.bytes for a in allocations)
         if not gpu:
             return [("host", total, host_memory())]
@@ -173,6 +174,7 @@ class Arena:
         return [("GPU", on_card, gpu.memory), ("host", total - on_card, host_memory())]
 
     def block(self, allocation: Allocation) -> Block:
+        """The memory of `allocation`, which is allocated and filled at its first use."""
         if allocation not in self._blocks:
             runtime = self.machine[allocation.device] if allocation.device else self.machine.lead
             largest = runtime.device.largest_allocation
@@ -182,12 +184,12 @@ class Arena:
                     f"and {runtime.device.name} allows {format_size(largest)}"
                 )
             with driver_errors(f"allocating '{allocation.buffer}'"):
-                way = self.machine.sharing.get(allocation.device or "gpu")
-                block = Block(allocation, runtime, way)
+                method = self.machine.sharing.get(allocation.device or "gpu")
+                block = Block(allocation, runtime, method)
                 self.restore(block)  # some drivers find that they have no room only now
             self._blocks[allocation] = block
         return self._blocks[allocation]
 
     def restore(self, block: Block) -> None:
-        """Put back the input, or the poison, that `block` starts a run with."""
+        """Put back what `block` holds at the start of a run: its input data, or NaN bits."""
         block.load(self.inputs[block.allocation.buffer] if block.allocation.preloaded else None)

@@ -1,22 +1,31 @@
-"""What the drivers loaded in this process list."""
+"""Listing and describing the devices of the drivers that this process has loaded."""
 
+import math
 from collections import Counter
 from contextlib import suppress
 from typing import Any
 
 import pyopencl as cl
+from msgspec import structs
 
 from hetsim.opencl.discovery import Device
-from hetsim.opencl.intel import by_subslices
+from hetsim.opencl.runtime import device_number
 
-_NVIDIA_UNITS = {
+_NVIDIA_SM_LIMITS = {
     (3, 0): (2048, 48, 16), (3, 5): (2048, 48, 16), (5, 0): (2048, 64, 32), (5, 2): (2048, 96, 32),
     (6, 0): (2048, 64, 32), (6, 1): (2048, 96, 32), (7, 0): (2048, 96, 32), (7, 5): (1024, 64, 16),
     (8, 0): (2048, 164, 32), (8, 6): (1536, 100, 16), (8, 7): (1536, 164, 16),
     (8, 9): (1536, 100, 24), (9, 0): (2048, 228, 32), (10, 0): (2048, 228, 32),
     (12, 0): (1536, 100, 24),
 }  # fmt: skip
-"""A unit's work-items, KiB of local memory and slots, by compute capability."""
+"""An SM's resident threads, KiB of shared memory and resident blocks, by compute capability."""
+
+EUS_PER_SUBSLICE, THREADS_PER_EU = 0x4254, 0x4255
+"""Queries of the extension cl_intel_device_attribute_query."""
+USUAL_THREADS = 7
+"""Hardware threads of an EU, on every generation whose drivers may lack that extension."""
+WIDEST_THREAD = 32
+"""The most work-items that a hardware thread runs."""
 
 
 def listed() -> dict[str, tuple[Device, cl.Device]]:
@@ -59,18 +68,51 @@ def _described(handle: cl.Device, ordinal: int) -> Device:
 
 
 def _unit_limits(handle: cl.Device) -> dict[str, Any]:
-    """OpenCL itself gives only a work-group's limits; the makers' extensions say more."""
-    ask: Any = handle.get_info
+    """The limits of one SM or compute unit, from vendor extensions. Core OpenCL has none."""
+    query: Any = handle.get_info
     limits: dict[str, Any] = {}
     with suppress(cl.Error):
         if "cl_nv_device_attribute_query" in handle.extensions:
-            limits["warp"] = ask(cl.device_info.WARP_SIZE_NV)
-            limits["registers"] = ask(cl.device_info.REGISTERS_PER_BLOCK_NV)
-            major = ask(cl.device_info.COMPUTE_CAPABILITY_MAJOR_NV)
-            if unit := _NVIDIA_UNITS.get((major, ask(cl.device_info.COMPUTE_CAPABILITY_MINOR_NV))):
+            limits["warp"] = query(cl.device_info.WARP_SIZE_NV)
+            limits["registers"] = query(cl.device_info.REGISTERS_PER_BLOCK_NV)
+            major = query(cl.device_info.COMPUTE_CAPABILITY_MAJOR_NV)
+            if unit := _NVIDIA_SM_LIMITS.get(
+                (major, query(cl.device_info.COMPUTE_CAPABILITY_MINOR_NV))
+            ):
                 limits |= {"resident": unit[0], "local_memory": unit[1] << 10, "slots": unit[2]}
-                limits["carveout_step"] = 32768 * (major >= 7)  # from Volta on, it shares the cache
+                # From Volta on, shared memory is carved out of L1.
+                limits["carveout_step"] = 32768 if major >= 7 else 0
         elif "cl_amd_device_attribute_query" in handle.extensions:
-            limits["warp"] = ask(cl.device_info.WAVEFRONT_WIDTH_AMD)
-            limits["local_memory"] = ask(cl.device_info.LOCAL_MEM_SIZE_PER_COMPUTE_UNIT_AMD)
+            limits["warp"] = query(cl.device_info.WAVEFRONT_WIDTH_AMD)
+            limits["local_memory"] = query(cl.device_info.LOCAL_MEM_SIZE_PER_COMPUTE_UNIT_AMD)
     return limits
+
+
+def by_subslices(device: Device, handle: cl.Device) -> Device:
+    """`device` with subslices as its compute units if it is an Intel GPU, and else unchanged.
+
+    Intel's and Apple's drivers report execution units (EUs) as compute units. But what corresponds
+    to an SM is a subslice, or Xe core: a work-group spreads over its EUs and shares its local
+    memory.
+    """
+    counts_eus = device.platform.startswith(("Intel", "Apple"))  # Mesa counts subslices already
+    if not (device.kind == "gpu" and counts_eus and handle.vendor.startswith("Intel")):
+        return device
+    eus = threads = 0
+    if "cl_intel_device_attribute_query" in handle.extensions:
+        eus, threads = (device_number(handle, q) for q in (EUS_PER_SUBSLICE, THREADS_PER_EU))
+    eus = eus or _likely_eus(device)
+    return structs.replace(
+        device,
+        units=math.ceil(device.units / eus),  # a faulty EU may be switched off, as in 23 of 24
+        resident=eus * (threads or USUAL_THREADS) * WIDEST_THREAD,
+    )
+
+
+def _likely_eus(device: Device) -> int:
+    """The EUs of a subslice: 16 on Gen12, 10 on Haswell, 6 on small chips, and otherwise 8."""
+    if device.largest_group > 256 and device.units >= 32 and device.units % 16 == 0:
+        return 16
+    if device.units in (10, 20, 40):
+        return 10
+    return 6 if device.units in (6, 12, 18) else 8

@@ -1,12 +1,15 @@
 """One OpenCL device with its context, its queues and the programs compiled for it."""
 
+import ctypes
+import os
 import re
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -52,6 +55,7 @@ class Runtime:
         self._scalars: dict[Build, np.dtype[Any] | None] = {}
 
     def queue(self, name: str = "setup", profiling: bool = False) -> cl.CommandQueue:
+        """The command queue of this name, which is created at its first use."""
         if (name, profiling) not in self._queues:
             properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
             # Naming the device is what confines a sub-device's queue to its own cores.
@@ -71,7 +75,7 @@ class Runtime:
         return cl.Kernel(program, call.kernel)
 
     def request(self, call: Call) -> tuple[int, int]:
-        """A work-item's registers (0 unless the driver tells), and a group's local bytes."""
+        """Registers per work-item (0 if not reported), and local memory bytes per work-group."""
         with driver_errors(f"asking about '{call.kernel}'"):
             kernel: Any = self.kernel(call)
             local = kernel.get_work_group_info(
@@ -84,8 +88,10 @@ class Runtime:
             key = call.build
             if key not in self._registers and "cl_nv_compiler_options" in self.handle.extensions:
                 # The driver logs nothing for code that it finds in its cache.
-                novelty = f"\nkernel void hetsim_{uuid.uuid4().hex}(global int *x) {{ *x = 0; }}\n"
-                built: Any = self._built(key, novelty, ["-cl-nv-verbose"])
+                unique_kernel = (
+                    f"\nkernel void hetsim_{uuid.uuid4().hex}(global int *x) {{ *x = 0; }}\n"
+                )
+                built: Any = self._built(key, unique_kernel, ["-cl-nv-verbose"])
                 log = built.get_build_info(self.handle, cl.program_build_info.LOG)
                 self._registers[key] = registers_in(str(log))
         return self._registers.get(key, {}).get(call.kernel, 0), local
@@ -97,11 +103,11 @@ class Runtime:
             self._scalars[key] = None
             with suppress(InputError):
                 program = self._built(key, read_text(TYPEDEF))
-                facts, queue = np.zeros(2, np.int32), self.queue()
-                buffer = cl.Buffer(self.context, cl.mem_flags.WRITE_ONLY, facts.nbytes)
+                type_info, queue = np.zeros(2, np.int32), self.queue()
+                buffer = cl.Buffer(self.context, cl.mem_flags.WRITE_ONLY, type_info.nbytes)
                 cl.Kernel(program, "hetsim_typedef")(queue, (1,), None, buffer)
-                cl.enqueue_copy(queue, facts, buffer)
-                self._scalars[key] = np.dtype(f"{chr(facts[1])}{facts[0]}")
+                cl.enqueue_copy(queue, type_info, buffer)
+                self._scalars[key] = np.dtype(f"{chr(type_info[1])}{type_info[0]}")
         return self._scalars[key]
 
     def _built(self, build: Build, more: str = "", flags: Sequence[str] = ()) -> cl.Program:
@@ -109,11 +115,11 @@ class Runtime:
         source, options = build
         flags = ["-cl-kernel-arg-info", *filter(self._takes, options.flags), *flags]
         with (
-            program_text(source, options) as given,
+            program_text(source, options) as program_source,
             warnings.catch_warnings(action="ignore", category=cl.CompilerWarning),
         ):
-            flags += [f'-I "{f}"' if " " in str(f) else f"-I {f}" for f in given.folders]
-            program = cl.Program(self.context, given.text + more)
+            flags += [f'-I "{f}"' if " " in str(f) else f"-I {f}" for f in program_source.folders]
+            program = cl.Program(self.context, program_source.text + more)
             try:
                 # pyopencl's cache of binaries would lose the argument types.
                 program.build(flags, cache_dir=False)  # type: ignore[arg-type]
@@ -140,3 +146,63 @@ def registers_in(log: str) -> dict[str, int]:
     """Each kernel's registers, from the log of NVIDIA's compiler."""
     found = re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", log, re.DOTALL)
     return {kernel: int(registers) for kernel, registers in found}
+
+
+def finisher(runtime: Runtime, queue: cl.CommandQueue) -> Callable[[], None]:
+    """A function that returns once every command in `queue` has ended.
+
+    That is `clFinish`, except on Mesa 22, where it waits only for commands that have not been
+    flushed. Times taken with it there would be far too short, and buffers would be freed while
+    still in use.
+    """
+    if finish_waits(runtime):
+        return queue.finish
+    return lambda: cl.enqueue_marker(queue).wait()
+
+
+@cache
+def finish_waits(runtime: Runtime) -> bool:
+    """Whether `clFinish` waits for a flushed copy that takes a millisecond or so."""
+    data, queue = (
+        np.ones(min(16 << 20, runtime.device.largest_allocation), np.uint8),
+        runtime.queue(),
+    )
+    with driver_errors(f"trying a copy to {runtime.device.name}"):
+        buffer = cl.Buffer(runtime.context, cl.mem_flags.READ_WRITE, data.nbytes)
+        for _ in range(4):
+            event = cl.enqueue_copy(queue, buffer, data, is_blocking=False)
+            queue.flush()
+            queue.finish()
+            ended = event.command_execution_status == cl.command_execution_status.COMPLETE
+            event.wait()
+            if not ended:
+                return False
+    return True
+
+
+def loader() -> ctypes.CDLL:
+    """The OpenCL library that pyopencl loaded, for the few calls that pyopencl does not wrap."""
+    # Looking in pyopencl's own module finds the loader that it is linked with, but not on Windows.
+    return ctypes.CDLL("OpenCL.dll" if os.name == "nt" else cl._cl.__file__)
+
+
+def device_number(handle: cl.Device, query: int) -> int:
+    """A device's 32-bit answer to `clGetDeviceInfo`, or 0 if its driver refuses the query."""
+    answer, ask = ctypes.c_uint32(), loader().clGetDeviceInfo
+    pointer = ctypes.c_void_p
+    ask.argtypes = [pointer, ctypes.c_uint32, ctypes.c_size_t, pointer, pointer]
+    failed = ask(handle.int_ptr, query, ctypes.sizeof(answer), ctypes.byref(answer), None)
+    return 0 if failed else answer.value
+
+
+def nvidia_address(runtime: Runtime) -> tuple[int, int, int] | None:
+    """The PCI domain, bus and device of an NVIDIA card, if its driver gives them."""
+    info = cl.device_info
+    try:
+        domain, bus, slot = (
+            cast(int, runtime.handle.get_info(key))
+            for key in (info.PCI_DOMAIN_ID_NV, info.PCI_BUS_ID_NV, info.PCI_SLOT_ID_NV)
+        )
+    except cl.Error:
+        return None
+    return domain, bus & 0xFF, slot >> 3

@@ -1,7 +1,7 @@
-"""The ways of making a buffer that both the host and a device's kernels can address.
+"""The methods of allocating a buffer that both the host and a device's kernels can address.
 
-OpenCL lets a driver keep a second copy of any such buffer, and drivers differ in which way avoids
-that. `hetsim.measure.sharing` finds out by timing.
+OpenCL lets a driver keep a second copy of any such buffer, and drivers differ in which method
+avoids that. `hetsim.measure.sharing` finds out by timing.
 """
 
 import ctypes
@@ -14,16 +14,15 @@ from numpy.typing import NDArray
 
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.units import format_size
-from hetsim.opencl.loader import loader
-from hetsim.opencl.runtime import Runtime
+from hetsim.opencl.runtime import Runtime, loader
 
 Sharing = Literal["clCreateBufferNV", "ALLOC_HOST_PTR", "USE_HOST_PTR"]
 
 _NV_LOCATION_HOST = 1
 
 
-def ways_of(runtime: Runtime) -> tuple[Sharing, ...]:
-    """The ways worth trying on this device, the default first."""
+def sharing_methods(runtime: Runtime) -> tuple[Sharing, ...]:
+    """The allocation methods that are worth trying on this device, with the default first."""
     if "cl_nv_create_buffer" in runtime.handle.extensions:
         return ("clCreateBufferNV",)  # NVIDIA's driver migrates buffers of the other two kinds
     return "ALLOC_HOST_PTR", "USE_HOST_PTR"
@@ -35,12 +34,12 @@ def page_aligned(size: int) -> NDArray[np.uint8]:
     return spare[-spare.ctypes.data % mmap.PAGESIZE :][:size]
 
 
-def shared_buffer(runtime: Runtime, size: int, way: Sharing) -> cl.Buffer:
+def shared_buffer(runtime: Runtime, size: int, method: Sharing) -> cl.Buffer:
     """A buffer of at least `size` bytes in host memory."""
     flags: Any = cl.mem_flags
-    if way == "clCreateBufferNV":
+    if method == "clCreateBufferNV":
         return _nvidia_host_buffer(runtime, size)
-    if way == "ALLOC_HOST_PTR":
+    if method == "ALLOC_HOST_PTR":
         return cl.Buffer(runtime.context, flags.READ_WRITE | flags.ALLOC_HOST_PTR, size)
     # Drivers copy the array unless it starts on a page and is whole cache lines or whole pages.
     # The buffer keeps the array alive.

@@ -70,9 +70,9 @@ def _through_init(real: Any) -> Any:
             return type(real)(name, tuple(real if type(b) is cls else b for b in bases), body)
 
         def __call__(cls, *args: Any, **keywords: Any) -> Any:
-            made = real.__new__(real)
-            real.__init__(made, *args, **keywords)
-            return made
+            instance = real.__new__(real)
+            real.__init__(instance, *args, **keywords)
+            return instance
 
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(instance, real)
@@ -118,7 +118,8 @@ class Log:
         self.profile_queues(core.CommandQueue.__init__)
         cl.Buffer, cl.CommandQueue = _through_init(core.Buffer), _through_init(core.CommandQueue)
 
-    def patch(self, owner: Any, name: str, note: Callable[..., None], parameters: str) -> None:
+    def patch(self, owner: Any, name: str, record: Callable[..., None], parameters: str) -> None:
+        """Wrap `owner.name`, so that `record(row, arguments by name, result)` follows each call."""
         original, names = getattr(owner, name), parameters.split()
 
         def logged(*args: Any, **keywords: Any) -> Any:
@@ -128,7 +129,7 @@ class Log:
             row = {"start": start, "end": end, "thread": get_ident(), "overhead": self.overhead}
             row["building"] = self.building
             try:
-                note(row, dict(zip(names, args), **keywords), result)  # noqa: B905
+                record(row, dict(zip(names, args), **keywords), result)  # noqa: B905
             except Exception:  # the program must run as it would have
                 self.unrecorded.add(name)
             self.overhead += perf_counter() - end
@@ -139,6 +140,7 @@ class Log:
             setattr(self.cl, name, logged)
 
     def profile_queues(self, original: Callable[..., None]) -> None:
+        """Turn profiling on in every command queue that the program creates."""
         flags = self.cl.command_queue_properties
 
         def init(queue: Any, context: Any, device: Any = None, properties: Any = 0) -> None:
@@ -150,6 +152,7 @@ class Log:
         self.cl._cl.CommandQueue.__init__ = init
 
     def queue(self, queue: Any) -> dict[str, Any]:
+        """The row that describes a command queue, which is logged at its first use."""
         if queue.int_ptr not in self.queues:
             device, unified = queue.device, False
             with contextlib.suppress(self.cl.Error):
@@ -170,7 +173,7 @@ class Log:
         return self.queues[queue.int_ptr]
 
     def buffer(self, memory: Any) -> dict[str, Any]:
-        """A sub-buffer is a part of its parent, and has its name."""
+        """A buffer's name and size. A sub-buffer has its parent's name, and an offset."""
         info, described = self.cl.mem_info, {"bytes": memory.size}
         if (parent := memory.get_info(info.ASSOCIATED_MEMOBJECT)) is not None:
             described.update(offset=memory.get_info(info.OFFSET), parent_bytes=parent.size)
@@ -178,59 +181,62 @@ class Log:
         described["buffer"] = self.buffers.setdefault(memory.int_ptr, f"buffer {next(self.ids)}")
         return described
 
-    def add(self, row: dict[str, Any], given: dict[str, Any], event: Any = None) -> None:
-        if "queue" in given:
-            row["queue"] = self.queue(given["queue"])["id"]
-        row["awaits"] = [each.int_ptr for each in given.get("wait_for") or ()]
+    def add(self, row: dict[str, Any], call: dict[str, Any], event: Any = None) -> None:
+        """Log a finished row, with its queue, the events that it waits for, and its own event."""
+        if "queue" in call:
+            row["queue"] = self.queue(call["queue"])["id"]
+        row["awaits"] = [each.int_ptr for each in call.get("wait_for") or ()]
         row["id"] = next(self.ids)
         # Dropping a copy's event waits for the copy, so the program's own must not be kept alive.
         self.rows.append((row, event and self.cl.Event.from_int_ptr(event.int_ptr)))
 
-    def command(self, name: str, kind: str, row: Any, given: Any, result: Any) -> None:
+    def command(self, name: str, kind: str, row: Any, call: Any, result: Any) -> None:
+        """Log a call that enqueues a command. An empty `kind` is one that hetsim cannot model."""
         if not kind:
             self.unrecorded.add(name)
             return
         row["kind"] = kind
-        row["blocking"] = kind in ("h2d", "d2h", "map") and bool(given.get("is_blocking", True))
-        memories = [given[key] for key in ("mem", "buf", "src", "dst") if key in given]
+        row["blocking"] = kind in ("h2d", "d2h", "map") and bool(call.get("is_blocking", True))
+        memories = [call[key] for key in ("mem", "buf", "src", "dst") if key in call]
         row["arguments"] = [self.buffer(memory) for memory in memories]
         if kind == "kernel":
-            self.launched(row, given)
+            self.launched(row, call)
         elif kind == "map":
             array, result = result
             address, flags = array.__array_interface__["data"][0], self.cl.mem_flags
-            pinned = bool(given["buf"].flags & flags.ALLOC_HOST_PTR)
-            row["bytes"], row["flags"] = array.nbytes, int(given["flags"])
-            row["offset"] = int(given["offset"])
+            pinned = bool(call["buf"].flags & flags.ALLOC_HOST_PTR)
+            row["bytes"], row["flags"] = array.nbytes, int(call["flags"])
+            row["offset"] = int(call["offset"])
             self.maps[id(array.base)] = row, address, address + array.nbytes, pinned
-        elif "hostbuf" in given:
-            host = given["hostbuf"]
+        elif "hostbuf" in call:
+            host = call["hostbuf"]
             row["bytes"] = memoryview(host).nbytes
-            row["offset"] = int(given.get("dst_offset", given.get("src_offset", 0)))
+            row["offset"] = int(call.get("dst_offset", call.get("src_offset", 0)))
             address = getattr(host, "__array_interface__", {"data": [0]})["data"][0]
             row["pinned"] = any(a <= address < b and pin for _, a, b, pin in self.maps.values())
         elif memories:
-            size = given.get("size", given.get("byte_count", -1))
+            size = call.get("size", call.get("byte_count", -1))
             row["bytes"] = int(size) if size >= 0 else min(memory.size for memory in memories)
         if name.endswith("_rect"):
-            row["bytes"] = int(math.prod(given["region"]))
-        self.add(row, given, result)
+            row["bytes"] = int(math.prod(call["region"]))
+        self.add(row, call, result)
 
-    def launched(self, row: Any, given: Any) -> None:
-        kernel, local = given["kernel"], given["local_work_size"]
-        sizes = [int(size) for size in given["global_work_size"]]
+    def launched(self, row: Any, call: Any) -> None:
+        kernel, local = call["kernel"], call["local_work_size"]
+        sizes = [int(size) for size in call["global_work_size"]]
         row["local"] = local and [int(size) for size in local]
-        if given.get("g_times_l") and local:
+        if call.get("g_times_l") and local:
             sizes = [a * b for a, b in itertools.zip_longest(sizes, row["local"], fillvalue=1)]
         row["sizes"], row["name"] = sizes, kernel.function_name
         known = self.arguments.get(kernel.int_ptr, {})
         row["arguments"] = [known.get(index, {}) for index in range(kernel.num_args)]
         row["source"] = self.sources.get(kernel.program.int_ptr, ("", "", "", 0.0))
 
-    def set_arguments(self, row: Any, given: Any, result: Any) -> None:
-        flat = given.get("pairs") or given.get("triples") or (given["index"], given["value"])
-        known = self.arguments.setdefault(given["kernel"].int_ptr, {})
-        width = 3 if "triples" in given else 2
+    def set_arguments(self, row: Any, call: Any, result: Any) -> None:
+        """Remember a kernel's arguments until it is launched."""
+        flat = call.get("pairs") or call.get("triples") or (call["index"], call["value"])
+        known = self.arguments.setdefault(call["kernel"].int_ptr, {})
+        width = 3 if "triples" in call else 2
         for at in range(0, len(flat), width):
             index, value = flat[at], flat[at + width - 1]
             known[index] = {}
@@ -243,29 +249,28 @@ class Log:
             elif isinstance(value, bytes) or hasattr(value, "tobytes"):
                 known[index] = {"hex": memoryview(value).tobytes().hex()}
 
-    def waited(self, row: Any, given: Any, result: Any) -> None:
-        row["kind"] = "finish" if "queue" in given else "wait"
-        self.add(row, {"wait_for": [given["event"]]} if "event" in given else given)
+    def waited(self, row: Any, call: Any, result: Any) -> None:
+        row["kind"] = "finish" if "queue" in call else "wait"
+        self.add(row, {"wait_for": [call["event"]]} if "event" in call else call)
 
-    def unmapped(self, row: Any, given: Any, result: Any) -> None:
-        mapping = self.maps.pop(id(given["map"]))[0]
+    def unmapped(self, row: Any, call: Any, result: Any) -> None:
+        mapping = self.maps.pop(id(call["map"]))[0]
         row.update(
             {key: mapping[key] for key in ("bytes", "offset", "flags", "arguments", "queue")}
         )
         row["kind"] = "unmap"
-        self.add(row, {key: value for key, value in given.items() if value is not None}, result)
+        self.add(row, {key: value for key, value in call.items() if value is not None}, result)
 
-    def created(self, row: Any, given: Any, result: Any) -> None:
-        self.buffers.pop(given["mem"].int_ptr, None)
-        if given["flags"] & self.cl.mem_flags.COPY_HOST_PTR:
-            row.update(
-                kind="create", bytes=given["mem"].size, arguments=[self.buffer(given["mem"])]
-            )
+    def created(self, row: Any, call: Any, result: Any) -> None:
+        self.buffers.pop(call["mem"].int_ptr, None)
+        if call["flags"] & self.cl.mem_flags.COPY_HOST_PTR:
+            row.update(kind="create", bytes=call["mem"].size, arguments=[self.buffer(call["mem"])])
             self.add(row, {})
 
-    def built(self, row: Any, given: Any, program: Any) -> None:
+    def built(self, row: Any, call: Any, program: Any) -> None:
+        """Remember the source and the build options of a program."""
         self.building += row["end"] - row["start"]
-        text, options = getattr(program, "_source", None) or "", given.get("options") or ""
+        text, options = getattr(program, "_source", None) or "", call.get("options") or ""
         text = text.decode(errors="replace") if isinstance(text, bytes) else text
         options = options if isinstance(options, str) else " ".join(map(str, options))
         options = f"{options} {os.environ.get('PYOPENCL_BUILD_OPTIONS', '')}".strip()
@@ -274,6 +279,7 @@ class Log:
         self.programs.append(program)
 
     def write(self, folder: Path) -> None:
+        """Add each command's device times, and write the log. This runs when the program exits."""
         sources: dict[tuple[str, str, str, float], int] = {}
         status = self.cl.command_execution_status
         for row, event in list(self.rows):
@@ -311,6 +317,7 @@ class _AfterImport(importlib.abc.MetaPathFinder):
 
 
 def _run_the_hidden_sitecustomize() -> None:
+    """Run the `sitecustomize` that Python would have loaded if this one had not come first."""
     others = [entry for entry in sys.path if entry != os.environ[FOLDER]]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:

@@ -23,24 +23,20 @@ from hetsim.core.system import System
 from hetsim.core.system.files import LOCAL, read_system, write_system
 from hetsim.opencl.discovery import TRIAL_SECONDS, require_pyopencl
 
-ROOM = 1 << 18
+SPACE_NEEDED = 1 << 18
 """Bytes enough for a calibration's samples and system, and for a copy of the last ones."""
 ARCHITECTURES = ("integrated", "discrete")
 BUSY = "another calibration is running, and two would disturb each other's times; wait for it"
 
 
 class Calibration(Struct, frozen=True):
-    """A fitted system, the file that holds it, and the file of its raw samples.
+    """The result of calibrating a machine."""
 
-    `problems` are the probes that failed. `findings` are what was learnt of the drivers, such as
-    why the GPU counts as integrated, and what this machine gives no way to measure.
-    """
-
-    system: System
-    file: Path
-    samples_file: Path
-    problems: tuple[str, ...] = ()
-    findings: tuple[str, ...] = ()
+    system: System  # the fitted system
+    file: Path  # the system file that holds it
+    samples_file: Path  # the raw samples, which `calibrate(samples=...)` fits again
+    problems: tuple[str, ...] = ()  # the probes that failed, and why
+    findings: tuple[str, ...] = ()  # what was learnt about the drivers, in sentences
 
 
 @writes(CALIBRATION)
@@ -54,14 +50,16 @@ def calibrate(
     arch: str | None = None,
     progress: Progress = silent,
 ) -> Calibration:
-    """Measure this machine, or fit stored `samples` again, which needs no device.
+    """Measure this machine and fit a system to it. With `samples`, fit stored samples instead.
 
     By default the result becomes the system `local`. An earlier calibration is replaced only once
-    the new one is whole, and the default one is then kept as `previous`. If measuring ends early,
-    the samples so far are in a file beside the output whose name has `partial`.
-    Prices, power, matrix rates and unit limits that the file had for the same processors stay.
-    `arch`, "integrated" or "discrete", replaces the verdict on the GPU.
-    Raises `HetsimError` if this user has another calibration running.
+    the new one is complete, and is then kept as `previous`. If measuring is interrupted, the
+    samples so far are left beside the output, in a file with `partial` in its name. Prices, power,
+    matrix rates and compute-unit limits that were added to the file by hand are kept if the
+    processors are the same.
+
+    `arch`, "integrated" or "discrete", overrides what hetsim finds the GPU to be. Raises
+    `HetsimError` if this user has another calibration running.
     """
     file = Path(output) if output else user_folder() / f"{'halves' if halves else LOCAL}.toml"
     if file.suffix != ".toml":
@@ -74,23 +72,25 @@ def calibrate(
     lock = exclusively(user_folder() / "calibrating.lock", BUSY)
     with nullcontext() if samples and output else lock, salvage() as saved:
         if samples:
-            source, taken = Path(samples), read_record(Path(samples), Samples)
-            taken = _with_arch(taken, arch) if arch else taken
+            source, measured = Path(samples), read_record(Path(samples), Samples)
+            measured = _with_arch(measured, arch) if arch else measured
         else:
             draft = _Draft(file, ["-o", str(file)] if output else [], saved)
-            taken = _measure(draft.keep, quick, device, halves, arch, progress)
+            measured = _measure(draft.keep, quick, device, halves, arch, progress)
             source = draft.path
         progress("fitting", 0)
-        system = with_kept(_fitted(taken, file.stem, source), file)
+        system = with_kept(_fitted(measured, file.stem, source), file)
         if not output and file.exists():
             _keep_as_previous(file)
         write_system(file, system)
         if not (samples and output):
-            write_record(_samples_of(file), taken)
+            write_record(_samples_of(file), measured)
             if not samples:
                 source.unlink()
             source = _samples_of(file)
-    return Calibration(read_system(file), file, source, _problems(taken), _findings(taken, system))
+    return Calibration(
+        read_system(file), file, source, _problems(measured), _findings(measured, system)
+    )
 
 
 def _with_arch(samples: Samples, arch: str) -> Samples:
@@ -102,15 +102,17 @@ def _with_arch(samples: Samples, arch: str) -> Samples:
 
 def _problems(samples: Samples) -> tuple[str, ...]:
     """Each reason for which probes failed, with the first of those probes."""
-    lost: dict[str, list[Series]] = {}
+    failed: dict[str, list[Series]] = {}
     for series in samples.series:
         if series.problem:
-            lost.setdefault(series.problem, []).append(series)
-    left_out = f"on the CPU, which is left out of the system: {samples.lost_cpu}"
-    return (left_out,) * bool(samples.lost_cpu) + tuple(
-        f"{first.recipe}{f' (and {len(others)} more)' if others else ''}: {problem}"
-        for problem, (first, *others) in lost.items()
-    )
+            failed.setdefault(series.problem, []).append(series)
+    problems = []
+    if samples.lost_cpu:
+        problems.append(f"on the CPU, which is left out of the system: {samples.lost_cpu}")
+    for problem, (first, *others) in failed.items():
+        more = f" (and {len(others)} more)" if others else ""
+        problems.append(f"{first.recipe}{more}: {problem}")
+    return tuple(problems)
 
 
 def _findings(samples: Samples, system: System) -> tuple[str, ...]:
@@ -120,6 +122,8 @@ def _findings(samples: Samples, system: System) -> tuple[str, ...]:
         found.append(f"The GPU is {system.arch} because {samples.arch_reason}{override}.")
     if system.gpu and system.gpu.zero_copy and system.gpu.mapped_by:
         found.append(f"Timing shows that zero-copy is real with {system.gpu.mapped_by} buffers.")
+    if system.cpu and system.cpu.cores and (lanes := system.cpu.cores.lanes):
+        found.append(f"The CPU's driver vectorises loops across {lanes:g} work-items.")
     found += [
         f"The {device.upper()}'s events carry no times, so the host's clock timed its kernels."
         for device, scale in samples.clock_scales.items()
@@ -164,16 +168,17 @@ def _keep_as_previous(file: Path) -> None:
 
 
 class _Draft:
-    """Where samples wait for their fit: beside `file` or, if that disk fills, with temporary files.
+    """The file that holds the samples until they are fitted.
 
-    A disk that is full already is refused here, before any measuring.
+    It is beside the system file, or in the temporary folder if that disk fills up. A disk that is
+    already full is refused here, before any measuring.
     """
 
     def __init__(self, file: Path, options: list[str], saved: Callable[[str], None]) -> None:
         self._options = options
         self.path, self._saved = file.with_suffix(f".partial-{os.getpid()}.samples.json.gz"), saved
         try:
-            write_file(self.path, bytes(ROOM))
+            write_file(self.path, bytes(SPACE_NEEDED))
         except HetsimError as error:
             raise HetsimError(f"{error}; free some space, or choose a file with -o") from None
         self.path.unlink()
@@ -217,9 +222,9 @@ def _measure(
 
 
 def _cpu_crash(device: Sequence[str], quick: bool) -> str:
-    """What the CPU's driver does to a child process that tries the probes; empty if all is well.
+    """Run the CPU's probes once in a child process. Returns how the driver failed, or "".
 
-    In this process, a crash would take the GPU's calibration with it.
+    A crash in this process would end the GPU's calibration too.
     """
     from hetsim.measure.isolation import ChildFailedError, isolated
 

@@ -1,6 +1,6 @@
-"""What there is to choose from: devices, systems and workloads.
+"""The devices, systems and workloads that there are to choose from.
 
-Each list loads its own machinery, so that listing systems waits for neither of the others.
+Each function imports what it needs, so that listing the systems loads neither OpenCL nor NumPy.
 """
 
 from typing import TYPE_CHECKING

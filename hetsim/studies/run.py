@@ -92,9 +92,10 @@ def run_in(
         for s, r in zip(strategies, results, strict=True)
         if s.mode == "copy"
     }
-    against = (
-        "the reference" if workload.reference else "one another" if results[1:] else "no reference"
-    )
+    if workload.reference:
+        compared_with = "the reference"
+    else:
+        compared_with = "one another" if len(results) > 1 else "no reference"
     return Answer(
         system=harness.system.name if harness.system else "this machine",
         title=f"this machine, {harness.name}",
@@ -106,7 +107,7 @@ def run_in(
         warnings=warnings,
         notes=[
             *(harness.system.notes if harness.system else ()),
-            f"{rounds_note(trial.times)}; outputs checked against {against}",
+            f"{rounds_note(trial.times)}; outputs checked against {compared_with}",
             f"compiling, allocating and checking took {format_time(setup)}, which is not counted",
             *unsaved,
         ],
@@ -116,7 +117,7 @@ def run_in(
 def _predictor(
     harness: Harness, workload: Workload, declared: Workload
 ) -> tuple[Predictor | None, list[str]]:
-    """What `predict` would use now, before anything is timed, and what that rests on."""
+    """The predictor that `predict` would use before anything is timed, and its warnings."""
     if harness.system is None:
         return None, []
     target = choose_target(harness.system)
@@ -161,14 +162,16 @@ def _predicted(predictor: Predictor | None, strategy: Strategy) -> float | None:
 
 
 def _busiest(timeline: Timeline) -> str:
-    """A measurement shows what was busiest, though not what a kernel was waiting for."""
+    """The resource that was busy longest. A timeline cannot show what limited a kernel."""
     busy = {
         H2D: timeline.busy("h2d"),
         D2H: timeline.busy("d2h"),
         "host step": timeline.busy("host"),
     }
     for device in UNITS:
-        own = Timeline(0, tuple(span for span in timeline.spans if span.lane.startswith(device)))
-        busy[f"{device.upper()} kernels"] = own.busy("kernel")
+        on_device = Timeline(
+            0, tuple(span for span in timeline.spans if span.lane.startswith(device))
+        )
+        busy[f"{device.upper()} kernels"] = on_device.busy("kernel")
     busy[HOST_THREAD] = timeline.seconds - timeline.busy("wait", "host")
     return max(busy, key=busy.__getitem__)

@@ -15,7 +15,7 @@ from hetsim.core.errors import DeviceError
 from hetsim.core.files import read_record
 from hetsim.core.system.files import shipped_folder
 from hetsim.core.system.parameters import assign, expand, figures, get
-from hetsim.measure.rounds import Rule, repeat_noise, rounds, uncertainty
+from hetsim.measure.rounds import Rule, repeat_noise, rounds, time_cases, uncertainty
 
 
 def count_rounds(draw, rule, tick=0.0):
@@ -33,6 +33,13 @@ def test_rounds_stop_when_steady_or_out_of_time():
     assert count_rounds(noisy, rule) == 50
     assert count_rounds(noisy, rule, tick=1.0) == 11
     assert count_rounds(noisy, rule, tick=99.0) == 3
+
+
+def test_a_case_that_fails_drops_out_and_the_others_keep_their_rounds():
+    failing, ends = iter([2.0, None]), []
+    cases = {"good": lambda: 1.0, "bad": lambda: next(failing)}
+    times = time_cases(cases, Rule(4, 4), after_round=lambda: ends.append(None))
+    assert (times, len(ends)) == ({"good": [1.0] * 4}, 4)
 
 
 def test_rounds_are_shuffled():
@@ -148,18 +155,19 @@ def test_a_wrong_output_fails_its_probe_and_no_other(hurried, monkeypatch, tmp_p
     assert lead.fp32 > 1e8
 
 
-def test_an_interrupt_loses_neither_the_old_system_nor_the_samples(hurried, tmp_path):
+def test_an_interrupt_loses_neither_the_old_system_nor_the_samples(hurried, monkeypatch, tmp_path):
     output = tmp_path / "mine.toml"
     output.write_text(earlier := 'format = 1\nextends = "h100"\n')
-    sampling.QUICK, calls = Rule(9, 9), []
+    sampling.QUICK, add_sample = Rule(9, 9), sampling._Prober.add_sample
 
-    def interrupt(doing, done):
-        calls.append(doing)
-        if calls.count("timing probes") == 5:
+    def interrupt_in_the_fifth_round(prober, series):
+        if len(series.times) == 4:
             raise KeyboardInterrupt
+        return add_sample(prober, series)
 
+    monkeypatch.setattr(sampling._Prober, "add_sample", interrupt_in_the_fifth_round)
     with pytest.raises(KeyboardInterrupt) as stopped:
-        hetsim.calibrate(quick=True, output=output, progress=interrupt)
+        hetsim.calibrate(quick=True, output=output)
     [partial] = tmp_path.glob("*partial*")
     assert output.read_text() == earlier
     assert str(partial) in stopped.value.__notes__[0]

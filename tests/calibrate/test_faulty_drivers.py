@@ -21,12 +21,12 @@ from hetsim.core.files import read_record
 from hetsim.core.system.files import shipped_folder
 from hetsim.measure import driver_checks
 from hetsim.measure.rounds import Rule
-from hetsim.opencl import discovery, enqueues, executor, finishing
+from hetsim.opencl import discovery, enqueues, executor
 from hetsim.opencl import memory as blocks
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine
 from hetsim.opencl.memory import Arena
-from hetsim.opencl.runtime import Runtime
+from hetsim.opencl.runtime import Runtime, finish_waits, finisher
 
 
 def few_recipes(bench):
@@ -141,11 +141,11 @@ def test_a_finish_that_returns_early_is_replaced(pair, monkeypatch):
         events.append(SimpleNamespace(command_execution_status=1, wait=lambda: None))
         return events[-1]
 
-    assert finishing.finish_waits(pair["cpu"])
+    assert finish_waits(pair["cpu"])
     monkeypatch.setattr(cl, "enqueue_copy", slow_copy)
     queue = pair["gpu"].queue()
     event = cl.enqueue_marker(queue)
-    finish = finishing.finisher(pair["gpu"], queue)
+    finish = finisher(pair["gpu"], queue)
     finish()
     assert (finish != queue.finish, event.command_execution_status) == (True, 0)
 

@@ -20,12 +20,12 @@ from hetsim.core.files import write_record
 from hetsim.core.plan import Allocation, Plan
 from hetsim.core.system.parameters import assign, get
 from hetsim.measure import driver_checks, sharing
-from hetsim.opencl import intel, loader
+from hetsim.opencl import platforms
 from hetsim.opencl.discovery import Device
 from hetsim.opencl.machine import Machine
 from hetsim.opencl.memory import Arena, Block
-from hetsim.opencl.runtime import Runtime
-from hetsim.opencl.sharing import ways_of
+from hetsim.opencl.runtime import Runtime, device_number
+from hetsim.opencl.sharing import sharing_methods
 
 GIB = 1 << 30
 GPU = Device(
@@ -67,7 +67,7 @@ def test_noise_does_not_change_the_verdict_on_a_hidden_copy(large, free):
 def own(machine):
     """A machine whose settings a test may change, with both of the portable ways of sharing."""
     lead = machine["gpu"]
-    if len(ways_of(lead)) == 1:
+    if len(sharing_methods(lead)) == 1:
         pytest.skip("this driver has a way of its own")
     return Machine({"gpu": Runtime(lead.device, lead.handle)})
 
@@ -96,7 +96,7 @@ def test_no_way_means_no_zero_copy(own, monkeypatch):
 
 
 def test_later_runs_follow_the_calibration_without_timing(own, monkeypatch):
-    monkeypatch.delattr(sharing, "_find_way")
+    monkeypatch.delattr(sharing, "_find_method")
     own.set_integrated(False)
     assert sharing.share_memory(own, skeleton(samples_of(mapped_by={"gpu": "USE_HOST_PTR"}), "x"))
     assert (own.sharing, own["gpu"].device.unified) == ({"gpu": "USE_HOST_PTR"}, True)
@@ -106,7 +106,7 @@ def test_later_runs_follow_the_calibration_without_timing(own, monkeypatch):
 
 def test_nvidia_has_only_its_own_way():
     card = SimpleNamespace(handle=SimpleNamespace(extensions="cl_nv_create_buffer"))
-    assert ways_of(card) == ("clCreateBufferNV",)
+    assert sharing_methods(card) == ("clCreateBufferNV",)
 
 
 @pytest.mark.parametrize(
@@ -245,15 +245,17 @@ def test_intel_gpus_are_counted_in_subslices(
 ):
     extensions = "cl_intel_device_attribute_query" if answers else ""
     handle = SimpleNamespace(vendor="Intel(R) Corporation", extensions=extensions)
-    monkeypatch.setattr(intel, "device_number", lambda _, q: answers[q - intel.EUS_PER_SUBSLICE])
+    monkeypatch.setattr(
+        platforms, "device_number", lambda _, q: answers[q - platforms.EUS_PER_SUBSLICE]
+    )
     device = structs.replace(GPU, platform=platform, units=eus, largest_group=largest_group)
-    found = intel.by_subslices(device, handle)
+    found = platforms.by_subslices(device, handle)
     assert (found.units, found.resident) == (units, resident)
     cpu = structs.replace(device, kind="cpu")
-    assert intel.by_subslices(cpu, handle) == cpu
+    assert platforms.by_subslices(cpu, handle) == cpu
 
 
 def test_a_device_answers_queries_that_pyopencl_lacks(real_machine):
     handle, max_compute_units = real_machine.lead.handle, 0x1002
-    assert loader.device_number(handle, max_compute_units) == handle.max_compute_units
-    assert loader.device_number(handle, 0x7FFF) == 0
+    assert device_number(handle, max_compute_units) == handle.max_compute_units
+    assert device_number(handle, 0x7FFF) == 0

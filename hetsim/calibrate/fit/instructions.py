@@ -1,7 +1,8 @@
-"""What each operation costs, for kernels that are predicted from their source.
+"""Fitting what each instruction costs, for kernels that are predicted from their source.
 
-Each probe isolates one cost, so each figure is its time less the few other instructions in its
-loop, which are counted here from its source. A figure whose probe is missing stays a typical one.
+Each probe loops over one kind of operation. The operation's cost is the probe's cycles per step,
+less those of the few other instructions in the loop. The small whole numbers in this file count
+those instructions in the probe's OpenCL source. Without its probe, a cost keeps its typical value.
 """
 
 import math
@@ -22,15 +23,15 @@ from hetsim.model.kernel.from_source import typical_cores, typical_warps
 
 PROBED = {"native": "native_exp", "div64": "div.fp64", "sqrt64": "sqrt.fp64", "other64": "exp.fp64"}
 FUNCTIONS = {name: PROBED.get(name, name) for name in Functions.__struct_fields__}
-"""The kind of probe that measures each function's figure."""
+"""The kind of probe that measures each function's cost."""
 LEAST = 0.1
-"""However much else a probe's loop holds, its figure keeps this share of the time."""
+"""At least this share of a probe's time is put down to the operation that it measures."""
 FEWEST_LANES = 4
 """The floats in the narrowest SIMD register. A smaller speed-up is not vectorisation."""
 
 
 class _Costs:
-    """Sets one device's figures from its probes' cycles."""
+    """Sets one device's instruction costs from the cycles that its probes took."""
 
     def __init__(self, solver: Solver, device: DeviceKind, name: str, lanes: int) -> None:
         self.solver, self.device, self.lanes = solver, device, lanes
@@ -41,21 +42,30 @@ class _Costs:
     def find(self, probe: str, alone: bool = False, **settings: object) -> Observation | None:
         """The probe with the most work-items or, if `alone`, with the fewest."""
         found = self.solver.probes(probe, device=self.device, **settings)
-        order = sorted(found, key=lambda seen: seen.work.groups * seen.work.group_size)
+        order = sorted(found, key=lambda observed: observed.work.groups * observed.work.group_size)
         return order[0 if alone else -1] if order else None
 
-    def cycles(self, seen: Observation) -> float:
-        """A unit's cycles for one step of `lanes` work-items."""
-        body = max(seen.seconds - self.floor, seen.seconds / 4)
-        steps = seen.work.groups * seen.work.group_size * int(seen.recipe.settings["steps"] or 1)
+    def cycles(self, observed: Observation) -> float:
+        """Cycles of one compute unit for one step of the probe's loop, by `lanes` work-items."""
+        body = max(observed.seconds - self.floor, observed.seconds / 4)
+        steps = (
+            observed.work.groups
+            * observed.work.group_size
+            * int(observed.recipe.settings["steps"] or 1)
+        )
         return body * self.processor.clock * self.processor.units * self.lanes / steps
 
-    def set(self, key: str, seen: Observation | None, times: float = 1, less: float = 0) -> None:
-        """The figure is the probe's cycles, `less` those of its other work, `times` a factor."""
-        self.pool(key, (seen, 1 / times, less))
+    def set(
+        self, key: str, observed: Observation | None, times: float = 1, less: float = 0
+    ) -> None:
+        """Set `key` to (the probe's cycles - `less`) * `times`, if the probe exists."""
+        self.pool(key, (observed, 1 / times, less))
 
     def pool(self, key: str, *probes: tuple[Observation | None, float, float]) -> None:
-        """The mean over probes, each with its count of the operation and its other cycles."""
+        """Set `key` to the geometric mean over probes.
+
+        Each is given as (observation, operations per step, cycles of other instructions per step).
+        """
         found = [(self.cycles(s), count, less, s.uncertainty) for s, count, less in probes if s]
         if found:
             each = [max(cycles - less, LEAST * cycles) / count for cycles, count, less, _ in found]
@@ -80,7 +90,7 @@ def _beyond_caches(size: int) -> bool:
 
 
 def fit_code(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
-    """Without these probes, as after a quick calibration, the processor gets no such figures."""
+    """Fit the device's instruction costs. Without their probes, the system gets none."""
     peak = solver.probes("compute.peak", device=device, precision="fp32")
     if not (peak and solver.probes("operations.operate", device=device)):
         return
@@ -94,22 +104,25 @@ def fit_code(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
     solver.set({f"{device}.{name}": start, "origins": {**solver.system.origins, **typical}})
     if is_gpu:
         costs = _Costs(solver, device, name, WARP)
-        _issue(costs)
-        _paths(costs)
-        _waits(costs)
-        _streams(costs)
+        _fit_issue_slots(costs)
+        _fit_memory_throughput(costs)
+        _fit_latencies(costs)
+        _fit_streaming(costs)
     else:
         costs = _Costs(solver, device, name, 1)
-        _simd_lanes(costs)
-        _cores(costs)
-        _blend(costs)
+        _fit_simd_lanes(costs)
+        _fit_cpu_costs(costs)
+        _fit_cpu_overlap(costs)
 
 
-def _issue(costs: _Costs) -> None:
+def _fit_issue_slots(costs: _Costs) -> None:
+    """The GPU's cost of each class of instruction, in issue slots of an fp32 multiply-add."""
     gpu = costs.processor
     slot = 2 * WARP * gpu.units * gpu.clock / gpu.fp32
     double = gpu.fp32 / (gpu.fp64 or gpu.fp32 / 2)
-    # A compiler can move sums and shifts to another pipe, but no maximum, nor the loop's own two.
+    # `slot` is the cycles in which a compute unit issues one warp's fp32 multiply-add. The integer
+    # pipe is timed with fmax, because a compiler can move additions and shifts to the FMA pipe.
+    # That probe has 16 of them and 2 loop instructions in each iteration.
     for key, kind, count, others in (
         ("integer", "fmax", 18 / 16, 0),
         ("wide", "wide", 6, 1),
@@ -124,56 +137,65 @@ def _issue(costs: _Costs) -> None:
         costs.set(f"functions.{key}", costs.operation(kind), 1 / slot, loop * slot)
 
 
-def _paths(costs: _Costs) -> None:
+def _fit_memory_throughput(costs: _Costs) -> None:
+    """The GPU's cycles per access to local memory, L1, L2 and DRAM, and per barrier and atomic."""
     gpu = costs.processor
     costs.set("local", costs.find("access.share", kind="single", stride=8), 1 / 8)
     costs.set("local_transfer", costs.find("access.share", kind="vector", stride=0), 1 / 4)
     costs.set("l1_line", costs.gather(16 * KIB, 1), 1 / WARP)
     costs.set("l2_request", costs.gather(4 * MIB, 1), 1 / WARP)
-    bytes_a_cycle = gpu.bandwidth / (gpu.units * gpu.clock)
-    costs.set("burst", costs.gather(_beyond_caches, 1), bytes_a_cycle / WARP)
+    bytes_per_cycle = gpu.bandwidth / (gpu.units * gpu.clock)
+    costs.set("burst", costs.gather(_beyond_caches, 1), bytes_per_cycle / WARP)
     costs.set("barrier", costs.find("shapes.shaped", kernel="passing"), 1 / 2, 2)
     costs.set("atomics.local", costs.find("access.count", local=True, counters=256, steps=512))
     scattered = costs.solver.probes("access.count", device=costs.device, stride=1001, steps=8)
     if len(scattered) >= 2:
-        few, *_, many = sorted(scattered, key=lambda seen: int(seen.recipe.settings["counters"]))
+        few, *_, many = sorted(
+            scattered, key=lambda observed: int(observed.recipe.settings["counters"])
+        )
         lines = int(few.recipe.settings["counters"]) * 4 / LINE
         costs.set("atomics.sector", many, 1 / WARP)
         costs.set("atomics.line", few, lines / WARP / gpu.units)
     costs.set("atomics.word", costs.find("access.count", counters=1), 1 / WARP / gpu.units)
 
 
-def _waits(costs: _Costs) -> None:
+def _fit_latencies(costs: _Costs) -> None:
+    """The GPU's latencies, from chains of dependent operations with one warp per compute unit."""
     costs.set("latency.alu", costs.operation("chain", alone=True))
     step = costs.get("latency.alu")
     costs.set("latency.local", costs.find("access.share", kind="chained"), less=3 * step)
     for key, size in (("l1", 16 * KIB), ("l2", 2 * MIB)):
         costs.set(f"latency.{key}", costs.gather(size, WARP, chained=True), less=4 * step)
-    far, near = costs.gather(_beyond_caches, WARP, chained=True), costs.get("latency.l2")
-    costs.set("latency.memory", far, 1 / costs.processor.clock, near + 4 * step)
-    if seen := costs.find("shapes.shaped", True, kernel="passing", items=256):
-        warps_a_group = seen.work.group_size // WARP
-        own = (costs.get("latency.local") + 2 * step) / warps_a_group
-        costs.set("latency.barrier", seen, warps_a_group / 2, own)
+    in_memory, l2_latency = (
+        costs.gather(_beyond_caches, WARP, chained=True),
+        costs.get("latency.l2"),
+    )
+    costs.set("latency.memory", in_memory, 1 / costs.processor.clock, l2_latency + 4 * step)
+    if observed := costs.find("shapes.shaped", True, kernel="passing", items=256):
+        warps_per_group = observed.work.group_size // WARP
+        other_cycles = (costs.get("latency.local") + 2 * step) / warps_per_group
+        costs.set("latency.barrier", observed, warps_per_group / 2, other_cycles)
 
 
-def _streams(costs: _Costs) -> None:
-    """How the costs combine: the model itself is fitted to kernels that stream a large array."""
-    solver, own = costs.solver, {"device": costs.device, "size": _beyond_caches}
-    seen = solver.probes("memory.copy", place="device", **own)
-    seen += solver.probes("memory.write", place="device", **own)
-    seen += solver.probes("overlap.alone", **own) + solver.probes("shapes.brief", **own)
+def _fit_streaming(costs: _Costs) -> None:
+    """How the costs combine: the kernel model is fitted to probes that stream a large array."""
+    solver, matching = costs.solver, {"device": costs.device, "size": _beyond_caches}
+    observed = solver.probes("memory.copy", place="device", **matching)
+    observed += solver.probes("memory.write", place="device", **matching)
+    observed += solver.probes("overlap.alone", **matching) + solver.probes(
+        "shapes.brief", **matching
+    )
     bounds = {"norm_exponent": (1.0, 16.0), "write": (1.0, 4.0), "latency.start": (0.0, 4000.0)}
     keys = {f"{costs.prefix}.{key}": limits for key, limits in bounds.items()}
-    if len(seen) >= len(keys):  # from a fixed start, so that the typical figures have no say
+    if len(observed) >= len(keys):  # from a fixed start, so that the typical values have no say
         solver.set({key: 2 * low for key, (low, _) in keys.items()})
-    solver.fit(keys, [_counted(each) for each in seen], rounds=20)
+    solver.fit(keys, [_with_counts(each) for each in observed], iterations=20)
 
 
-def _counted(seen: Observation) -> Observation:
-    """A probe in which each work-item reads once, writes once, or both, with its code."""
-    work, kernel = seen.work, seen.launch.name
-    read, written = seen.size * (kernel != "write_words"), seen.size * (kernel != "brief")
+def _with_counts(observed: Observation) -> Observation:
+    """The observation with kernel counts, for a probe whose work-items read or write just once."""
+    work, kernel = observed.work, observed.launch.name
+    read, written = observed.size * (kernel != "write_words"), observed.size * (kernel != "brief")
     warps = work.groups * work.group_size / WARP
     code = KernelCounts(
         allocated=read + written,
@@ -188,19 +210,19 @@ def _counted(seen: Observation) -> Observation:
         leaving=warps * bool(read),
     )
     counted = structs.replace(work, counts=code, footprint=read + written)
-    plan = Plan(((structs.replace(seen.launch, work=counted),),))
-    return structs.replace(seen, probe=Probe(plan, solo=True))
+    plan = Plan(((structs.replace(observed.launch, work=counted),),))
+    return structs.replace(observed, probe=Probe(plan, solo=True))
 
 
-def _simd_lanes(costs: _Costs) -> None:
+def _fit_simd_lanes(costs: _Costs) -> None:
     """How many work-items the driver runs in one vector inside loops, if it vectorises them."""
     scalar = costs.find("loops.chain", items=1)
     uniform = costs.find("loops.chain", divergent=False, items=lambda items: items > 1)
     if not (scalar and uniform):
         return
 
-    def per_item(seen: Observation) -> float:
-        return seen.quiet / (seen.work.groups * seen.work.group_size)
+    def per_item(observed: Observation) -> float:
+        return observed.quiet / (observed.work.groups * observed.work.group_size)
 
     lanes = 2 ** round(math.log2(per_item(scalar) / per_item(uniform)))
     if lanes >= FEWEST_LANES:
@@ -212,16 +234,18 @@ def _simd_lanes(costs: _Costs) -> None:
 
 def estimate_clock(solver: Solver, device: DeviceKind) -> None:
     """Give a CPU whose driver reports no clock the one at which the typical costs fit it."""
-    for seen in solver.quiet_probes("loops.chain", device=device, items=1):
+    for observed in solver.quiet_probes("loops.chain", device=device, items=1):
         units = solver.system.processor(device).units
-        steps_per_core = seen.work.groups * int(seen.recipe.settings["steps"]) / units
-        clock = typical_cores().float_step * steps_per_core / seen.seconds
+        steps_per_core = observed.work.groups * int(observed.recipe.settings["steps"]) / units
+        clock = typical_cores().float_step * steps_per_core / observed.seconds
         origin = Origin("assumed", 0.25, "from the time of a chain of multiply-adds")
         origins = {**solver.system.origins, f"{device}.clock": origin}
         solver.set({f"{device}.clock": float(f"{clock:.3g}"), "origins": origins})
 
 
-def _cores(costs: _Costs) -> None:
+def _fit_cpu_costs(costs: _Costs) -> None:
+    """A CPU core's cycles per work-item for each kind of instruction, barrier, atomic and miss."""
+
     def shaped(kernel: str) -> Observation | None:
         return costs.find("shapes.shaped", kernel=kernel)
 
@@ -242,22 +266,26 @@ def _cores(costs: _Costs) -> None:
     costs.pool("barrier", (passing, 2, 6 * instruction), (tree, 9, 57 * instruction))
     for key, kind in FUNCTIONS.items():
         costs.set(f"functions.{key}", costs.operation(kind))
-    own = costs.find("access.count", local=True)
-    costs.set("atomic", own)
+    local_atomics = costs.find("access.count", local=True)
+    costs.set("atomic", local_atomics)
     shared = costs.find("access.count", local=False, stride=1001)
-    costs.set("shared", shared, less=costs.cycles(own) if own else 0)
+    costs.set("shared", shared, less=costs.cycles(local_atomics) if local_atomics else 0)
     costs.set("cache", costs.gather(16 * MIB, 1), less=8 * instruction)
     costs.set("memory", costs.gather(_beyond_caches, 1), 1 / costs.processor.clock, 8 * instruction)
 
 
-def _blend(costs: _Costs) -> None:
-    """How a core's work and its memory's combine: the same code on cached data and on a stream."""
+def _fit_cpu_overlap(costs: _Costs) -> None:
+    """How far a core overlaps arithmetic with DRAM traffic, as the exponent of a p-norm.
+
+    The same kernel is timed on data in the cache, which gives its arithmetic alone, and on a large
+    array.
+    """
     cases = []
-    for seen in costs.solver.probes("shapes.blended", device=costs.device, size=_beyond_caches):
-        own = {"steps": seen.recipe.settings["steps"], "size": lambda size: size < MIB}
-        if cached := costs.find("shapes.blended", False, **own):
-            memory = seen.size / costs.processor.bandwidth
-            cases.append((cached.seconds - costs.floor, memory, seen.seconds - costs.floor))
+    for observed in costs.solver.probes("shapes.blended", device=costs.device, size=_beyond_caches):
+        matching = {"steps": observed.recipe.settings["steps"], "size": lambda size: size < MIB}
+        if cached := costs.find("shapes.blended", False, **matching):
+            memory = observed.size / costs.processor.bandwidth
+            cases.append((cached.seconds - costs.floor, memory, observed.seconds - costs.floor))
 
     def misfit(exponent: float) -> float:
         return fmean(abs(norm(a, b, exponent) / both - 1) for a, b, both in cases)

@@ -1,4 +1,4 @@
-"""The figures that decide how long kernels take."""
+"""Fitting the parameters that decide how long kernels take."""
 
 from functools import partial
 
@@ -11,117 +11,136 @@ from hetsim.opencl.discovery import Device
 
 
 def fit_peaks(solver: Solver, device: DeviceKind) -> None:
-    for seen in solver.probes("memory.empty", device=device, groups=1):
-        solver.set({f"{device}.kernels.floor": seen.seconds}, seen.uncertainty)
-    body = partial(_body, solver, device=device)
+    """The shortest kernel time, the work-group launch rate, and the peak flops and bandwidth."""
+    for observed in solver.probes("memory.empty", device=device, groups=1):
+        solver.set({f"{device}.kernels.floor": observed.seconds}, observed.uncertainty)
+    net_seconds = partial(_net_seconds, solver, device=device)
     many = solver.probes("memory.empty", device=device, groups=lambda groups: groups > 1)
-    solver.set_best([f"{device}.groups.rate"], {s.work.groups / body(s): s for s in many})
-    for seen in solver.probes("compute.peak", device=device):
-        solver.set_best([f"{device}.{seen.work.precision}"], {seen.work.flops / body(seen): seen})
-    own = {"device": device, "place": "device"}
+    solver.set_best([f"{device}.groups.rate"], {s.work.groups / net_seconds(s): s for s in many})
+    for observed in solver.probes("compute.peak", device=device):
+        solver.set_best(
+            [f"{device}.{observed.work.precision}"],
+            {observed.work.flops / net_seconds(observed): observed},
+        )
+    on_device = {"device": device, "place": "device"}
     largest = [
-        max(found, key=lambda seen: seen.work.footprint)
+        max(found, key=lambda observed: observed.work.footprint)
         for name in ("memory.read", "memory.copy")
-        if (found := solver.probes(name, **own))
+        if (found := solver.probes(name, **on_device))
     ]
     keys = [f"{device}.bandwidth"]
     if solver.system.link and device == "gpu":
         keys.append("gpu.memory.bandwidth")
         solver.set_best(
-            ["gpu.copies.bandwidth"], {s.work.bytes / 2 / body(s): s for s in largest[1:]}
+            ["gpu.copies.bandwidth"], {s.work.bytes / 2 / net_seconds(s): s for s in largest[1:]}
         )
-    solver.set_best(keys, {seen.work.bytes / body(seen): seen for seen in largest})
+    solver.set_best(
+        keys, {observed.work.bytes / net_seconds(observed): observed for observed in largest}
+    )
 
 
-def fit_cache(solver: Solver, device: DeviceKind, facts: Device) -> None:
-    least = past_first_caches(facts)
+def fit_cache(solver: Solver, device: DeviceKind, info: Device) -> None:
+    """The last-level cache's capacity and bandwidth, from reads of buffers of growing size."""
+    least = past_first_caches(info)
     sweep = solver.probes(
         "memory.read", device=device, place="device", size=lambda size: size >= least
     )
     capacity, bandwidth = f"{device}.cache.capacity", f"{device}.cache.bandwidth"
     if sweep:
-        fastest = max(seen.work.bytes / seen.seconds for seen in sweep)
+        fastest = max(observed.work.bytes / observed.seconds for observed in sweep)
         solver.choose([{capacity: s.work.footprint, bandwidth: fastest} for s in sweep], sweep)
         # The fit's steps grow with the upper bound, and would stride over a small cache.
-        rough = solver.system.processor(device).cache.capacity
-        most = 4096 * MIB if rough > 24 * MIB else 8 * rough
+        estimate = solver.system.processor(device).cache.capacity
+        most = 4096 * MIB if estimate > 24 * MIB else 8 * estimate
         solver.fit({capacity: (64 * KIB, most), bandwidth: RATE}, sweep)
         processor = solver.system.processor(device)
         if processor.cache.bandwidth < processor.bandwidth:
-            # The driver compiled the reads badly, so they showed its code and not the cache.
-            guess = {capacity: max(facts.cache, 4 * MIB), bandwidth: processor.bandwidth}
+            # A cache slower than memory means that the driver's code limited the reads.
+            guess = {capacity: max(info.cache, 4 * MIB), bandwidth: processor.bandwidth}
             unknown = dict.fromkeys(guess, Origin("assumed", 2.0))
             solver.set({**guess, "origins": {**solver.system.origins, **unknown}})
 
 
 def fit_kernels(solver: Solver, device: DeviceKind, is_gpu: bool) -> None:
+    """How compute and memory time combine, how many work-items saturate a unit, and the tail."""
     alone, processor = (
         solver.probes("overlap.alone", device=device),
         solver.system.processor(device),
     )
     efficiency = {f"{device}.kernels.efficiency": (1e-3, 1.0)}
-    large = [seen for seen in alone if seen.work.groups > 16 * processor.units]
-    sizes = [seen.size for seen in large]
-    knee = [seen for seen in large if seen.size == max(sizes, key=sizes.count)]
-    solver.fit(efficiency | {f"{device}.kernels.norm_exponent": (1.0, 16.0)}, knee, rounds=20)
-    scan = [seen for seen in alone if seen not in large]
-    if is_gpu and scan:
-        # Only groups of under 256 work-items can show that so few fill a unit.
+    large = [observed for observed in alone if observed.work.groups > 16 * processor.units]
+    sizes = [observed.size for observed in large]
+    by_intensity = [observed for observed in large if observed.size == max(sizes, key=sizes.count)]
+    solver.fit(
+        efficiency | {f"{device}.kernels.norm_exponent": (1.0, 16.0)}, by_intensity, iterations=20
+    )
+    by_groups = [observed for observed in alone if observed not in large]
+    if is_gpu and by_groups:
+        # Only work-groups of under 256 work-items can show that so few saturate a compute unit.
         narrow = solver.probes("overlap.narrow")
         counts = [8, 16, 32, 64, 96, 128, 192] if narrow else []
         counts += range(256, int(processor.groups.resident) + 1, 64)
         solver.choose(
             [{f"{device}.groups.saturating": n} for n in counts],
-            scan + narrow,
+            by_groups + narrow,
             beyond_noise=not solver.system.link,
         )
-    solver.fit(efficiency | {f"{device}.groups.tail": (0.0, 4.0)}, scan, rounds=20)
+    solver.fit(efficiency | {f"{device}.groups.tail": (0.0, 4.0)}, by_groups, iterations=20)
 
 
-def _body(solver: Solver, seen: Observation, device: DeviceKind = "gpu") -> float:
-    """A solo probe's time, less what any launch takes."""
-    return max(seen.seconds - solver.system.processor(device).kernels.floor, seen.seconds / 4)
+def _net_seconds(solver: Solver, observed: Observation, device: DeviceKind = "gpu") -> float:
+    """A solo probe's time, less that of an empty kernel."""
+    return max(
+        observed.seconds - solver.system.processor(device).kernels.floor, observed.seconds / 4
+    )
 
 
 def _fit_lone_sectors(solver: Solver) -> None:
-    """The bytes that would cross in the time of a request for one sector."""
+    """The cost of a request for one 32-byte sector over the link, in bytes of its bandwidth."""
     sector = {"place": "mapped", "team": SECTOR // 4}
-    for way, name in (("h2d", "access.gather"), ("d2h", "access.scatter")):
-        for seen in solver.quiet_probes(name, **sector):
+    for direction, name in (("h2d", "access.gather"), ("d2h", "access.scatter")):
+        for observed in solver.quiet_probes(name, **sector):
             words = (
-                seen.work.groups * seen.work.group_size * int(seen.recipe.settings.get("steps", 1))
+                observed.work.groups
+                * observed.work.group_size
+                * int(observed.recipe.settings.get("steps", 1))
             )
-            rate = parameters.get(solver.system, f"link.mapped.bandwidth.{way}")
-            each = _body(solver, seen) * rate * SECTOR / (4 * words)
-            solver.set({f"link.mapped.request.{way}": each}, seen.uncertainty)
+            rate = parameters.get(solver.system, f"link.mapped.bandwidth.{direction}")
+            value = _net_seconds(solver, observed) * rate * SECTOR / (4 * words)
+            solver.set({f"link.mapped.request.{direction}": value}, observed.uncertainty)
 
 
 def fit_mapped(solver: Solver) -> None:
+    """The latency, bandwidth and caching of zero-copy accesses over a link."""
     if parameters.get(solver.system, "link.mapped") is None:
         return
-    for seen in solver.probes("access.gather", place="mapped", chained=True):
-        each = _body(solver, seen) / int(seen.recipe.settings["steps"])
-        solver.set({"link.mapped.latency": each}, seen.uncertainty)
+    for observed in solver.probes("access.gather", place="mapped", chained=True):
+        value = _net_seconds(solver, observed) / int(observed.recipe.settings["steps"])
+        solver.set({"link.mapped.latency": value}, observed.uncertainty)
     mapped = {"place": "mapped", "size": lambda size: size >= 32 * MIB}
-    # Writes come first, since the requests of reads go their way.
-    for way, name in (("d2h", "memory.write"), ("h2d", "memory.read")):
-        solver.fit({f"link.mapped.bandwidth.{way}": RATE}, solver.probes(name, **mapped), rounds=20)
-        tiles = solver.quiet_probes("memory.tiles", h2d=way == "h2d")
-        solver.fit({f"link.mapped.misaligned.{way}": (0.0, 512.0)}, tiles, rounds=20)
+    # Writes are fitted first, because read requests also use the device-to-host direction.
+    for direction, name in (("d2h", "memory.write"), ("h2d", "memory.read")):
+        solver.fit(
+            {f"link.mapped.bandwidth.{direction}": RATE},
+            solver.probes(name, **mapped),
+            iterations=20,
+        )
+        tiles = solver.quiet_probes("memory.tiles", h2d=direction == "h2d")
+        solver.fit({f"link.mapped.misaligned.{direction}": (0.0, 512.0)}, tiles, iterations=20)
     _fit_lone_sectors(solver)
-    both_ways = solver.probes("memory.copy", **mapped) + solver.probes("overlap.in_place")
-    solver.fit(
-        {"link.mapped.duplex": SHARE, "link.mapped.norm_exponent": (1.0, 32.0)}, both_ways, 20
-    )
+    duplex = solver.probes("memory.copy", **mapped) + solver.probes("overlap.in_place")
+    solver.fit({"link.mapped.duplex": SHARE, "link.mapped.norm_exponent": (1.0, 32.0)}, duplex, 20)
     rereads = solver.probes("memory.read", place="mapped", size=lambda size: size >= 256 * KIB)
-    solver.fit({"link.mapped.cache": (0.0, 64.0 * MIB)}, rereads, rounds=20)
+    solver.fit({"link.mapped.cache": (0.0, 64.0 * MIB)}, rereads, iterations=20)
 
 
 def fit_mapped_caching(solver: Solver) -> None:
     """Whether rereads of a small mapped buffer are as fast as those of the device's own."""
-    own, mapped = (
+    on_device, mapped = (
         solver.probes("memory.read", place=place, size=MIB) for place in ("device", "mapped")
     )
-    if own and mapped:
-        ratio = (own[0].work.bytes / own[0].seconds) / (mapped[0].work.bytes / mapped[0].seconds)
+    if on_device and mapped:
+        ratio = (on_device[0].work.bytes / on_device[0].seconds) / (
+            mapped[0].work.bytes / mapped[0].seconds
+        )
         solver.set({"gpu.caches_mapped": ratio < 2})

@@ -1,4 +1,4 @@
-"""From windows of energy to the power figures of a system."""
+"""Fitting a system's power parameters to the measured windows of energy."""
 
 import statistics
 
@@ -13,15 +13,16 @@ from hetsim.core.workload import DeviceKind
 from hetsim.model.energy import activities
 
 LEAST_SPREAD = 0.02
-"""A resting draw drifts by this much with the chip's temperature."""
+"""Idle power drifts by this fraction with the chip's temperature."""
 THROTTLED = 0.97
 """A window at this share of the power limit shows the limit, not what its kernel would draw."""
 
 
 def fit_power(system: System, samples: PowerSamples | None) -> System:
     """`system`, already fitted in time, with the power of each part that `samples` cover."""
-    for device in samples.rest.joules if samples else ():
-        assert samples is not None
+    if samples is None:
+        return system
+    for device in samples.rest.joules:
         windows = [w for w in samples.windows if w[0].settings.get("device", "gpu") == device]
         if windows:
             fitted = _gpu if device == "gpu" else _cpu
@@ -41,33 +42,38 @@ def _watts(window: Window, samples: PowerSamples, device: DeviceKind) -> float:
 def _cpu(
     system: System, samples: PowerSamples, windows: list[tuple[Recipe, Window]]
 ) -> tuple[dict[str, object], float]:
-    """A core draws about the same whatever it runs, so one figure covers its kernels."""
-    idle, draws = samples.rest.watts("cpu"), [_watts(w, samples, "cpu") for _, w in windows]
-    busy = max(idle, statistics.fmean(draws))
-    return {"cpu.power": Power(idle, busy)}, max(draws) / busy - 1
+    """The CPU's power and its spread. A core draws about the same whatever kernel it runs."""
+    idle, watts = samples.rest.watts("cpu"), [_watts(w, samples, "cpu") for _, w in windows]
+    busy = max(idle, statistics.fmean(watts))
+    return {"cpu.power": Power(idle, busy)}, max(watts) / busy - 1
 
 
 def _gpu(
     system: System, samples: PowerSamples, windows: list[tuple[Recipe, Window]]
 ) -> tuple[dict[str, object], float]:
-    """Least squares, with no negative draw, of each probe's watts on the shares that it keeps busy.
+    """The GPU's power and its spread, by non-negative least squares over the probes.
 
-    The terms are those of `model.energy.joules`, and the spread is the worst probe's misfit.
+        watts = awake + stalled * s + arithmetic * a + traffic * m + link * l
+
+    s, a, m and l are the fractions of a run in which the compute units hold work, do arithmetic,
+    the memory is busy and the link is busy, as in `model.energy.joules`. The spread is the largest
+    relative error of any probe.
     """
     rows = []
-    for made, window in windows:
-        processors, crossing = activities(build(made).plan, system)
-        own, seconds = processors["gpu"], window.busy / window.runs
-        shares = [min(1.0, t / seconds) for t in (own.occupied, own.arithmetic, own.traffic)]
-        rows.append([1.0, *shares, crossing / seconds])
+    for recipe, window in windows:
+        processors, link_seconds = activities(build(recipe).plan, system)
+        gpu, seconds = processors["gpu"], window.busy / window.runs
+        shares = [min(1.0, t / seconds) for t in (gpu.occupied, gpu.arithmetic, gpu.traffic)]
+        rows.append([1.0, *shares, link_seconds / seconds])
     terms, watts = np.array(rows), np.array([_watts(w, samples, "gpu") for _, w in windows])
     idle, limit = samples.rest.watts("gpu"), samples.limits.get("gpu")
     # Only a kernel that waits on the link shows what a full but stalled GPU draws.
-    stalls = any(made.settings.get("place") == "mapped" for made, _ in windows)
-    terms[:, 1] *= stalls
+    stalls = any(recipe.settings.get("place") == "mapped" for recipe, _ in windows)
+    if not stalls:
+        terms[:, 1] = 0
     weights = np.where(watts < THROTTLED * (limit or np.inf), 1.0, 0.05) / watts
-    found = nnls(terms * weights[:, None], watts * weights)[0]
-    awake, stalled, arithmetic, traffic, link = found.tolist()
+    coefficients = nnls(terms * weights[:, None], watts * weights)[0]
+    awake, stalled, arithmetic, traffic, link = coefficients.tolist()
     compute, memory = (awake + stalled + extra for extra in (arithmetic, traffic))
     power = Power(
         idle=idle,
@@ -80,4 +86,6 @@ def _gpu(
     )
     values: dict[str, object] = {"gpu.power": power}
     values |= {"link.power": link} if system.link and terms[:, 4].any() else {}
-    return values, float(np.abs(np.minimum(terms @ found, limit or np.inf) / watts - 1).max())
+    return values, float(
+        np.abs(np.minimum(terms @ coefficients, limit or np.inf) / watts - 1).max()
+    )

@@ -1,4 +1,4 @@
-"""Finding the figures for which the simulator reproduces a set of probes."""
+"""Finding the system parameters with which the simulator reproduces the probes' measured times."""
 
 import math
 import statistics
@@ -21,26 +21,27 @@ from hetsim.model.simulator.streams import simulate
 from hetsim.strategies.passes import rewritten
 
 LEAST_ROUNDS = 3
+"""A probe with fewer samples is ignored."""
 NOISE_FLOOR = 0.02
 """However steady a probe is, the fit trusts it to no better than this."""
 SMALL_TIME = 2e-6
 """Times are fitted on a scale that is linear below this, so that they can reach zero."""
 
 Bounds = Mapping[str, tuple[float, float]]
-TIME, RATE, SHARE = (0.0, 0.02), (1e6, 1e15), (0.05, 1.0)
+"""The lowest and the highest value of each parameter to fit, by its key."""
+TIME = (0.0, 0.02)  # seconds
+RATE = (1e6, 1e15)  # bytes per second
+SHARE = (0.05, 1.0)
 
 
 class Observation(Struct, frozen=True):
-    """A probe with its median time, and that median's uncertainty as a fraction.
-
-    A tenth of its runs took no longer than `quiet`.
-    """
+    """A probe with its measured time."""
 
     recipe: Recipe
     probe: Probe
-    seconds: float
-    uncertainty: float
-    quiet: float
+    seconds: float  # the median time
+    uncertainty: float  # of that median, as a fraction of it
+    quiet: float  # seconds at the 10th percentile, when little else disturbed the run
 
     @property
     def size(self) -> int:
@@ -56,7 +57,7 @@ class Observation(Struct, frozen=True):
 
 
 class Solver:
-    """Holds the system as fitted so far."""
+    """Holds the observations, and the system as it has been fitted so far."""
 
     def __init__(self, samples: Samples, system: System) -> None:
         self.system = system
@@ -74,25 +75,28 @@ class Solver:
         }
 
     def probes(self, name: str, **settings: object) -> list[Observation]:
-        """The observations of a builder. A setting to match is a value, or a test of one."""
+        """The observations of the builder `name` whose settings match.
 
-        def matches(made: Recipe, key: str, wanted: object) -> bool:
-            value = made.settings.get(key, "gpu" if key == "device" else None)
+        Each setting is given as a value, or as a function that tests the value.
+        """
+
+        def matches(recipe: Recipe, key: str, wanted: object) -> bool:
+            value = recipe.settings.get(key, "gpu" if key == "device" else None)
             return bool(wanted(value) if callable(wanted) else value == wanted)
 
         return [
-            seen
-            for seen in self._observed.values()
-            if seen.recipe.probe == name
-            and all(matches(seen.recipe, *item) for item in settings.items())
+            observed
+            for observed in self._observed.values()
+            if observed.recipe.probe == name
+            and all(matches(observed.recipe, *item) for item in settings.items())
         ]
 
     def quiet_probes(self, name: str, **settings: object) -> list[Observation]:
-        """As `probes`, at their `quiet` times: for figures that other users can only worsen."""
+        """As `probes`, with the `quiet` times, for parameters that load can only make worse."""
         return [structs.replace(s, seconds=s.quiet) for s in self.probes(name, **settings)]
 
     def set(self, values: Mapping[str, object], spread: float | None = None) -> None:
-        """Change figures. With a `spread`, they now count as measured."""
+        """Change parameters. If a `spread` is given, they are marked as measured."""
         origins = dict(self.system.origins)
         if spread is not None:
             origins |= {
@@ -105,34 +109,40 @@ class Solver:
         if rates:
             self.set(dict.fromkeys(keys, max(rates)), rates[max(rates)].uncertainty)
 
-    def fit(self, bounds: Bounds, seen: Sequence[Observation], rounds: int = 8) -> None:
-        """Least squares on the logarithm of the times, from the present values.
+    def fit(self, bounds: Bounds, observed: Sequence[Observation], iterations: int = 8) -> None:
+        """Fit the parameters in `bounds` by robust least squares, from their present values.
 
-        A figure's spread is the error within which nine in ten of these probes are reproduced.
-        Without enough probes, the figures stay as they are.
+            residual = log(predicted / measured) / (NOISE_FLOOR + the probe's uncertainty)
+
+        Each parameter's spread becomes the error within which 90% of these probes are reproduced,
+        combined with their median uncertainty. With fewer probes than parameters, nothing changes.
         """
-        if len(seen) < len(bounds):
+        if len(observed) < len(bounds):
             return
-        misfit = self._misfit(seen)
+        log_errors = self._log_errors(observed)
         kinds = parameters.kinds()
         times = {key for key in bounds if kinds[key].dimension is Dimension.TIME}
-        offsets = np.array([
-            (min(SMALL_TIME, 1e-3 * high) if key in times else 0.05 * high) * kinds[key].zero
-            for key, (_, high) in bounds.items()
-        ])  # fmt: skip
+
+        def offset(key: str, high: float) -> float:
+            """The fit varies log(value + offset), so that a parameter that may be 0 can reach 0."""
+            if not kinds[key].zero:
+                return 0.0
+            return min(SMALL_TIME, 1e-3 * high) if key in times else 0.05 * high
+
+        offsets = np.array([offset(key, high) for key, (_, high) in bounds.items()])
         low, high = np.log(np.array(list(bounds.values())).T + offsets)
         start = np.log([parameters.get(self.system, key) for key in bounds] + offsets)
         start = np.clip(start, low + 0.2 * (offsets > 0) + 1e-3, high - 1e-3)
-        trust = np.array([NOISE_FLOOR + each.uncertainty for each in seen])
+        tolerance = np.array([NOISE_FLOOR + each.uncertainty for each in observed])
 
         def values(step: NDArray[np.float64]) -> dict[str, float]:
-            found = np.maximum(np.exp(start + step - 1) - offsets, 0)
-            return dict(zip(bounds, found.tolist(), strict=True))
+            fitted = np.maximum(np.exp(start + step - 1) - offsets, 0)
+            return dict(zip(bounds, fitted.tolist(), strict=True))
 
         def residuals(step: NDArray[np.float64]) -> NDArray[np.float64]:
-            return np.asarray(misfit(values(step)) / trust)
+            return np.asarray(log_errors(values(step)) / tolerance)
 
-        # Steps count from 1, so that the relative difference step is one of 2% for every figure.
+        # Steps count from 1, so that the relative difference step is 2% for every parameter.
         limits = low - start + 1, high - start + 1
         result = least_squares(
             residuals,
@@ -140,23 +150,24 @@ class Solver:
             bounds=limits,
             loss="soft_l1",
             diff_step=[0.02] * len(bounds),
-            max_nfev=rounds,
+            max_nfev=iterations,
             ftol=5e-3,
         )
-        errors = np.abs(result.fun * trust)
-        noise = statistics.median(each.uncertainty for each in seen)
-        found = {
+        errors = np.abs(result.fun * tolerance)
+        noise = statistics.median(each.uncertainty for each in observed)
+        fitted = {
             key: round(value, 9 if key in times else 4) for key, value in values(result.x).items()
         }
-        if self._lost_probes:  # a figure with no effect on the probes that are left is not measured
-            matter = [column.any() for column in np.asarray(result.jac).T]
-            found = {key: found[key] for key in compress(bounds, matter)}
-        self.set(found, math.hypot(float(np.quantile(errors, 0.9)), noise))
+        if self._lost_probes:
+            # A parameter that has no effect on the remaining probes has not been measured.
+            has_effect = [column.any() for column in np.asarray(result.jac).T]
+            fitted = {key: fitted[key] for key in compress(bounds, has_effect)}
+        self.set(fitted, math.hypot(float(np.quantile(errors, 0.9)), noise))
 
     def choose(
         self,
         options: Iterable[Mapping[str, object]],
-        seen: Sequence[Observation],
+        observed: Sequence[Observation],
         margin: float = 1.1,
         beyond_noise: bool = False,
     ) -> None:
@@ -165,39 +176,39 @@ class Solver:
         With `beyond_noise`, a later option must also be better by more than the probes' own
         uncertainty.
         """
-        if seen:
-            misfit = self._misfit(seen)
-            scored = [(float(np.abs(misfit(option)).sum()), option) for option in options]
+        if observed:
+            log_errors = self._log_errors(observed)
+            scored = [(float(np.abs(log_errors(option)).sum()), option) for option in options]
             best = min(score for score, _ in scored)
-            noise = math.hypot(*(each.uncertainty for each in seen)) if beyond_noise else 0.0
+            noise = math.hypot(*(each.uncertainty for each in observed)) if beyond_noise else 0.0
             good_enough = margin * best + noise + 1e-3
             self.set(next(option for score, option in scored if score <= good_enough), 0.0)
 
-    def predict(self, seen: Observation) -> float:
+    def predict(self, observed: Observation) -> float:
         """The probe's time on the system as it stands."""
-        return _predicted(self._timed(seen.probe), self.system)
+        return _predicted(self._with_profiles(observed.probe), self.system)
 
-    def _misfit(
-        self, seen: Sequence[Observation]
+    def _log_errors(
+        self, observed: Sequence[Observation]
     ) -> Callable[[Mapping[str, object]], NDArray[np.float64]]:
-        """Each probe's log of predicted over measured time, as a function of changed figures."""
-        probes = [self._timed(each.probe) for each in seen]
-        measured = np.array([each.seconds for each in seen])
+        """A function from changed parameters to each probe's log(predicted / measured time)."""
+        probes = [self._with_profiles(each.probe) for each in observed]
+        measured = np.array([each.seconds for each in observed])
 
-        def misfit(values: Mapping[str, object]) -> NDArray[np.float64]:
+        def log_errors(values: Mapping[str, object]) -> NDArray[np.float64]:
             system = parameters.replaced(self.system, values)
             return np.asarray(np.log([_predicted(probe, system) for probe in probes] / measured))
 
-        return misfit
+        return log_errors
 
-    def _timed(self, probe: Probe) -> Probe:
-        """The probe with its kernels profiled, as a user's would be."""
+    def _with_profiles(self, probe: Probe) -> Probe:
+        """The probe with each kernel's measured solo time attached, as in a profiled workload."""
         timings = {
             step: Timing(
                 solo.seconds, solo.work, self.system.processor(solo.launch.device), "profiled"
             )
-            for step, made in probe.solos.items()
-            if (solo := self._observed.get(str(made)))
+            for step, recipe in probe.solos.items()
+            if (solo := self._observed.get(str(recipe)))
         }
 
         def timed(command: Command) -> Command:

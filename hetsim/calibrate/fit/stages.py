@@ -1,4 +1,4 @@
-"""From samples to a system. Each stage fits a few figures to the probes that isolate them."""
+"""From samples to a system. Each stage fits a few parameters to the probes that isolate them."""
 
 from statistics import median
 
@@ -30,7 +30,7 @@ from hetsim.core.workload import DeviceKind
 from hetsim.measure.rounds import uncertainty
 
 BUSY = 0.2
-"""On a quiet machine, most probes' medians are far more certain than this."""
+"""If the typical probe's median is this uncertain, other programs were disturbing it."""
 
 
 def fit(samples: Samples, name: str) -> System:
@@ -38,20 +38,20 @@ def fit(samples: Samples, name: str) -> System:
     if not any(len(series.times) >= LEAST_ROUNDS for series in samples.series):
         raise InputError(f"no probe has {LEAST_ROUNDS} samples yet; calibrate again")
     solver = Solver(samples, skeleton(samples, name))
-    for device, facts in samples.devices.items():
-        if not facts.clock:
+    for device, info in samples.devices.items():
+        if not info.clock:
             estimate_clock(solver, device)
         fit_peaks(solver, device)
-        fit_cache(solver, device, facts)
-        fit_kernels(solver, device, facts.kind == "gpu")
-    _host(solver)
+        fit_cache(solver, device, info)
+        fit_kernels(solver, device, info.kind == "gpu")
+    _fit_host(solver)
     fit_transfers(solver)
     if "gpu" in samples.devices:
         fit_engines(solver, samples.devices["gpu"].kind == "gpu")
     if solver.system.link:
         fit_link(solver)
     for device in samples.devices:
-        _driver(solver, device, 8 if samples.quick else 20)
+        _fit_command_costs(solver, device, 8 if samples.quick else 20)
 
     if solver.system.link:
         fit_link(solver)  # again, now that the cost of a command is known
@@ -61,24 +61,27 @@ def fit(samples: Samples, name: str) -> System:
         fit_mapped_caching(solver)
         fit_pageable_in_memory(solver)
     rows = solver.probes("transfers.strided", pageable=None)
-    solver.fit({"gpu.overhead.row": (0.0, 1e-5)}, rows, rounds=20)
-    solver.fit({"gpu.overhead.page": (0.0, 1e-5)}, solver.probes("transfers.columns"), rounds=20)
-    _contention(solver)
+    solver.fit({"gpu.overhead.row": (0.0, 1e-5)}, rows, iterations=20)
+    solver.fit(
+        {"gpu.overhead.page": (0.0, 1e-5)}, solver.probes("transfers.columns"), iterations=20
+    )
+    _fit_shared_bandwidth(solver)
     for device in samples.devices:
-        # A lone kernel also pays for waking the device. In a profile, most kernels do not.
-        for seen in solver.probes("memory.train", device=device):
-            each = seen.seconds / int(seen.recipe.settings["count"])
-            solver.set({f"{device}.kernels.floor": each}, seen.uncertainty)
+        # A single kernel also pays for waking the device, unlike most kernels in a workload. So the
+        # shortest kernel time is taken from a series of back-to-back launches.
+        for observed in solver.probes("memory.train", device=device):
+            each = observed.seconds / int(observed.recipe.settings["count"])
+            solver.set({f"{device}.kernels.floor": each}, observed.uncertainty)
     fit_together(solver)
-    for device, facts in samples.devices.items():
-        fit_code(solver, device, facts.kind == "gpu")
-        if facts.kind == "cpu":
+    for device, info in samples.devices.items():
+        fit_code(solver, device, info.kind == "gpu")
+        if info.kind == "cpu":
             _typical_efficiency(solver, device)
-    notes = [HALVES_NOTE] * samples.halves
+    notes = [HALVES_NOTE] if samples.halves else []
     if failed := sum(bool(series.problem) for series in samples.series):
         peaks = (f"{device}.{rate}" for device in samples.devices for rate in ("fp32", "bandwidth"))
-        guessed = [key for key in peaks if solver.system.origins[key].source == "assumed"]
-        effect = f", which leaves {', '.join(guessed)} assumed" if guessed else ""
+        assumed = [key for key in peaks if solver.system.origins[key].source == "assumed"]
+        effect = f", which leaves {', '.join(assumed)} assumed" if assumed else ""
         notes.append(f"{failed} probes failed{effect}; the samples file says why")
     timed = [series.times for series in samples.series if len(series.times) >= LEAST_ROUNDS]
     if median(map(uncertainty, timed)) >= BUSY:
@@ -91,49 +94,62 @@ def fit(samples: Samples, name: str) -> System:
 
 
 def _typical_efficiency(solver: Solver, device: DeviceKind) -> None:
-    """Replace a CPU's fitted efficiency, which serves only to reproduce the probes.
+    """Replace a CPU's fitted efficiency by the typical one of vectorised code.
 
-    Their arithmetic is one dependent chain, so it measures latency. A workload's stated flops are
-    priced as vectorised code.
+    The fitted value serves only to reproduce the probes. Their arithmetic is one dependent chain,
+    so it measures latency, and would be far too low for the flops that a workload states.
     """
     typical, key = part("cpu"), "kernels.efficiency"
     origins = {**solver.system.origins, f"{device}.{key}": typical.origins[f"cpu.{key}"]}
     solver.set({f"{device}.{key}": typical.values[f"cpu.{key}"], "origins": origins})
 
 
-def _host(solver: Solver) -> None:
-    plain = solver.probes("memory.host_read", place="pageable")
-    # Single steps give the rate. A train of them then tells a first run's cost from a later one's.
-    single = [seen for seen in plain if "count" not in seen.recipe.settings]
-    solver.fit({"host.step": TIME, "host.bandwidth": RATE}, single, rounds=20)
-    solver.fit({"host.step": TIME, "host.first_step": TIME, "host.bandwidth": RATE}, plain, 20)
+def _fit_host(solver: Solver) -> None:
+    """The fixed cost of a host step, and the host thread's bandwidth to each kind of memory."""
+    pageable = solver.probes("memory.host_read", place="pageable")
+    # Single steps give the bandwidth. A series then separates the first step's extra cost.
+    single = [observed for observed in pageable if "count" not in observed.recipe.settings]
+    solver.fit({"host.step": TIME, "host.bandwidth": RATE}, single, iterations=20)
+    solver.fit({"host.step": TIME, "host.first_step": TIME, "host.bandwidth": RATE}, pageable, 20)
     host, origin = solver.system.host, solver.system.origins["host.bandwidth"]
     solver.set({"host.mapped_bandwidth": host.bandwidth})
-    for seen in solver.probes("memory.host_read", place="mapped"):
-        rate = seen.size / max(seen.seconds - host.step - host.first_step, seen.seconds / 2)
-        solver.set({"host.mapped_bandwidth": rate}, max(seen.uncertainty, origin.spread))
+    for observed in solver.probes("memory.host_read", place="mapped"):
+        rate = observed.size / max(
+            observed.seconds - host.step - host.first_step, observed.seconds / 2
+        )
+        solver.set({"host.mapped_bandwidth": rate}, max(observed.uncertainty, origin.spread))
 
 
-def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
-    seen = solver.probes("overheads.commands", device=device, pageable=None)
-    seen += solver.probes("transfers.copies", device=device, pageable=False)
+def _fit_command_costs(solver: Solver, device: DeviceKind, iterations: int) -> None:
+    """What enqueueing, starting and completing each kind of command costs on `device`."""
+    observed = solver.probes("overheads.commands", device=device, pageable=None)
+    observed += solver.probes("transfers.copies", device=device, pageable=False)
     if device == "gpu":
-        seen += solver.probes("overlap.staged", pageable=False, chunks=lambda chunks: chunks >= 8)
-        seen += solver.probes("trains.gated")
+        observed += solver.probes(
+            "overlap.staged", pageable=False, chunks=lambda chunks: chunks >= 8
+        )
+        observed += solver.probes("trains.gated")
     keys = ["enqueue.copy", "enqueue.launch", "enqueue.wait", "latency.start", "latency.handoff"]
     keys += ["latency.wake", "overhead.copy", "overhead.launch", "enqueue.first_use"]
     keys += ["enqueue.first_queue", "enqueue.first_launch"]
     if solver.system.link and device == "gpu":
         keys += ["overhead.switch"]
-        keys += ["enqueue.buffer"] * bool(solver.probes("overheads.commands", script="M"))
+        if solver.probes("overheads.commands", script="M"):
+            keys.append("enqueue.buffer")
         solver.set({"gpu.overhead.switch": solver.system.processor(device).overhead.copy})
     for train in solver.probes("overheads.commands", device=device, script="K", count=32):
-        # Either the host or the device sets a train's pace, and a fit cannot cross between them.
-        pace, sides = train.seconds / 32, (f"{device}.enqueue.launch", f"{device}.overhead.launch")
-        solver.choose(
-            [{slow: pace, fast: pace / 3} for slow, fast in (sides, sides[::-1])], seen, 1.0
+        # Back-to-back launches are limited either by the host's enqueue or by the device. A
+        # gradient cannot lead from one case to the other, so start from the one that fits better.
+        per_launch, stages = (
+            train.seconds / 32,
+            (f"{device}.enqueue.launch", f"{device}.overhead.launch"),
         )
-    solver.fit({f"{device}.{key}": TIME for key in keys}, seen, rounds)
+        solver.choose(
+            [{slow: per_launch, fast: per_launch / 3} for slow, fast in (stages, stages[::-1])],
+            observed,
+            1.0,
+        )
+    solver.fit({f"{device}.{key}": TIME for key in keys}, observed, iterations)
     if not (solver.system.link and device == "gpu"):
         copies = solver.probes(
             "transfers.copies",
@@ -144,8 +160,8 @@ def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
         )
         step = solver.system.processor(device).copies.large or float("inf")
         for key, is_large in (("bandwidth", False), ("large_bandwidth", True)):
-            own = [s for s in copies if (s.size > step) == is_large]
-            solver.fit({f"{device}.copies.{key}": RATE}, own)
+            in_range = [s for s in copies if (s.size > step) == is_large]
+            solver.fit({f"{device}.copies.{key}": RATE}, in_range)
     maps = solver.probes("overheads.maps", device=device)
     solver.fit({f"{device}.{key}": TIME for key in ("enqueue.map", "overhead.map")}, maps)
     if len(single := solver.probes("overheads.maps", device=device, count=1)) == 2:
@@ -157,41 +173,41 @@ def _driver(solver: Solver, device: DeviceKind, rounds: int) -> None:
 
 
 def fit_together(solver: Solver) -> None:
-    """What it costs that one thread drives both processors."""
-    seen = solver.probes("overlap.co_run")
+    """What a co-run loses because one host thread drives both processors."""
+    observed = solver.probes("overlap.co_run")
     bounds = {"host.co_run.kernel_delay": TIME}
-    bounds |= (
-        {"host.co_run.sync_per_queue": TIME} if solver.probes("overlap.co_run", queues=bool) else {}
-    )
-    bounds |= (
-        {"host.co_run.enqueue_penalty": (0.0, 4.0)}
-        if solver.probes("overlap.co_run", chunks=bool)
-        else {}
-    )
-    solver.fit(bounds, seen, 20)
+    if solver.probes("overlap.co_run", queues=bool):
+        bounds["host.co_run.sync_per_queue"] = TIME
+    if solver.probes("overlap.co_run", chunks=bool):
+        bounds["host.co_run.enqueue_penalty"] = (0.0, 4.0)
+    solver.fit(bounds, observed, 20)
 
 
-def _contention(solver: Solver) -> None:
-    """The shared memory's bandwidth. If its users never hinder each other, all that they drew."""
+def _fit_shared_bandwidth(solver: Solver) -> None:
+    """The bandwidth of the memory that several processors and the link share.
+
+    If they never slow one another down, it is the sum of their bandwidths.
+    """
     system = solver.system
     key = "memory.bandwidth" if system.memory else "host.memory.bandwidth"
     present = {"cpu": system.cpu, "gpu": None if system.link else system.gpu}
-    sharers = {kind: processor for kind, processor in present.items() if processor}
-    users = [processor.bandwidth for processor in sharers.values()]
-    users += [system.link.bandwidth.h2d, system.link.bandwidth.d2h] if system.link else []
+    on_this_memory = {kind: processor for kind, processor in present.items() if processor}
+    demands = [processor.bandwidth for processor in on_this_memory.values()]
+    demands += [system.link.bandwidth.h2d, system.link.bandwidth.d2h] if system.link else []
     if system.chip:
         solver.set({"chip.together": 1.6})
         solver.fit({"chip.together": (1.0, 2.0)}, solver.probes("overlap.both"))
-    seen = solver.probes("overlap.together", steps=0)
-    if any(system.origins[f"{kind}.bandwidth"].source == "assumed" for kind in sharers):
-        solver.set({key: sum(users)})  # and it stays marked as assumed
-    elif seen:
-        solver.set({key: 1.05 * max(users)})
-        solver.fit({key: (max(users), sum(users))}, seen)
+    observed = solver.probes("overlap.together", steps=0)
+    if any(system.origins[f"{kind}.bandwidth"].source == "assumed" for kind in on_this_memory):
+        solver.set({key: sum(demands)})  # and it stays marked as assumed
+    elif observed:
+        solver.set({key: 1.05 * max(demands)})
+        solver.fit({key: (max(demands), sum(demands))}, observed)
     elif system.gpu:
-        # With no CPU kernels to contend with, this is only what the others are known to draw.
+        # With no CPU kernels to contend with, only a lower bound is known: the others' sum.
         least = Origin("assumed", 0.0, "at least")
-        total = sum(users) + 3 * system.host.bandwidth * bool(system.link)
+        staging = 3 * system.host.bandwidth if system.link else 0.0  # a pageable copy's 3 passes
+        total = sum(demands) + staging
         solver.set({key: total, "origins": {**solver.system.origins, key: least}})
     else:
-        solver.set({key: max(users)}, system.origins["cpu.bandwidth"].spread)
+        solver.set({key: max(demands)}, system.origins["cpu.bandwidth"].spread)
