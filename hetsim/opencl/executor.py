@@ -130,7 +130,7 @@ class Job:
 
     @contextmanager
     def _ready(self, profiling: bool) -> Iterator[None]:
-        """Fill the outputs with NaN bits and run, so that no earlier result passes a check."""
+        """Restore the inputs, wake the devices, and pause the garbage collector for one run."""
         collecting = gc.isenabled()
         with driver_errors("running a plan"):
             for block in self._mutable:
