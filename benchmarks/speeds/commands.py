@@ -1,6 +1,6 @@
-"""Every other command as a process and as a call, on a small input and on a tenfold one.
+"""Times each command as a process and as a call, on a small input and on one ten times larger.
 
-A call is timed in CPU seconds, once its modules are loaded. The peer of each is its small self.
+A call is timed in CPU seconds, after its modules have been loaded.
 """
 
 import random
@@ -18,8 +18,8 @@ from .timing import HETSIM, Row, cpu_seconds, python
 
 Case = tuple[list[Any], dict[str, Any]]
 """The arguments and the keywords of a call."""
-LINEAR = 15
-"""A tenfold input may take so many times as long."""
+MAX_GROWTH = 15
+"""A tenfold input may take at most this many times as long."""
 OPTIONS = {"params": "param", "record": "from", "samples": "from"}
 SYSTEMS = ("h100", "h200", "a100", "v100", "p100", "t4", "rtx4090", "rtx5090", "mi300x", "gh200")
 PROGRAM = """import numpy, pyopencl as cl
@@ -80,11 +80,12 @@ def unscaled(folder: Path) -> dict[str, Case]:
 
 
 def words(arguments: list[Any], keywords: dict[str, Any]) -> Iterator[object]:
-    """A call as it is typed."""
+    """The command-line arguments that correspond to a call."""
     for key, given in keywords.items():
         values = [f"{k}={v}" for k, v in given.items()] if isinstance(given, dict) else given
         for value in values if isinstance(values, list) else [values]:
-            yield f"--{OPTIONS.get(key, key)}" + f"={value}" * (value is not True)
+            option = f"--{OPTIONS.get(key, key)}"
+            yield option if value is True else f"{option}={value}"
     for argument in arguments:
         yield from ["--", *argument] if isinstance(argument, list) else [argument]
 
@@ -114,4 +115,6 @@ def rows() -> Iterator[Row]:
             if tenfold:
                 more = python(*HETSIM, name, *words(*tenfold))
                 figure, growth = f"{more}; call {call(name, tenfold):.2f} s", more.cpu / usage.cpu
-                yield Row(f"{name}, tenfold", figure, f"<= {LINEAR}x the CPU", growth <= LINEAR)
+                yield Row(
+                    f"{name}, tenfold", figure, f"<= {MAX_GROWTH}x the CPU", growth <= MAX_GROWTH
+                )

@@ -1,4 +1,4 @@
-"""`predict` at 100,000 iterations beside itself at 100, and loops beside their full simulation."""
+"""The cost of `predict` at 100,000 iterations against 100, and the error of shortening loops."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -19,7 +19,7 @@ COUNTS |= {"pagerank": "rounds", "stencil": "rounds"}
 UNSTEADY = ("pipeline", "softmax")
 """Repeated, these have queues that never wait for one another."""
 FEW, MANY, CHECKED = 100, 100_000, 500
-SAME, WITHIN = 1.25, 1e-3
+MAX_COST_RATIO, MAX_ERROR = 1.25, 1e-3
 
 
 def looped(name: str, count: int) -> hetsim.Workload:
@@ -29,7 +29,7 @@ def looped(name: str, count: int) -> hetsim.Workload:
 
 
 def errors(workload: hetsim.Workload) -> Iterator[float]:
-    """In each mode that `predict` shows."""
+    """The relative error against a full simulation, in each mode that `predict` shows."""
     target = choose_target(None, None, None, None)
     predictor = Predictor(workload, target.system, timings_for(workload, workload, target))
     for result in hetsim.predict(workload).results:
@@ -43,8 +43,8 @@ def rows() -> Iterator[Row]:
         rounds = [[cpu_seconds(call) for call in calls] for _ in range(3)]
         few, many = map(min, zip(*rounds, strict=True))
         figure = f"{many / few:.2f}x: {many:.2f} s against {few:.2f} s"
-        yield Row(f"{name}, cost", figure, f"<= {SAME}x", many / few <= SAME)
+        yield Row(f"{name}, cost", figure, f"<= {MAX_COST_RATIO}x", many / few <= MAX_COST_RATIO)
         worst = max(errors(looped(name, CHECKED)))
         yield Row(
-            f"{name}, error at {CHECKED}", f"{worst:.4%}", f"<= {WITHIN:.1%}", worst <= WITHIN
+            f"{name}, error at {CHECKED}", f"{worst:.4%}", f"<= {MAX_ERROR:.1%}", worst <= MAX_ERROR
         )

@@ -1,4 +1,4 @@
-"""Commands a second under contention, beside a bare SimPy `Resource` loop's cycles."""
+"""The commands that the simulator runs per second, against a bare SimPy `Resource` loop."""
 
 from collections.abc import Generator, Iterator
 from functools import partial
@@ -14,7 +14,7 @@ from .timing import Row, cpu_seconds
 
 CASES = ((1_000, 8, 15), (100_000, 2, 3), (100_000, 8, 3), (100_000, 256, 3), (1_000_000, 8, 1))
 """Commands, queues and rounds."""
-LEAST, LINEAR = 0.5, 1.5
+MIN_RATIO, MAX_SPREAD = 0.5, 1.5
 
 
 def resource_cycles_a_second(cycles: int, users: int = 8) -> float:
@@ -49,13 +49,23 @@ def pipeline(commands: int, queues: int) -> Plan:
 def rows() -> Iterator[Row]:
     system, ratios = hetsim.load_system("h100"), []
     for commands, queues, rounds in CASES:
-        plan, own, peer = pipeline(commands, queues), [], []
+        plan, ours, baseline = pipeline(commands, queues), [], []
         length = sum(times for _, times in plan.commands())
         for _ in range(rounds):
-            peer.append(resource_cycles_a_second(min(commands, 200_000)))
-            own.append(length / cpu_seconds(partial(simulate, plan, system, exact=True)))
-        ratios.append(ratio := median(own) / median(peer))
-        figure = f"{ratio:.2f}x: {median(own):,.0f} against {median(peer):,.0f}"
-        yield Row(f"{commands:,} commands, {queues} queues", figure, f">= {LEAST}x", ratio >= LEAST)
+            baseline.append(resource_cycles_a_second(min(commands, 200_000)))
+            ours.append(length / cpu_seconds(partial(simulate, plan, system, exact=True)))
+        ratios.append(ratio := median(ours) / median(baseline))
+        figure = f"{ratio:.2f}x: {median(ours):,.0f} against {median(baseline):,.0f}"
+        yield Row(
+            f"{commands:,} commands, {queues} queues",
+            figure,
+            f">= {MIN_RATIO}x",
+            ratio >= MIN_RATIO,
+        )
     spread = max(ratios) / min(ratios)
-    yield Row("linear: best over worst of these", f"{spread:.2f}", f"<= {LINEAR}", spread <= LINEAR)
+    yield Row(
+        "linear: best over worst of these",
+        f"{spread:.2f}",
+        f"<= {MAX_SPREAD}",
+        spread <= MAX_SPREAD,
+    )

@@ -1,4 +1,4 @@
-"""Commands that must answer at once, as whole processes, beside the least that such a one takes."""
+"""Times the commands that must answer at once, against an empty program with the same imports."""
 
 import tempfile
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A million points by closed forms, as whole commands on every core."""
+"""Times `whatif` sweeps of a million points, which use the closed form and every core."""
 
 from collections.abc import Iterator
 
@@ -27,7 +27,8 @@ HARDEST = (
 def swept(name: str, vary: dict[str, str], fixed: bool) -> Row:
     axes = [f"--vary={key}={values}" for key, values in vary.items()]
     points = round(1e6 ** (1 / len(vary)))
-    usage = python(*HETSIM, "whatif", name, "--points", points, *axes, *["--fixed"] * fixed)
+    options = ["--fixed"] if fixed else []
+    usage = python(*HETSIM, "whatif", name, "--points", points, *axes, *options)
     plans = "a fixed plan" if fixed else "best plans"
     return usage.judged(f"{name}, {len(vary)} axes from {min(vary)}, {plans}", SECONDS, MEGABYTES)
 

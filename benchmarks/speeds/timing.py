@@ -1,4 +1,4 @@
-"""What the parts share: a line of the report, and the clocks."""
+"""What the speed benchmarks share: a row of the report, and ways to time a call or a process."""
 
 import os
 import subprocess
@@ -11,61 +11,60 @@ from typing import NamedTuple
 
 import psutil
 
-POLL = 0.01
+POLL_SECONDS = 0.01
 HETSIM = ("-m", "hetsim")
 
 
 class Row(NamedTuple):
-    """`met` is None where there is no target."""
+    """One line of the report."""
 
-    what: str
-    figure: str
+    what: str  # the benchmark
+    figure: str  # its measured result
     target: str = ""
-    met: bool | None = None
+    met: bool | None = None  # None if there is no target
 
 
 class Usage(NamedTuple):
-    """Of a process and its workers: seconds, CPU seconds, and the most that they held together."""
+    """What a process and its workers used."""
 
-    seconds: float
-    cpu: float
-    megabytes: float
+    seconds: float  # wall time
+    cpu: float  # CPU seconds
+    megabytes: float  # their peak resident memory together
 
     def __str__(self) -> str:
         return f"{self.seconds:.2f} s ({self.cpu:.2f} s of CPU), {self.megabytes:.0f} MB"
 
     def judged(self, what: str, seconds: float, megabytes: float | None = None) -> Row:
-        target = f"<= {seconds} s" + f", {megabytes} MB" * bool(megabytes)
+        target = f"<= {seconds} s, {megabytes} MB" if megabytes else f"<= {seconds} s"
         met = self.seconds <= seconds and self.megabytes <= (megabytes or self.megabytes)
         return Row(what, str(self), target, met)
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
-    """Of this process, and of any workers that `work` starts and ends."""
+    """The CPU seconds that `work` takes, including any workers that it starts and ends."""
     start = time.process_time() + sum(os.times()[2:4])
     work()
     return time.process_time() + sum(os.times()[2:4]) - start
 
 
 def python(*arguments: object, runs: int = 1) -> Usage:
-    """The median over `runs` of a whole Python process, with compiled modules kept as usual."""
+    """Run Python with these arguments `runs` times, and return the median usage."""
     line = [sys.executable, *map(str, arguments)]
     return Usage(*map(median, zip(*(_process(line) for _ in range(runs)), strict=True)))
 
 
 def _process(line: Sequence[str]) -> Usage:
     variables = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    started, before, most, polls = time.perf_counter(), sum(os.times()[2:4]), 0, 0
+    started, before, peak, polls = time.perf_counter(), sum(os.times()[2:4]), 0, 0
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process, workers = psutil.Popen(line, env=variables, **quiet), []
     while process.poll() is None:
         polls += 1
         with suppress(psutil.Error):
-            workers = (
-                workers if polls % 10 else process.children(recursive=True)
-            )  # this one is slow
-            most = max(most, sum(each.memory_info().rss for each in (process, *workers)))
-        time.sleep(POLL)
+            if polls % 10 == 0:  # Listing the children is slow.
+                workers = process.children(recursive=True)
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *workers)))
+        time.sleep(POLL_SECONDS)
     if process.returncode:
         raise SystemExit(f"failed: {' '.join(line)}")
-    return Usage(time.perf_counter() - started, sum(os.times()[2:4]) - before, most / 1e6)
+    return Usage(time.perf_counter() - started, sum(os.times()[2:4]) - before, peak / 1e6)
