@@ -14,6 +14,7 @@ from hetsim.model.analytic.dependencies import shape_of
 from hetsim.model.analytic.recurrence import closed_seconds
 from hetsim.model.simulator.streams import simulate
 from hetsim.strategies.planner import build_plan
+from tests import laws
 
 
 def closed(plan, system):
@@ -122,3 +123,15 @@ def test_any_figure_may_be_an_array(h100):
                 together = closed_seconds(shape, parameters.replaced(h100, {key: values}))
                 alone = closed_seconds(shape, parameters.replaced(h100, {key: float(values[1])}))
                 assert np.broadcast_to(together, 2)[1] == pytest.approx(alone), key
+
+
+@pytest.mark.parametrize(
+    ("system", "workload", "key"),
+    [
+        ("mi300a", "nbody", "gpu.clock"),  # two chunks that together need a second wave
+        ("940mx", "histogram", "gpu.clock"),  # each chunk starts with a fill
+        ("h100", "transpose", "link.bandwidth"),  # both copy directions and the CPU share a memory
+    ],
+)
+def test_hard_cases_are_close_to_the_simulator(system, workload, key):
+    laws.closed(system, workload, None, key)

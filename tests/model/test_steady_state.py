@@ -109,12 +109,14 @@ def test_queues_that_never_meet_cost_about_the_same_at_any_count(simulated, name
     assert costs[1] < 1.5 * costs[0]
 
 
-def test_queues_that_keep_pace_in_a_long_pattern_need_one_run(round_system, simulated):
-    system = busy_system(round_system, random.Random(0))
-    body = [kernel(1, queue) for queue in range(3)]
-    looped = plan(*(copy("h2d", 1.7, queue) for queue in range(3)), Repeat(1000, tuple(body)))
-    assert_close(looped, system)
-    assert sum(simulated[1:]) < 150 * len(body)
+@pytest.mark.parametrize("seed", [33, 48, 81])
+def test_queues_that_keep_pace_without_a_steady_state_need_one_run(round_system, simulated, seed):
+    rng = random.Random(seed)
+    system, body = busy_system(round_system, rng), random_loop(rng).body
+    assert_close(plan(Repeat(1000, body)), system)
+    iterations = [(length - 1) // len(body) for length in simulated]
+    # The full run, three tries for a steady state, the run for the mean, and the timeline shown.
+    assert iterations == [1000, 5, 6, 9, 100, 16]
 
 
 def test_a_slow_host_uses_up_a_backlog(round_system):

@@ -6,7 +6,8 @@ while both run, where 1 is the speed alone. Then
     overlap  = min(B / x, B' / x')
     slowdown = 1 + overlap * (1 - x) / B    for the commands of the first lane
 
-Three lanes that share a resource also take at least as long as that resource needs for all three.
+Three lanes that share a resource lose at least what the same formula gives for all three together,
+and they take at least as long as that resource needs for all their work.
 """
 
 from collections import Counter
@@ -109,11 +110,20 @@ def slowdowns(load: Load, costs: list[Cost], system: System) -> Slowdowns:
             needed = reduce(
                 np.maximum, [sum(s.use(name) * s.seconds for s in three) for name in common]
             )
+            lost_by_each = _three_way_loss(three, common)
             shortfall = np.maximum(1.0, needed / reduce(np.maximum, lengths))
-            for lane, concurrent in factors:
+            for (lane, concurrent), factor in factors.items():
                 if lane in trio and {lane, *concurrent}.issuperset(trio):
-                    factors[lane, concurrent] = factors[lane, concurrent] * shortfall
+                    at_least = 1 + lost_by_each / three[trio.index(lane)].seconds
+                    factors[lane, concurrent] = np.maximum(factor * shortfall, at_least)
     return factors
+
+
+def _three_way_loss(three: list[_LaneWork], common: set[str]) -> Grid:
+    """The seconds that each of three lanes loses while all of them compete for one resource."""
+    loads = [sum(work.use(name) for work in three) for name in common.difference(MEMORIES)]
+    shortest = reduce(np.minimum, [work.seconds for work in three])
+    return shortest * (reduce(np.maximum, loads, 1.0) - 1)
 
 
 def _polling_loss(load: Load, costs: list[Cost]) -> Grid:

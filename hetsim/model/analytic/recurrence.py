@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from hetsim.core.plan import Command, Copy, Launch, Wait
+from hetsim.core.plan import Command, Copy, Fill, Launch, Wait, Work
 from hetsim.core.system import System
 from hetsim.model.analytic.contention import Grid, Slowdowns, least_seconds, slowdowns
 from hetsim.model.analytic.dependencies import Load, Shape, Step
-from hetsim.model.arithmetic import larger
+from hetsim.model.arithmetic import ceiling, larger, smaller
 from hetsim.model.block_scheduler.chunks import is_placed
 from hetsim.model.costs.commands import UNITS, Cost, cost, cost_key
 from hetsim.model.costs.host_contention import further_queues
@@ -135,7 +135,9 @@ class _Recurrence:
                 times[lane] = larger(start, times.get(lane, 0.0))
             times[lane] = times[lane] + occupied
             end = times[lane] if tail is None else times[lane] + tail
-            times[queue] = larger(start + seconds, end)
+            # A fill does not wait for kernels of other queues that were merely issued before it.
+            is_fill = isinstance(command, Fill)
+            times[queue] = start + seconds if is_fill else larger(start + seconds, end)
         self.last[queue] = self.last[lane] = step
         if command.label:
             times["label", command.label] = times[queue]
@@ -179,9 +181,20 @@ class _Recurrence:
             occupied = tail = None
             if alone.engine in UNITS.values():
                 occupied = reduce(larger, alone.needs.values()) * factor
-                if is_placed(step.command, self.system):
-                    # Whole blocks do not pack like a fluid. On average, a kernel ends halfway
-                    # between filling every gap that the others leave and starting only after them.
-                    tail = (seconds - occupied) / 2
+                if isinstance(step.command, Launch) and is_placed(step.command, self.system):
+                    occupied, tail = self.in_whole_blocks(step.command.work, seconds, occupied)
             self.lengths[key] = seconds, occupied, tail
         return self.lengths[key]
+
+    def in_whole_blocks(self, work: Work, seconds: Grid, occupied: Grid) -> tuple[Grid, Grid]:
+        """The seconds for which a chunk fills the SMs, and its tail, if blocks are indivisible.
+
+        A chunk is taken to end halfway between filling every gap that the other chunks leave and
+        starting only after them. Likewise, all chunks together take halfway between a perfect
+        packing and the whole number of waves of one undivided launch. The larger of these two
+        losses counts.
+        """
+        waves = work.groups * work.parts / self.system.processor("gpu").units
+        quantised = smaller(seconds, occupied * self.like(ceiling(waves) / waves))
+        wasted = (quantised - occupied) / 2
+        return occupied + wasted, larger(0.0, (seconds - occupied) / 2 - work.parts * wasted)
