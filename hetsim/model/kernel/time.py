@@ -180,7 +180,7 @@ def _from_timing_and_source(
         if ratio > 1:  # More data may no longer fit in the cache, which only the source shows.
             correction = max(correction, body / modelled)
         times = Times(compute, memory, traffic, after.stretch, measured.norm_exponent)
-        times = times.scaled_to(correction * after.seconds)
+        times = times.scaled_to(_corrected_time(correction, model_of_timed, before, after))
         # If a kernel measures slower than its source explains, the difference is treated as
         # latency. Every wave pays it, even a partly filled one.
         explained = min(1, modelled / body)
@@ -193,6 +193,30 @@ def _from_timing_and_source(
     # However far the model overshot the measured time, the traffic must pass through the memory.
     credible = smaller(1, body * profiled_on.bandwidth / larger(model_of_timed.traffic, 1))
     return times.at_least(seconds=credible * after.traffic / bandwidth)
+
+
+def _corrected_time(correction: float, timed: Times, before: Times, after: Times) -> float:
+    """The time `after` a change of GPU, if the time `before` it is `correction` times the model's.
+
+    A kernel that measures slower than its model has slow memory accesses only as far as memory
+    limited the `timed` launch. The rest of the correction belongs to the SMs, and must not multiply
+    the time of a slower memory.
+    """
+    memory_weight = (timed.memory / timed.spread_out) ** timed.norm_exponent
+    memory_correction = smaller(correction, correction**memory_weight)
+
+    def in_sms(times: Times) -> float:
+        quantised = remainder(times.seconds, times.memory, times.norm_exponent)
+        return larger(quantised, times.compute) + TINY
+
+    corrected_in_sms = remainder(
+        correction * before.seconds, memory_correction * before.memory, before.norm_exponent
+    )
+    # Where memory hides the SMs' time completely, that remainder is lost in rounding.
+    sm_correction = larger(corrected_in_sms / in_sms(before), correction)
+    return norm(
+        sm_correction * in_sms(after), memory_correction * after.memory, after.norm_exponent
+    )
 
 
 def _wave_time(work: Work, gpu: Processor) -> float:
