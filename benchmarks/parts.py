@@ -77,7 +77,7 @@ def lines(h100: System, spreads: dict[str, float | None], given: dict[str, Any])
         origin = Origin(
             "assumed", (spread or 0) * uncertain, PLACEHOLDER if spread is SCALE else NOTE
         )
-        yield f'{key} = "{parameters.format_figure(key, value, origin, "assumed")}"\n'
+        yield f'{key} = "{parameters.format_parameter(key, value, origin, "assumed")}"\n'
 
 
 def has(table: Any, key: str) -> bool:

@@ -1,4 +1,4 @@
-"""Figures that people add to a calibration by hand, and that a new fit must not lose."""
+"""Parameters that people add to a calibration by hand, and that a new fit must not lose."""
 
 from pathlib import Path
 
@@ -6,9 +6,9 @@ from hetsim.core.errors import InputError, located
 from hetsim.core.files import read_toml
 from hetsim.core.migration import upgrade_system
 from hetsim.core.system import System, parameters
-from hetsim.core.system.files import entries_of
+from hetsim.core.system.files import entries_of, part
 
-_OWNERS = {
+_KEPT = {
     "gpu.fp16": "gpu",
     "gpu.bf16": "gpu",
     "gpu.tf32": "gpu",
@@ -23,13 +23,21 @@ _OWNERS = {
     "cpu.power": "cpu",
     "price.host": "cpu",
 }
-"""What is kept, and the processor that must be the same for it to hold."""
+"""The parameters that are kept, each with the processor that must be unchanged for that."""
 
 
-def with_kept(system: System, file: Path) -> System:
-    """`system`, with the figures above from `file`, where it has none of its own.
+def _is_unknown(system: System, key: str) -> bool:
+    """Whether a calibration has no value for `key`, or only that of its GPU's vendor."""
+    if parameters.get(system, key) is None:
+        return True
+    vendor = parameters.get(system, "gpu.vendor")
+    return bool(vendor) and system.origins.get(key) == part(vendor).origins.get(key, False)
 
-    Only those keys are read, so they outlive a file whose other figures no longer load.
+
+def with_hand_added(system: System, file: Path) -> System:
+    """`system`, with the hand-added parameters in `file` that the new calibration did not find.
+
+    Only those keys are read, so they outlive a file whose other parameters no longer load.
     """
     try:
         tables = read_toml(file, upgrade_system)
@@ -37,9 +45,9 @@ def with_kept(system: System, file: Path) -> System:
         return system
     given = dict(entries_of(tables))
     entries: dict[str, object] = {}
-    for key, owner in _OWNERS.items():
+    for key, owner in _KEPT.items():
         same = given.get(f"{owner}.name") == parameters.get(system, f"{owner}.name")
-        if same and parameters.get(system, key) is None:
+        if same and _is_unknown(system, key):
             entries |= {k: text for k, text in given.items() if f"{k}.".startswith(f"{key}.")}
     if any(key.startswith("price.") for key in entries) and (date := given.get("price.date")):
         entries["price.date"] = date

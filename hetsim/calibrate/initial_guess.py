@@ -70,15 +70,16 @@ def _rates(samples: Samples, kind: DeviceKind) -> dict[str, str]:
     lanes = 64 if is_gpu else device.vector_width
     fp32 = 2 * lanes * device.units * (device.clock or 2e9)
     rates = {"fp32": f"{fp32} FLOP/s", "bandwidth": "100 GB/s" if is_gpu else "30 GB/s"}
-    lost = [series.recipe.settings for series in samples.series if series.problem]
-    if any((s.get("device"), s.get("precision")) == (kind, "fp64") for s in lost):
-        rates["fp64"] = f"{fp32 / (16 if is_gpu else 2)} FLOP/s"  # none would mean "has no fp64"
+    failed = [series.recipe.settings for series in samples.series if series.problem]
+    if any((s.get("device"), s.get("precision")) == (kind, "fp64") for s in failed):
+        rates["fp64"] = f"{fp32 / (16 if is_gpu else 2)} FLOP/s"  # Else it would have no fp64.
     return rates
 
 
-def skeleton(samples: Samples, name: str) -> System:
+def initial_guess(samples: Samples, name: str) -> System:
+    """The system before any probe is fitted. Its GPU gets its vendor's part as it is built."""
     gpu = samples.devices.get("gpu")
-    linked = gpu is not None and not gpu.unified
+    discrete = gpu is not None and not gpu.unified
     effort = "quick calibration" if samples.quick else "calibration"
     entries: dict[str, object] = {
         "name": name,
@@ -102,19 +103,20 @@ def skeleton(samples: Samples, name: str) -> System:
             f"{kind}.copies.engines": f"{1 if is_gpu else device.units} assumed",
         }
         for key, limit in device.limits.items():
-            source = "assumed" if key == "carveout_step" else "imported"  # no driver tells that
-            entries[f"{kind}.groups.{key}"] = f"{limit}{' B' * key.startswith('local')} {source}"
+            source = "assumed" if key == "carveout_step" else "imported"  # No driver reports it.
+            unit = " B" if key in ("local_memory", "carveout_step") else ""
+            entries[f"{kind}.groups.{key}"] = f"{limit}{unit} {source}"
     if samples.resident:
         entries["gpu.groups.resident"] = f"{samples.resident} measured"
-    memory = "host.memory" if linked else "memory"
+    memory = "host.memory" if discrete else "memory"
     capacity = samples.host_memory
-    if gpu and gpu.kind == "gpu" and not linked:
+    if gpu and gpu.kind == "gpu" and not discrete:
         capacity = gpu.shared_memory(capacity)
         if gpu.memory < capacity:
             entries["gpu.capacity"] = f"{gpu.memory} B imported"
     entries |= {f"{memory}.capacity": f"{capacity} B imported"}
     entries |= _guessed(memory, {"bandwidth": "1 TB/s"})
-    if gpu and linked:
+    if gpu and discrete:
         entries |= {
             "link.pageable.staging_buffer": "1 MiB assumed",
             "link.unaligned": "1 assumed",

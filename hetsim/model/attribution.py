@@ -1,4 +1,4 @@
-"""Where a run's time goes, as the GPU sees it."""
+"""Where a run's time goes: its critical path, and the GPU's busy and idle time."""
 
 import heapq
 from collections import defaultdict
@@ -12,15 +12,15 @@ from hetsim.model.costs.commands import HOST_THREAD, OVERHEAD
 
 
 def critical_shares(timeline: Timeline) -> dict[str, float]:
-    """The share of a predicted run that each resource accounts for, largest first.
+    """Each resource's share of a predicted run's critical path, largest first.
 
-    The path goes back from the last command, each time to the one that it waited for.
+    The path goes back from the last command, each time to the command that it waited for.
     """
     spans, shares = timeline.spans, dict[str, float]()
     span = max(spans, key=lambda each: each.end, default=None)
     while span:
-        before = spans[span.waited_for] if span.waited_for >= 0 else None
-        since = before.end if before else 0.0
+        previous = spans[span.waited_for] if span.waited_for >= 0 else None
+        since = previous.end if previous else 0.0
         start = span.end if span.kind == "wait" else span.start
         issuing = max(0.0, min(span.issued, start) - since)
         for cause, seconds in (
@@ -29,59 +29,56 @@ def critical_shares(timeline: Timeline) -> dict[str, float]:
             (OVERHEAD, max(0.0, start - since - issuing)),
         ):
             shares[cause] = shares.get(cause, 0.0) + seconds
-        span = before
+        span = previous
     total = sum(shares.values()) or 1.0
     return {cause: t / total for cause, t in sorted(shares.items(), key=lambda item: -item[1]) if t}
 
 
 LISTED = 5
+"""A breakdown names this many of the longest kernels and idle gaps."""
 SHORTEST_STRETCH = 50e-6
-"""The host is worth naming where it keeps the GPU waiting this long."""
-_ON_UNITS, _ON_LINK = ("kernel", "fill", "d2d"), ("h2d", "d2h", "map")
+"""An idle gap is reported if the host keeps the GPU waiting for at least these seconds."""
+_ON_SMS, _ON_LINK = ("kernel", "fill", "d2d"), ("h2d", "d2h", "map")
 
 
 class Stretch(Struct, frozen=True):
-    """From `start`, the GPU waited `seconds` for the host to issue the command named `before`."""
+    """An idle gap, in which the GPU waited for the host to enqueue a command."""
 
-    start: float
-    seconds: float
-    before: str
+    start: float  # seconds from the start of the run
+    seconds: float  # its length
+    before: str  # the name of the command that ended it
 
 
 class Breakdown(Struct, frozen=True):
-    """`busy`, `exposed_copies` and `idle` add up to the run's time.
+    """A run as the GPU sees it. `busy`, `exposed_copies` and `idle` add up to the run's time."""
 
-    Copies are exposed while no kernel runs. Of the idle time, `host_bound` passed before the host
-    had issued the next command, some of it in so many long `stretches`.
-    """
-
-    busy: float
-    exposed_copies: float
-    idle: float
-    host_bound: float
-    stretches: int
-    longest_stretches: Sequence[Stretch]
-    longest_kernels: Mapping[str, float]
+    busy: float  # seconds in which a kernel runs
+    exposed_copies: float  # seconds in which a copy runs and no kernel does
+    idle: float  # seconds in which neither runs
+    host_bound: float  # idle seconds before the host had enqueued the next command
+    stretches: int  # the number of long idle gaps of that kind
+    longest_stretches: Sequence[Stretch]  # the longest of those gaps
+    longest_kernels: Mapping[str, float]  # total seconds of the longest kernels, by name
 
 
 def breakdown(timeline: Timeline) -> Breakdown:
-    spans = [span for span in timeline.spans if span.kind in _ON_UNITS or span.kind in _ON_LINK]
+    spans = [span for span in timeline.spans if span.kind in _ON_SMS or span.kind in _ON_LINK]
     spans.sort(key=attrgetter("start"))
     kernels: dict[str, float] = defaultdict(float)
     stretches = []
-    busy = active = host_bound = units_until = any_until = 0.0
+    busy = active = host_bound = kernels_end = commands_end = 0.0
     for span in spans:
         start, end = span.start, span.end
-        if (waited := min(span.issued, start) - any_until) > 0:
+        if (waited := min(span.issued, start) - commands_end) > 0:
             host_bound += waited
             if waited >= SHORTEST_STRETCH:
-                stretches.append((waited, any_until, span.name))
-        if end > any_until:
-            active, any_until = active + end - max(start, any_until), end
-        if span.kind in _ON_UNITS:
+                stretches.append((waited, commands_end, span.name))
+        if end > commands_end:
+            active, commands_end = active + end - max(start, commands_end), end
+        if span.kind in _ON_SMS:
             kernels[span.name] += end - start
-            if end > units_until:
-                busy, units_until = busy + end - max(start, units_until), end
+            if end > kernels_end:
+                busy, kernels_end = busy + end - max(start, kernels_end), end
     return Breakdown(
         busy=busy,
         exposed_copies=max(0.0, active - busy),

@@ -1,4 +1,4 @@
-"""Whether a plan's memory fits in a system."""
+"""Whether a plan's buffers fit in a system's memories."""
 
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Plan
@@ -17,6 +17,7 @@ def gpu_capacity(system: System) -> float:
 
 
 def require_fit(plan: Plan, system: System) -> None:
+    """Raise `DoesNotFitError` if the plan's buffers exceed a memory, or the GPU's share of one."""
     needed: dict[tuple[str, float], float] = {}
     for allocation in plan.allocations.values():
         on_gpu = allocation.place == "device" and allocation.device == "gpu"

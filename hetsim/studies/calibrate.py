@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from hetsim.calibrate.fit.power import fit_power
 from hetsim.calibrate.fit.stages import fit
-from hetsim.calibrate.hand_added import with_kept
+from hetsim.calibrate.hand_added import with_hand_added
 from hetsim.calibrate.samples import TOLD, Samples, Series
 from hetsim.core.errors import HetsimError, InputError, NewerFormatError, located, unknown
 from hetsim.core.files import read_record, read_toml, write_file, write_record
@@ -79,7 +79,7 @@ def calibrate(
             measured = _measure(draft.keep, quick, device, halves, arch, progress)
             source = draft.path
         progress("fitting", 0)
-        system = with_kept(_fitted(measured, file.stem, source), file)
+        system = with_hand_added(_fitted(measured, file.stem, source), file)
         if not output and file.exists():
             _keep_as_previous(file)
         write_system(file, system)

@@ -12,7 +12,7 @@ import hetsim
 from hetsim.calibrate.architecture import Shares, decide, measure_shares
 from hetsim.calibrate.fit.solver import Solver
 from hetsim.calibrate.fit.stages import fit
-from hetsim.calibrate.initial_guess import skeleton
+from hetsim.calibrate.initial_guess import initial_guess
 from hetsim.calibrate.probe import KIB, MIB, ProbeContext, build, recipe
 from hetsim.calibrate.samples import Samples, Series
 from hetsim.core.errors import DeviceError
@@ -45,7 +45,7 @@ def samples_of(series=(), gpu=GPU, **more):
 def simulated(recipes, truth, **more):
     """Samples of `recipes` on a small integrated GPU with the figures `truth`."""
     blank = samples_of([Series(made, [1.0] * 3) for made in recipes], **more)
-    solver = Solver(blank, assign(skeleton(blank, "truth"), truth))
+    solver = Solver(blank, assign(initial_guess(blank, "truth"), truth))
     seen = [each for name in {made.probe for made in recipes} for each in solver.probes(name)]
     return samples_of([Series(each.recipe, [solver.predict(each)] * 3) for each in seen], **more)
 
@@ -98,9 +98,11 @@ def test_no_way_means_no_zero_copy(own, monkeypatch):
 def test_later_runs_follow_the_calibration_without_timing(own, monkeypatch):
     monkeypatch.delattr(sharing, "_find_method")
     own.set_integrated(False)
-    assert sharing.share_memory(own, skeleton(samples_of(mapped_by={"gpu": "USE_HOST_PTR"}), "x"))
+    assert sharing.share_memory(
+        own, initial_guess(samples_of(mapped_by={"gpu": "USE_HOST_PTR"}), "x")
+    )
     assert (own.sharing, own["gpu"].device.unified) == ({"gpu": "USE_HOST_PTR"}, True)
-    assert sharing.share_memory(own, skeleton(samples_of(), "from an earlier release"))
+    assert sharing.share_memory(own, initial_guess(samples_of(), "from an earlier release"))
     assert own.sharing == {"gpu": "ALLOC_HOST_PTR"}
 
 
@@ -134,7 +136,7 @@ def test_work_groups_count_how_many_of_them_are_resident(own):
     gpu = own["gpu"].device
     resident = driver_checks.resident_items(own)
     assert resident == 256 if gpu.kind == "cpu" else 256 <= resident < 8192
-    assert skeleton(samples_of(resident=resident), "x").gpu.groups.resident == resident
+    assert initial_guess(samples_of(resident=resident), "x").gpu.groups.resident == resident
 
 
 def test_both_shares_are_measured(own):
@@ -207,7 +209,7 @@ def test_a_quick_calibration_gives_a_slow_gpu_less_to_do():
     ("memory", "whole", "limit"), [(6, 16, 6 * GIB), (16, 16, None), (96, 112, 96 * GIB)]
 )
 def test_an_integrated_gpu_keeps_its_memory_limit(memory, whole, limit):
-    system = skeleton(samples_of(gpu=structs.replace(GPU, memory=memory * GIB)), "x")
+    system = initial_guess(samples_of(gpu=structs.replace(GPU, memory=memory * GIB)), "x")
     assert (system.memory.capacity, get(system, "gpu.capacity")) == (whole * GIB, limit)
 
 

@@ -7,7 +7,7 @@ import pytest
 from msgspec import structs
 
 from hetsim.calibrate.fit.power import fit_power
-from hetsim.calibrate.hand_added import with_kept
+from hetsim.calibrate.hand_added import with_hand_added
 from hetsim.calibrate.power import EnergyMeter, duration, power_probes, sample_power
 from hetsim.calibrate.probe import MIB, ProbeContext, build, families
 from hetsim.core.errors import DeviceError, InputError
@@ -204,16 +204,16 @@ BY_HAND = {
 def test_a_new_fit_keeps_what_was_added_by_hand_but_not_over_a_measurement(tmp_path):
     write_system(file := tmp_path / "mine.toml", parameters.assign(unpowered(), BY_HAND))
     old, fresh = read_system(file), parameters.replaced(unpowered(), {"gpu.power": Power(1, 2)})
-    kept = with_kept(fresh, file)
+    kept = with_hand_added(fresh, file)
     assert (kept.price, kept.cpu.power, kept.gpu.power) == (old.price, old.cpu.power, Power(1, 2))
     assert all(kept.origins[key] == old.origins[key] for key in ("cpu.power.busy", "price.gpu"))
 
 
 def test_another_card_does_not_inherit_the_old_ones_figures(tmp_path):
     write_system(file := tmp_path / "mine.toml", parameters.assign(unpowered(), BY_HAND))
-    kept = with_kept(parameters.replaced(unpowered(), {"gpu.name": "new"}), file)
+    kept = with_hand_added(parameters.replaced(unpowered(), {"gpu.name": "new"}), file)
     assert (kept.gpu.power, kept.price.gpu, kept.price.host) == (None, None, 2000)
-    assert with_kept(unpowered(), tmp_path / "none.toml") == unpowered()
+    assert with_hand_added(unpowered(), tmp_path / "none.toml") == unpowered()
 
 
 @pytest.mark.parametrize("busy", [{}, {"gpu.power.busy": "2x"}])

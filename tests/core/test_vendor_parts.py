@@ -12,7 +12,7 @@ from hetsim.core.system.files import load_system, parse_system, system_files, sy
 
 NUMERICAL_METHODS = {
     # Units and definitions.
-    "TINY", "GIB", "EMPTY_SM", "REFERENCE_BLOCKS",
+    "TINY", "GIB", "EMPTY_SM", "REFERENCE_BLOCKS", "NEVER", "NOT_YET", "_FULL_SPEED",
     # What is worth reporting.
     "LISTED", "SHORTEST_STRETCH", "NOTICEABLE_DELAY", "NOTABLY_SLOWED", "STALLED",
     # What is neglected, and guards against degenerate values.

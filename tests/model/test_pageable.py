@@ -4,7 +4,7 @@ import pytest
 
 from hetsim.core.plan import Copy, Region
 from hetsim.core.system import Delays, Pageable, Rates
-from hetsim.model.costs.pageable import staging
+from hetsim.model.costs.commands import staging
 
 PAGEABLE = Pageable(
     bandwidth=Rates(1e9, 1e9),

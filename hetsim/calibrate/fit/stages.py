@@ -20,7 +20,7 @@ from hetsim.calibrate.fit.transfers import (
     fit_pageable_in_memory,
     fit_transfers,
 )
-from hetsim.calibrate.initial_guess import HALVES_NOTE, skeleton
+from hetsim.calibrate.initial_guess import HALVES_NOTE, initial_guess
 from hetsim.calibrate.probe import MIB
 from hetsim.calibrate.samples import Samples
 from hetsim.core.errors import InputError
@@ -37,7 +37,7 @@ def fit(samples: Samples, name: str) -> System:
     """The system that reproduces `samples`. What they do not cover is marked as assumed."""
     if not any(len(series.times) >= LEAST_ROUNDS for series in samples.series):
         raise InputError(f"no probe has {LEAST_ROUNDS} samples yet; calibrate again")
-    solver = Solver(samples, skeleton(samples, name))
+    solver = Solver(samples, initial_guess(samples, name))
     for device, info in samples.devices.items():
         if not info.clock:
             estimate_clock(solver, device)

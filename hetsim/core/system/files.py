@@ -56,14 +56,14 @@ FINE = re.compile(
 
 
 class _Header(Struct):
-    """The keys of a file that are about the file. `source` is that of figures which name none."""
+    """The keys of a system file that are not parameters."""
 
-    source: Source = "assumed"
-    extends: str | list[str] = []
-    notes: tuple[str, ...] | None = None
+    source: Source = "assumed"  # of the parameters that name none
+    extends: str | list[str] = []  # the systems or parts on which it builds, the last one on top
+    notes: tuple[str, ...] | None = None  # None keeps the notes of what it extends
 
 
-class _Holder(Struct):
+class _RecordedSystem(Struct):
     """The part of a validation record that holds the text of its system file."""
 
     system: str
@@ -110,7 +110,7 @@ def read_system(path: Path) -> System:
 
 def _text_of(path: Path) -> str:
     is_record = path.suffix.lower() in (".json", ".gz")
-    return read_record(path, _Holder).system if is_record else read_text(path)
+    return read_record(path, _RecordedSystem).system if is_record else read_text(path)
 
 
 def parse_system(text: str, path: Path = Path("system")) -> System:
@@ -125,7 +125,7 @@ def part_files() -> dict[str, Path]:
 
 @cache
 def part(name: str) -> Layer:
-    """A shipped host, link or kind of processor, named without its `parts/`."""
+    """A shipped host, link, vendor or kind of processor, named without its `parts/`."""
     if name not in part_files():
         raise unknown("part", name, part_files())
     return _read_layer(part_files()[name], 0)
@@ -166,8 +166,8 @@ def _parse_layer(text: str, path: Path, depth: int) -> Layer:
 
 def entries_of(data: Mapping[str, Any]) -> list[tuple[str, Any]]:
     """What a system file says of the system, by dotted key."""
-    own = {key: value for key, value in data.items() if key not in _Header.__struct_fields__}
-    return [(key.removeprefix("fine."), value) for key, value in dotted(own)]
+    tables = {key: value for key, value in data.items() if key not in _Header.__struct_fields__}
+    return [(key.removeprefix("fine."), value) for key, value in dotted(tables)]
 
 
 def from_entries(entries: Mapping[str, object], source: Source) -> System:
@@ -208,6 +208,7 @@ def _with_vendor(layer: Layer) -> Layer:
 
 
 def from_layer(layer: Layer) -> System:
+    """The system that `layer` describes. Raises `InputError` if it is incomplete."""
     layer = _with_vendor(layer)
     if missing := [
         key for key, origin in layer.origins.items() if origin.note == layers.PLACEHOLDER
@@ -233,7 +234,7 @@ def nested(values: Mapping[str, object]) -> dict[str, Any]:
 
 
 def system_text(system: System) -> str:
-    """The system as TOML: a section a part, and a line a figure or a small group of them."""
+    """The system as TOML: a table for each component, and a line for each group of parameters."""
     sources = [origin.source for origin in system.origins.values()] or ["assumed"]
     usual: Source = max(sorted(set(sources)), key=sources.count)
     entries: dict[str, object] = {"format": FORMAT}
@@ -243,7 +244,7 @@ def system_text(system: System) -> str:
             continue  # Nobody has set it, so it follows the default of each release.
         if isinstance(kind, parameters.Kind) and value is not None:
             origin = system.origins.get(key, Origin("assumed"))
-            entries[key] = parameters.format_figure(key, value, origin, usual)
+            entries[key] = parameters.format_parameter(key, value, origin, usual)
         elif value not in (None, ""):
             entries[key] = value
     entries |= {"source": usual} | ({"notes": system.notes} if system.notes else {})
@@ -255,7 +256,8 @@ def system_text(system: System) -> str:
     for name, table in tree.items():
         if isinstance(table, dict):
             lines += [f"[{name}]", *_lines(table, "")]
-    lines += ["", "[fine]  # fixed costs, and the model's finer figures"] * bool(fine)
+    if fine:
+        lines += ["", "[fine]  # fixed costs, and the model's finer parameters"]
     return "\n".join([*lines, *_lines(nested(fine), "")]) + "\n"
 
 

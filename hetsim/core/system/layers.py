@@ -1,4 +1,7 @@
-"""The figures of system files, laid over one another. Only the top layer need be a whole system."""
+"""System files as layers of parameters. A file is laid over those that it extends.
+
+Only the result has to be a whole system.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,34 +12,34 @@ from hetsim.core.errors import located
 from hetsim.core.system import Origin, Source, parameters
 
 PLACEHOLDER = "to be given"
-"""The note of a part's figure that only sets the scale of others."""
+"""The note on a part's parameter that a system must give. Its value only scales the others."""
 
 
 class Layer(Struct, frozen=True):
-    """Values in base units and their origins, by dotted key."""
+    """Some or all of a system's parameters."""
 
-    values: Mapping[str, Any] = {}
-    origins: Mapping[str, Origin] = {}
-    notes: tuple[str, ...] = ()
+    values: Mapping[str, Any] = {}  # in base units, by dotted key
+    origins: Mapping[str, Origin] = {}  # of the numeric values, by dotted key
+    notes: tuple[str, ...] = ()  # shown with every answer
 
 
 def stacked(layers: Iterable[Layer]) -> Layer:
-    """Every key of every layer, as the last one to have it gives it."""
-    whole = Layer()
+    """The layers as one. Where several give a key, the last one wins."""
+    result = Layer()
     for layer in layers:
-        whole = Layer(
-            {**whole.values, **layer.values},
-            {**whole.origins, **layer.origins},
-            tuple(dict.fromkeys((*whole.notes, *layer.notes))),
+        result = Layer(
+            {**result.values, **layer.values},
+            {**result.origins, **layer.origins},
+            tuple(dict.fromkeys((*result.notes, *layer.notes))),
         )
-    return whole
+    return result
 
 
 def changed(base: Layer, entries: Mapping[str, object], source: Source) -> Layer:
     """`base` with keys set or added from text.
 
-    As with `--set`, a figure keeps its old spread unless the text gives one, and the ceilings that
-    derive from it scale unless they are set too.
+    As with `--set`, a parameter keeps its old spread unless the text gives one, and those that
+    depend on it scale unless they are set too.
     """
     values: dict[str, Any] = {}
     origins: dict[str, Origin] = {}
@@ -47,29 +50,29 @@ def changed(base: Layer, entries: Mapping[str, object], source: Source) -> Layer
                     values[key] = parameters.parse_plain(key, text)
                     continue
                 old = base.values.get(key)
-                values[key], origin = parameters.parse_figure(key, str(text), source, old)
+                values[key], origin = parameters.parse_parameter(key, str(text), source, old)
             spread = origin.spread or base.origins.get(key, origin).spread
             origins[key] = structs.replace(origin, spread=spread)
-    own = Layer(values, origins)
-    return stacked((base, _scaled(base, own), own))
+    changes = Layer(values, origins)
+    return stacked((base, _scaled(base, changes), changes))
 
 
 def completed(layer: Layer) -> Layer:
-    """`layer` with the figures that its others imply. A part, which is no card yet, gets none."""
+    """`layer` with the parameters that its others imply. An incomplete part gets none."""
     if any(origin.note == PLACEHOLDER for origin in layer.origins.values()):
         return layer
     values = parameters.implied(layer.values)
     return stacked((layer, Layer(values, dict.fromkeys(values, Origin("assumed")))))
 
 
-def _scaled(base: Layer, own: Layer) -> Layer:
-    """The ceilings of `base` that follow figures of `own`. One that equals its cause stays so."""
+def _scaled(base: Layer, changes: Layer) -> Layer:
+    """The parameters of `base` that scale with `changes`. One that equals its cause stays so."""
     values: dict[str, float] = {}
     origins: dict[str, Origin] = {}
-    for cause, origin in own.origins.items():
-        old, new = base.values.get(cause), own.values[cause]
-        for key in parameters.followers(cause, own.values) if old else ():
-            # A part's units are those of another chip, whose memory this one does not have.
+    for cause, origin in changes.origins.items():
+        old, new = base.values.get(cause), changes.values[cause]
+        for key in parameters.dependants(cause, changes.values) if old else ():
+            # A part's count of SMs is another chip's, so it says nothing of this one's bandwidth.
             unrelated = cause.endswith(".units") and base.origins[cause].note == PLACEHOLDER
             if key not in base.values or (unrelated and key.partition(".")[2] == "bandwidth"):
                 continue
@@ -77,7 +80,7 @@ def _scaled(base: Layer, own: Layer) -> Layer:
             if base.values[key] == old and key not in values:
                 values[key], origins[key] = new, origin
             else:
-                factor = parameters.follows(key, cause, new / old, base.values.get)
+                factor = parameters.scale_factor(key, cause, new / old, base.values.get)
                 values[key] = values.get(key, base.values[key]) * factor
                 note = before.note if "scaled" in before.note else f"{before.note}, scaled"
                 spread = max(before.spread, origin.spread)

@@ -1,4 +1,4 @@
-"""A system's figures by dotted key: listing them, reading them from text, and changing them."""
+"""A system's parameters by dotted key: listing them, reading them from text, and changing them."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -17,7 +17,7 @@ from hetsim.core.units import Dimension, format_quantity, parse_quantity, split_
 S = TypeVar("S", bound=Struct)
 
 RANGE = (1e-15, 1e24)
-"""A figure that is not zero lies between these, in base units."""
+"""A parameter that is not zero lies between these, in base units."""
 
 _RATES = ("fp32", "fp64", "int32", "fp16", "bf16", "tf32", "cache.bandwidth", "groups.rate")
 DERIVED: dict[str, tuple[str, ...]] = {
@@ -37,7 +37,7 @@ DERIVED: dict[str, tuple[str, ...]] = {
         ("power.busy", ("power.compute", "power.memory", "power.limit")),
     )
 }
-"""The ceilings that scale when a figure is set."""
+"""For each parameter, the rates and limits that scale with it when it is set."""
 
 IMPLIED: dict[str, Callable[[Mapping[str, Any]], float]] = {
     "gpu.rated_units": lambda known: known["gpu.units"],
@@ -48,25 +48,25 @@ IMPLIED: dict[str, Callable[[Mapping[str, Any]], float]] = {
         known["gpu.fp32"], known["gpu.units"], known["gpu.clock"], known.get("gpu.groups.warp")
     ),
 }
-"""Figures that a system may leave out, each with its value in terms of the others.
+"""Parameters that a system may leave out, each with its value in terms of the others.
 
 They describe how a processor behaves, and stay as they are when those others are set.
 """
 
-_FIGURE = re.compile(
+_PARAMETER_TEXT = re.compile(
     rf"(?P<value>.*?)(?:\s*(?:±|\+-|\+/-)\s*(?P<spread>\S+?)\s*%)?"
     rf"(?:\s+(?P<source>(?i:{'|'.join(get_args(Source))})))?(?:\s*\((?P<note>.*)\))?",
     re.DOTALL,
 )
-MAX_FIGURE_LENGTH = 500
+MAX_TEXT_LENGTH = 500
 
 
 class Kind(Struct, frozen=True):
-    """What sort of number a figure is; see `system._figure`."""
+    """What sort of number a parameter is."""
 
     dimension: Dimension
-    slower: int
-    zero: bool
+    slower: int  # 1 if a larger value slows a run, -1 if a smaller one does, 0 if it is held fixed
+    zero: bool  # whether 0 is a valid value
 
 
 def _leaves(info: Any, key: str) -> Iterator[tuple[str, Kind | type]]:
@@ -82,7 +82,7 @@ def _leaves(info: Any, key: str) -> Iterator[tuple[str, Kind | type]]:
 
 @cache
 def schema() -> dict[str, Kind | type]:
-    """Every key that a system can have, with its kind of figure, or `bool` or `str`."""
+    """Every key that a system can have, with its kind of parameter, or `bool` or `str`."""
     return dict(_leaves(msgspec.inspect.type_info(System), ""))
 
 
@@ -100,6 +100,7 @@ def get(system: System, key: str) -> Any:
 
 
 def figures(system: System) -> dict[str, float]:
+    """The value of each numeric parameter that the system has, by key."""
     return {key: value for key in kinds() if (value := get(system, key)) is not None}
 
 
@@ -117,24 +118,25 @@ def replaced(struct: S, values: Mapping[str, Any]) -> S:
     return structs.replace(struct, **direct, **inner)
 
 
-def follows(key: str, cause: str, ratio: Any, old: Callable[[str], Any]) -> Any:
-    """The factor on `key` when `cause` is multiplied by `ratio`. `old` gives figures as they were.
+def scale_factor(key: str, cause: str, ratio: Any, old: Callable[[str], Any]) -> Any:
+    """The factor on `key` when `cause` is multiplied by `ratio`. `old` gives the previous values.
 
-    A processor's ceiling B on its memory is part its units' and part the memory's. The units
-    together pull at most their cache's bandwidth C, and 1/B² = 1/C² + 1/M², where M is the memory's
-    part. Only C follows the units, so a few of many already draw much of B.
+    Most scale in proportion. The exception is the bandwidth B that a processor can draw from its
+    memory, which is limited both by its SMs and by the memory: 1/B² = 1/C² + 1/M². C is the cache
+    bandwidth of all SMs and M is the memory's own limit. Only C scales with the number of SMs, so a
+    few of them already draw much of B.
     """
     device, _, name = key.partition(".")
     if (name, cause) != ("bandwidth", f"{device}.units"):
         return ratio
-    of_units = min(1.0, old(key) / (old(f"{device}.cache.bandwidth") or old(key))) ** 2
-    return (1 - of_units + of_units / ratio**2) ** -0.5
+    units_share = min(1.0, old(key) / (old(f"{device}.cache.bandwidth") or old(key))) ** 2
+    return (1 - units_share + units_share / ratio**2) ** -0.5
 
 
-def followers(cause: str, given: Collection[str]) -> list[str]:
-    """The ceilings that scale with `cause`, where the `given` keys are all set at once.
+def dependants(cause: str, given: Collection[str]) -> list[str]:
+    """The parameters that scale with `cause`, where the `given` keys are all set at once.
 
-    If a memory's bandwidth is given, the processor's ceiling on it follows that alone.
+    If a memory's bandwidth is given, the processor's own bandwidth scales with that alone.
     """
     keys = [key for key in DERIVED.get(cause, ()) if key not in given]
     if not cause.endswith(".units"):
@@ -144,9 +146,9 @@ def followers(cause: str, given: Collection[str]) -> list[str]:
 
 
 def with_derived(system: System, values: Mapping[str, Any]) -> dict[str, Any]:
-    """`values`, and the ceilings that scale with them unless they are among `values` too.
+    """`values`, and the parameters that scale with them unless they are among `values` too.
 
-    Figures that were `given` earlier count as set at the same time, so the order does not matter.
+    Parameters that were `given` earlier count as set at the same time, so order does not matter.
     """
 
     def old(key: str) -> Any:
@@ -155,15 +157,15 @@ def with_derived(system: System, values: Mapping[str, Any]) -> dict[str, Any]:
     values = {key: get(system, key) for key in system.given} | dict(values)
     scaled: dict[str, Any] = dict(system.before)
     for key in sorted(values):
-        for other in followers(key, values):
+        for other in dependants(key, values):
             if old(other) is not None and old(key):
-                factor = follows(other, key, values[key] / old(key), old)
+                factor = scale_factor(other, key, values[key] / old(key), old)
                 scaled[other] = scaled.get(other, old(other)) * factor
     return scaled | values
 
 
 def implied(values: Mapping[str, Any]) -> dict[str, float]:
-    """The `IMPLIED` figures that `values` lack, of the parts that they have."""
+    """The `IMPLIED` parameters that `values` lack, of the parts that they have."""
     parts = {key.rpartition(".")[0] for key in values}
     found = {}
     for key, rule in IMPLIED.items():
@@ -174,7 +176,7 @@ def implied(values: Mapping[str, Any]) -> dict[str, float]:
 
 
 def completed(system: System) -> System:
-    """`system` with the `IMPLIED` figures that it lacks."""
+    """`system` with the `IMPLIED` parameters that it lacks."""
     values = implied(figures(system))
     origins = {**system.origins, **dict.fromkeys(values, Origin("assumed"))}
     return replaced(system, {**values, "origins": origins})
@@ -190,19 +192,20 @@ def expand(key: str) -> list[str]:
     if (renamed := current_key(key)) != key:
         raise InputError(f"the parameter '{key}' is now called '{renamed}'")
     pairs = [other.removesuffix(".h2d") for other in kinds() if other.endswith(".h2d")]
-    raise unknown("figure", key, [*schema(), *pairs])
+    raise unknown("parameter", key, [*schema(), *pairs])
 
 
-def parse_figure(
+def parse_parameter(
     key: str, text: str, source: Source, current: float | None = None
 ) -> tuple[float, Origin]:
     """Read `52 GB/s ±2% measured (a note)`, where only the quantity is required.
 
     A quantity such as `1.4x` multiplies `current`.
     """
-    kind, match = kinds()[key], len(text) <= MAX_FIGURE_LENGTH and _FIGURE.fullmatch(text.strip())
-    if not match:
-        raise InputError(f"is longer than the limit of {MAX_FIGURE_LENGTH} characters")
+    if len(text) > MAX_TEXT_LENGTH:
+        raise InputError(f"is longer than the limit of {MAX_TEXT_LENGTH} characters")
+    kind, match = kinds()[key], _PARAMETER_TEXT.fullmatch(text.strip())
+    assert match, "the pattern matches any text"
     number, unit = split_quantity(match["value"])
     if unit in ("x", "×") and current is not None:
         value = number * current
@@ -221,8 +224,8 @@ def parse_figure(
     return value, Origin(stated, spread, match["note"] or "")
 
 
-def format_figure(key: str, value: float, origin: Origin, implied: Source | None = None) -> str:
-    """What `parse_figure` reads. The source is left out if it is the `implied` one."""
+def format_parameter(key: str, value: float, origin: Origin, implied: Source | None = None) -> str:
+    """What `parse_parameter` reads. The source is left out if it is the `implied` one."""
     words = [format_quantity(value, kinds()[key].dimension, digits=4)]
     words += [f"±{float(f'{100 * origin.spread:.2g}'):g}%"] if origin.spread else []
     words += [origin.source] if origin.source != implied else []
@@ -232,13 +235,13 @@ def format_figure(key: str, value: float, origin: Origin, implied: Source | None
 def assign(
     system: System, settings: Mapping[str, object], source: Source = "assumed", hold: bool = False
 ) -> System:
-    """`system` with figures set from text, and the ceilings that derive from them scaled.
+    """`system` with parameters set from text, and those that depend on them scaled.
 
-    A figure keeps its old spread unless the text gives one. Prices and power may be given to a
-    system that has none. With `hold`, the values stay as given when other figures change later,
+    A parameter keeps its old spread unless the text gives one. Prices and power may be given to a
+    system that has none. With `hold`, the values stay as given when other parameters change later,
     as they do in a sweep.
     """
-    system = _with_room(system, settings)
+    system = _with_blank_tables(system, settings)
     values: dict[str, Any] = {}
     origins = dict(system.origins)
     for given, text in settings.items():
@@ -246,12 +249,12 @@ def assign(
         if given.endswith(".vendor"):
             raise InputError(f"{given} takes effect when a system file is read; set it there")
         for key in [key for key in keys if get(system, key) is not None] or keys:
-            _require_part(system, key)
+            _require_table(system, key)
             with located(given):
                 if key not in kinds():
                     values[key] = parse_plain(key, text)
                     continue
-                values[key], origin = parse_figure(key, str(text), source, get(system, key))
+                values[key], origin = parse_parameter(key, str(text), source, get(system, key))
             before = origins.get(key, origin)
             origins[key] = structs.replace(origin, spread=origin.spread or before.spread)
     scaled = with_derived(system, values)
@@ -259,14 +262,14 @@ def assign(
         spread = origins[key].spread if key in origins else 0.0
         origins[key] = Origin("assumed", spread, "scaled")
     if hold:
-        was = {key: get(system, key) for key in sorted(scaled) if key in kinds()}
-        known = {key: value for key, value in was.items() if value is not None}
+        previous = {key: get(system, key) for key in sorted(scaled) if key in kinds()}
+        known = {key: value for key, value in previous.items() if value is not None}
         held = tuple(sorted({*system.given, *values} & kinds().keys()))
         scaled |= {"given": held, "before": {**known, **system.before}}
     return checked(replaced(system, scaled | {"origins": origins}))
 
 
-def _with_room(system: System, settings: Mapping[str, object]) -> System:
+def _with_blank_tables(system: System, settings: Mapping[str, object]) -> System:
     """`system`, with a blank price or power where `settings` are about to fill one in."""
     blanks: dict[str, object] = {}
     if system.price is None and any(key.startswith("price.") for key in settings):
@@ -283,7 +286,7 @@ def _with_room(system: System, settings: Mapping[str, object]) -> System:
 
 
 def parse_plain(key: str, value: object) -> object:
-    """The value of a key that is no figure: text, or true or false."""
+    """The value of a key that is no parameter: text, or true or false."""
     if schema()[key] is str:
         return str(value)
     if str(value).lower() not in ("true", "false"):
@@ -291,24 +294,24 @@ def parse_plain(key: str, value: object) -> object:
     return str(value).lower() == "true"
 
 
-def _require_part(system: System, key: str) -> None:
-    part = key.rpartition(".")[0]
-    if part and get(system, part) is None:
+def _require_table(system: System, key: str) -> None:
+    table = key.rpartition(".")[0]
+    if table and get(system, table) is None:
         nearest = str(unknown("key", key, figures(system))).partition("; ")[2]
-        raise InputError(f"{key}: {system.name} is {system.arch} and has no '{part}'; {nearest}")
+        raise InputError(f"{key}: {system.name} is {system.arch} and has no '{table}'; {nearest}")
 
 
 _SHARES = ("duplex", "efficiency", "unaligned", "dirty", "folded", "oldest_first", "spare_limit")
 
 
 def is_share(key: str) -> bool:
-    """Whether the figure is at most 1."""
+    """Whether the parameter is at most 1."""
     return any(word in key for word in _SHARES)
 
 
 def checked(system: System) -> System:
     """`system`, if its parts make a machine and its ratios make sense."""
-    separate = system.link, system.host.memory, system.gpu and system.gpu.memory
+    separate = system.link, system.host.memory, get(system, "gpu.memory")
     if not (system.gpu or system.cpu):
         raise InputError("a system needs a [gpu] or a [cpu]")
     if (any(separate) if system.memory else not all(separate)) or get(system, "cpu.memory"):

@@ -1,4 +1,7 @@
-"""The same processors, wired another way. Each change says in a note what it assumes."""
+"""The same processors in another system: on a shared memory, on a link, or in another host.
+
+Each change adds a note that says what it assumes.
+"""
 
 import re
 from collections.abc import Mapping
@@ -6,23 +9,23 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from hetsim.core.errors import InputError, unknown
-from hetsim.core.system import Memory, Origin, Price, System, layers, parameters, rewiring
+from hetsim.core.system import Memory, Origin, Price, System, layers, parameters
 from hetsim.core.system.files import part, part_files
 from hetsim.core.system.layers import Layer
 from hetsim.core.units import Dimension, format_quantity, format_size
 
-OWN_KEYS = ("link.bandwidth.", "link.duplex.", "link.mapped.bandwidth.", "link.power")
-"""The rest of a `Link` is the host's (staging) or the card's (how kernels use host memory)."""
+LINK_KEYS = ("link.bandwidth.", "link.duplex.", "link.mapped.bandwidth.", "link.power")
+"""The parameters of a link itself. Staging belongs to the host, and other zero-copy to the card."""
 FULL_LANES = 16
 
 
-def _own(layer: Layer) -> Layer:
-    values = {key: value for key, value in layer.values.items() if key.startswith(OWN_KEYS)}
+def _link_itself(layer: Layer) -> Layer:
+    values = {key: value for key, value in layer.values.items() if key.startswith(LINK_KEYS)}
     return Layer(values, {key: layer.origins[key] for key in values if key in layer.origins})
 
 
-def link_of(system: System) -> Layer:
-    return _own(Layer(parameters.figures(system), system.origins))
+def _link_of(system: System) -> Layer:
+    return _link_itself(Layer(parameters.figures(system), system.origins))
 
 
 def named_link(name: str) -> Layer:
@@ -34,22 +37,23 @@ def named_link(name: str) -> Layer:
     if whole not in names:
         raise unknown("link", name, [*names, "pcie3x4", "pcie4x8"])
     if not narrow or int(narrow[2]) == FULL_LANES:
-        return _own(part(whole))
+        return _link_itself(part(whole))
     rate = f"{int(narrow[2]) / FULL_LANES}x ({narrow[2]} of {whole}'s {FULL_LANES} lanes)"
-    return _own(layers.changed(part(whole), {"link.bandwidth": rate}, "datasheet"))
+    return _link_itself(layers.changed(part(whole), {"link.bandwidth": rate}, "datasheet"))
 
 
-COPY_SHARE = Origin("assumed", 0.8), 0.26
+COPY_SHARE, COPY_SHARE_SPREAD = 0.26, 0.8
 """A copy's rate over the GPU's bandwidth on integrated chips: 14 to 47% in clpeak's logs."""
 REWIRED_SPREAD = 0.1
+"""The least spread of a memory or a link that is moved into another system."""
 
 
 def _rate(value: float) -> str:
     return format_quantity(value, Dimension.BANDWIDTH)
 
 
-def _part(system: System, prefix: str, renamed: str | None = None) -> dict[str, Origin]:
-    """The origins of one part of a system, under its own or another key."""
+def _origins_under(system: System, prefix: str, renamed: str | None = None) -> dict[str, Origin]:
+    """The origins of the parameters under `prefix`, with that prefix `renamed` if it is given."""
     return {
         (renamed or prefix) + key.removeprefix(prefix): origin
         for key, origin in system.origins.items()
@@ -67,42 +71,42 @@ def _rewired(
 
 
 def integrated(system: System) -> System:
-    """No link, and one memory: as fast as the GPU's, and as large as the larger of the two."""
+    """The system with one shared memory, as fast as the GPU's and as large as the larger one."""
     if system.link is None:
         return system
-    gpu, own, host = system.processor("gpu"), system.memory_of("gpu")[1], system.memory_of("cpu")[1]
-    memory, (copy_origin, copy_share) = (
-        Memory(max(own.capacity, host.capacity), own.bandwidth),
-        COPY_SHARE,
-    )
+    gpu_memory, host_memory = system.memory_of("gpu")[1], system.memory_of("cpu")[1]
+    memory = Memory(max(gpu_memory.capacity, host_memory.capacity), gpu_memory.bandwidth)
     parts = {"link": None, "host.memory": None, "gpu.memory": None, "memory": memory}
     origins = {
         "memory.capacity": Origin("assumed"),
         "memory.bandwidth": Origin("assumed", REWIRED_SPREAD),
-        "gpu.copies.bandwidth": copy_origin,
+        "gpu.copies.bandwidth": Origin("assumed", COPY_SHARE_SPREAD),
     }
     note = (
         f"assumed: one {format_size(memory.capacity)} memory at the GPU memory's "
-        f"{_rate(memory.bandwidth)}; copies at {copy_share:.0%} of that; no shared power limit"
+        f"{_rate(memory.bandwidth)}; copies at {COPY_SHARE:.0%} of that; no shared power limit"
     )
-    changes = {"gpu.zero_copy": True, "gpu.copies.bandwidth": copy_share * gpu.bandwidth}
+    copy_bandwidth = COPY_SHARE * system.processor("gpu").bandwidth
+    changes = {"gpu.zero_copy": True, "gpu.copies.bandwidth": copy_bandwidth}
     return _rewired(system, {**parts, **changes}, origins, note)
 
 
 def discrete(system: System, link_from: System) -> System:
-    """A link like that of `link_from`, and a GPU memory like the one that was shared."""
+    """The system with the link of `link_from`, and a GPU memory like the shared one."""
     if system.memory is None:
         return system
     parts = {"link": link_from.link, "host.memory": system.memory, "gpu.memory": system.memory}
-    origins = _part(system, "memory", "host.memory") | _part(system, "memory", "gpu.memory")
-    for key, origin in _part(link_from, "link").items():
+    origins = _origins_under(system, "memory", "host.memory") | _origins_under(
+        system, "memory", "gpu.memory"
+    )
+    for key, origin in _origins_under(link_from, "link").items():
         origins[key] = Origin("assumed", max(origin.spread, REWIRED_SPREAD))
     assert link_from.link is not None
     note = (
         f"assumed: {link_from.name}'s link ({_rate(link_from.link.bandwidth.h2d)}), and a GPU "
         f"memory as large and as fast as the shared one ({_rate(system.memory.bandwidth)})"
     )
-    system.processor("gpu")
+    system.processor("gpu")  # Raises if there is no GPU to put on a link.
     gone = dict.fromkeys(("memory", "chip", "gpu.capacity"))
     return _rewired(system, {**parts, **gone}, origins, note)
 
@@ -126,25 +130,32 @@ def with_gpu(system: System, donor: System, link: str | None = None) -> System:
         "chip": None,
         "price": _price(system, donor),
     }
-    origins = _part(system, "memory", "host.memory") | _part(donor, "gpu") | _part(donor, "link")
-    origins |= _part(staging, "link.pageable") | _part(donor, "price")
+    origins = (
+        _origins_under(system, "memory", "host.memory")
+        | _origins_under(donor, "gpu")
+        | _origins_under(donor, "link")
+    )
+    origins |= _origins_under(staging, "link.pageable") | _origins_under(donor, "price")
     origins |= {key: origin for key, origin in system.origins.items() if key == "price.host"}
     fitted = parameters.replaced(system, parts)
     if link:
-        wire, whose = rewiring.named_link(link), link
+        chosen, description = named_link(link), link
     elif system.link and system.link.bandwidth.h2d < donor.link.bandwidth.h2d:
-        wire, whose = rewiring.link_of(system), "this host's slower link"
+        chosen, description = _link_of(system), "this host's slower link"
     else:
-        wire, whose = rewiring.link_of(donor), "the card's own link"
-    values = {key: v for key, v in wire.values.items() if donor.link.mapped or "mapped" not in key}
+        chosen, description = _link_of(donor), "the card's own link"
+    values = {
+        key: v for key, v in chosen.values.items() if donor.link.mapped or "mapped" not in key
+    }
     rate = values["link.bandwidth.h2d"]
-    beyond = ", more than the real card can use" * (rate > 1.25 * donor.link.bandwidth.h2d)
+    too_fast = rate > 1.25 * donor.link.bandwidth.h2d
+    beyond = ", more than the real card can use" if too_fast else ""
     note = (
-        f"assumed: {donor.processor('gpu').name} in this host, on {whose} ({_rate(rate)}{beyond}), "
-        f"with the driver costs that it has in {donor.name}"
+        f"assumed: {donor.processor('gpu').name} in this host, on {description} "
+        f"({_rate(rate)}{beyond}), with the driver costs that it has in {donor.name}"
     )
     return _rewired(
-        fitted, parameters.with_derived(fitted, values), origins | {**wire.origins}, note
+        fitted, parameters.with_derived(fitted, values), origins | {**chosen.origins}, note
     )
 
 

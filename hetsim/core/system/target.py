@@ -15,19 +15,16 @@ NO_INTEGRATED_GPU = (
 
 
 class Target(Struct, frozen=True):
-    """`system` is `base` after every change, and `title` says so.
+    """The system that a question is about, and how it came from the one that was named."""
 
-    A system rewired to share its GPU's memory has a `slow_memory` twin that shares the host's.
-    """
-
-    system: System
-    base: System
-    title: str
-    donor: System | None = None
-    slow_memory: System | None = None
+    system: System  # after every change
+    base: System  # as `--system` named it
+    title: str  # names the base and the changes
+    donor: System | None = None  # the system from which `--gpu` took the card
+    slow_memory: System | None = None  # if made integrated: the same with the host's bandwidth
 
     def saved_as(self, name: str) -> System:
-        """The system under a name of its own. Once changed, it is no machine's calibration."""
+        """The system under a name of its own. A changed one no longer counts as a calibration."""
         machine = self.base.machine if self.system == self.base else ""
         notes = tuple(note for note in self.system.notes if note != NO_INTEGRATED_GPU)
         return structs.replace(
@@ -54,7 +51,7 @@ def choose_target(
     gpu: SystemLike | None = None,
     set: Mapping[str, object] | None = None,
 ) -> Target:
-    """`gpu` may name a link after an @, as in `rtx4090@pcie3`."""
+    """Apply the hardware options in order. `gpu` may name a link, as in `rtx4090@pcie3`."""
     base = changed = load_system(system)
     words, slow, donor = [base.name], None, None
     if gpu is not None:
@@ -71,10 +68,9 @@ def choose_target(
             changed.processor("gpu")
         if arch == "integrated":
             changed = rewiring.integrated(changed)
-            values = parameters.with_derived(changed, {"memory.bandwidth": host_bandwidth})
-            slow = (
-                None if "memory.bandwidth" in (set or {}) else parameters.replaced(changed, values)
-            )
+            if "memory.bandwidth" not in (set or {}):
+                values = parameters.with_derived(changed, {"memory.bandwidth": host_bandwidth})
+                slow = parameters.replaced(changed, values)
         else:
             changed = rewiring.discrete(changed, load_system(FALLBACK))
         words.append(f"{arch} (same processors, rewired)")
@@ -83,7 +79,7 @@ def choose_target(
     if set:
         with located("--set"):
             changed = parameters.assign(changed, set, hold=True)
-            slow = slow and parameters.assign(slow, set, hold=True)
+            slow = parameters.assign(slow, set, hold=True) if slow else None
         words += [f"{key} = {value}" for key, value in set.items()]
         if changed.notes != base.notes:
             note = "--set was applied after those assumptions, and overrides them"

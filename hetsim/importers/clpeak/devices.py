@@ -27,26 +27,22 @@ SAME_RATE = 0.1
 """Two names under two APIs are one GPU if their fp32 rates differ by no more than this."""
 
 
-class Found(Struct, frozen=True):
-    """A processor. A result is the median of one driver's repeats.
-
-    `best` has each result from the driver that does best. `lead` has those of one `platform`, for
-    the figures that must agree with one another.
-    """
+class LoggedProcessor(Struct, frozen=True):
+    """A processor in a log. Each result is the median of one driver's repeats, in base units."""
 
     name: str
-    platform: str
-    best: dict[str, float]
-    lead: dict[str, float]
-    repeats: int
+    platform: str  # the main driver: OpenCL if there is one, else that with the most bandwidth
+    best: dict[str, float]  # each result, from the driver that does best at it
+    main: dict[str, float]  # the main driver's results, for values that must be consistent
+    repeats: int  # how often the log has the processor under the main driver
 
-    def copied(self, key: str) -> float:
-        """The rate of `map` or `unmap`, or 0 if it is too high for a copy in this memory."""
-        rate = self.lead.get(key, math.inf)
+    def copy_rate(self, key: str) -> float:
+        """The rate of `map` or `unmap`, or 0 if it is so high that nothing can have been copied."""
+        rate = self.main.get(key, math.inf)
         return rate if rate < self.best["bandwidth"] / 2 else 0.0
 
 
-def _merged(readings: Sequence[Reading], is_cpu: bool) -> Found:
+def _merged(readings: Sequence[Reading], is_cpu: bool) -> LoggedProcessor:
     drivers: dict[tuple[str, str], list[Reading]] = {}
     for reading in readings:
         drivers.setdefault((reading.backend, reading.platform), []).append(reading)
@@ -57,15 +53,17 @@ def _merged(readings: Sequence[Reading], is_cpu: bool) -> Found:
         }
         for driver, repeats in drivers.items()
     }
-    lead = max(medians, key=lambda d: (d[0] == "OpenCL", medians[d].get("bandwidth", 0)))
+    main = max(medians, key=lambda d: (d[0] == "OpenCL", medians[d].get("bandwidth", 0)))
     keys = {key for results in medians.values() for key in results}
     best = {key: max(results.get(key, 0) for results in medians.values()) for key in keys}
-    if is_cpu:  # a co-run's share goes through OpenCL, however well native code does
-        best |= medians[lead]
-    if own := [results["own memory"] for results in medians.values() if "own memory" in results]:
-        best["own memory"] = min(own)
-    name = drivers[lead][0].name if is_cpu else readings[0].name
-    return Found(name, lead[1], best, medians[lead], len(drivers[lead]))
+    if is_cpu:  # The CPU's share of a co-run goes through OpenCL, however fast native code is.
+        best |= medians[main]
+    if capacities := [
+        results["GPU memory"] for results in medians.values() if "GPU memory" in results
+    ]:
+        best["GPU memory"] = min(capacities)
+    name = drivers[main][0].name if is_cpu else readings[0].name
+    return LoggedProcessor(name, main[1], best, medians[main], len(drivers[main]))
 
 
 def _same_gpu(a: Reading, b: Reading) -> bool:
@@ -75,7 +73,7 @@ def _same_gpu(a: Reading, b: Reading) -> bool:
 
 def processors(
     readings: Sequence[Reading], device: str | None, all_cpus: bool = False
-) -> tuple[Found | None, Found | None]:
+) -> tuple[LoggedProcessor | None, LoggedProcessor | None]:
     """The GPU and the CPU. Among several GPUs, `device` is an index or a part of a name."""
     cpus: list[Reading] = []
     gpus: list[list[Reading]] = []
@@ -86,7 +84,7 @@ def processors(
             group.append(reading)
         else:
             gpus.append([reading])
-    if all_cpus:
+    if all_cpus:  # The user says that the device is a CPU, whatever its name.
         cpus, gpus = cpus or _chosen(gpus, device), []
     gpu = _merged(_chosen(gpus, device), is_cpu=False) if gpus else None
     return gpu, _merged(cpus, is_cpu=True) if cpus else None
@@ -105,16 +103,16 @@ def _chosen(gpus: Sequence[list[Reading]], device: str | None) -> list[Reading]:
     return matches[0]
 
 
-def architecture(gpu: Found, cpu: Found | None) -> tuple[str, str]:
-    """`discrete` or `integrated`, and what shows it.
+def architecture(gpu: LoggedProcessor, cpu: LoggedProcessor | None) -> tuple[str, str]:
+    """`discrete` or `integrated`, and the evidence for that.
 
-    Free maps show nothing: clpeak maps a buffer that many cards' drivers keep on the host.
+    A map that costs nothing is no evidence, as many cards' drivers keep that buffer on the host.
     """
     if _INTEGRATED.search(gpu.name):
         return "integrated", "its name is an integrated GPU's"
     if _DISCRETE.search(gpu.name):
         return "discrete", "its name is a card's"
-    if gpu.copied("map") and gpu.copied("unmap"):
+    if gpu.copy_rate("map") and gpu.copy_rate("unmap"):
         return "discrete", "mapping a buffer copies it, both ways"
     alike = cpu and gpu.best["bandwidth"] < 3 * cpu.best.get("bandwidth", 0)
     if cpu and alike and re.search(r"\bAPU\b|Graphics", cpu.name):

@@ -12,22 +12,20 @@ from hetsim.core.files import read_text
 
 
 class Reading(Struct):
-    """One device under one driver. `results` are in base units, by the keys of the tables below.
-
-    A map rate is infinite where the log shows that nothing moved.
-    """
+    """One device under one driver."""
 
     name: str
     platform: str
-    backend: str = "OpenCL"
-    results: dict[str, float] = {}
+    backend: str = "OpenCL"  # the API that clpeak used
+    results: dict[str, float] = {}  # in base units; a map rate is infinite if nothing was copied
 
-    def note(self, key: str, value: float) -> None:
+    def keep_best(self, key: str, value: float) -> None:
         """Of several results for one key, such as one for each vector width, keep the best."""
         self.results[key] = max(value, self.results.get(key, 0.0))
 
 
-# Names are compared in lower case, with only their letters and digits.
+# clpeak's names for its tests and lines, in lower case and with only their letters and digits,
+# and the key of each in `Reading.results`. A line also has the factor to base units.
 _SECTIONS = {
     r"globalmemorybandwidth(gbps)?": "bandwidth",
     r"singleprecisioncompute.*": "fp32",
@@ -45,8 +43,8 @@ _LINES = {
     "enqueuereadbuffernonblocking": ("read", 1e9),
     "h2d": ("write", 1e9),
     "d2h": ("read", 1e9),
-    "h2dpinned": ("pinned up", 1e9),
-    "d2hpinned": ("pinned down", 1e9),
+    "h2dpinned": ("pinned h2d", 1e9),
+    "d2hpinned": ("pinned d2h", 1e9),
     "enqueuemapbuffer": ("map", 1e9),
     "enqueuemapbufferforread": ("map", 1e9),
     "enqueueunmap": ("unmap", 1e9),
@@ -62,7 +60,7 @@ _LINES = {
     "cores": ("units", 1),
     "clockfrequency": ("clock", 1e6),
     "clock": ("clock", 1e6),
-    "vram": ("own memory", 2**20),
+    "vram": ("GPU memory", 2**20),
     "workingset": ("usable memory", 2**20),
     "ram": ("host memory", 2**30),
 }
@@ -73,7 +71,7 @@ def _plain(name: str) -> str:
 
 
 def _number(text: str) -> float:
-    """NaN where a test failed. Windows writes infinity as 1.#J."""
+    """The number that starts `text`, or NaN if the test failed. Windows writes infinity as 1.#J."""
     first = (text.split() or [""])[0]
     if re.fullmatch(r"[\d.]+,[\d.,]+", first):
         raise InputError(f"'{first}' has a comma; clpeak writes decimals with a point")
@@ -96,11 +94,11 @@ def _record(reading: Reading, section: str, line: str, text: str, unit: str = ""
                 key = name.format(**match.groupdict())
     value = _number(text) * scale if key else math.nan
     if key in ("map", "unmap") and value in (0, math.inf):
-        reading.note(key, math.inf)
+        reading.keep_best(key, math.inf)
     elif 0 < value < math.inf:
-        reading.note(key, value)
+        reading.keep_best(key, value)
         if key == "fp32" and line == "float":
-            reading.note("scalar fp32", value)
+            reading.keep_best("scalar fp32", value)
 
 
 def _from_text(text: str) -> list[Reading]:

@@ -20,7 +20,7 @@ import numpy as np
 
 from hetsim.core.system import System
 from hetsim.model.analytic.dependencies import Load
-from hetsim.model.costs.commands import D2H, H2D, MEMORIES, Cost, opposed
+from hetsim.model.costs.commands import D2H, H2D, MEMORIES, Cost, duplex_slowdown
 
 Grid = Any
 """A float, or an array that broadcasts against the system's parameters."""
@@ -169,7 +169,7 @@ def _speeds(one: _LaneWork, other: _LaneWork, system: System) -> tuple[Grid, Gri
                     use = np.maximum(lane.use(direction), 1e-30)
                     top_speed = capacity / use
                     if lane.round_trip_share is not None:
-                        top_speed = 1 / opposed(
+                        top_speed = 1 / duplex_slowdown(
                             use, lane.round_trip_share, beside.use(opposite), capacity
                         )
                     speeds[index] = np.minimum(speeds[index], top_speed)

@@ -21,8 +21,7 @@ from hetsim.model.analytic.contention import Grid, Slowdowns, least_seconds, slo
 from hetsim.model.analytic.dependencies import Load, Shape, Step
 from hetsim.model.arithmetic import ceiling, larger, smaller
 from hetsim.model.block_scheduler.chunks import is_placed
-from hetsim.model.costs.commands import UNITS, Cost, cost, cost_key
-from hetsim.model.costs.host_contention import further_queues
+from hetsim.model.costs.commands import UNITS, Cost, co_run_sync_time, cost, cost_key
 from hetsim.model.simulator.demand import DriverDelays
 
 MAX_CACHED_COSTS = 400
@@ -153,7 +152,7 @@ class _Recurrence:
             called = host + delays.wait_call if is_call else host
             self.times["host"] = larger(called, end + delays.wake)
         if len({step.command.device for _, step in awaited}) > 1:
-            self.times["host"] = self.times["host"] + further_queues(self.system.host, len(awaited))
+            self.times["host"] = self.times["host"] + co_run_sync_time(self.system, len(awaited))
 
     def repeat(self, before: dict[object, Grid], more: int) -> None:
         """Advance every time as the last iteration of a loop did, `more` times over."""

@@ -6,55 +6,43 @@ from msgspec import Struct
 
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Command, Copy, Fill, Host, Launch, Map, Opaque, Wait, Work
-from hetsim.core.system import Copies, Processor, System
-from hetsim.model.arithmetic import larger, smaller
-from hetsim.model.costs.host_contention import crowded, handover, issue_time
-from hetsim.model.costs.pageable import staging
+from hetsim.core.system import Copies, Link, Pageable, Processor, System
+from hetsim.model.arithmetic import TINY, larger, smaller
 from hetsim.model.kernel.time import kernel_time
 
-H2D, D2H, STAGING, CHIP = (
-    "link (host to device)",
-    "link (device to host)",
-    "pageable staging",
-    "chip",
-)
+# The names of shared resources and of other causes of time, as reports print them.
+H2D, D2H = "link (host to device)", "link (device to host)"
+STAGING, CHIP = "pageable staging", "chip"
 HOST_THREAD, OVERHEAD = "host thread", "command overhead"
 UNITS = {"gpu": "GPU compute", "cpu": "CPU compute"}
 MEMORIES = ("memory", "GPU memory")
-"""A GPU's engines share its memory byte for byte. Across a link, a host's users slow alike."""
+"""The memories whose users share them byte for byte. The users of a host's all slow alike."""
 GIB = 1 << 30
 
 
 class Cost(Struct, frozen=True, kw_only=True):
-    """The host spends `issue` on a command. After `lead`, it takes `engine` for `seconds`.
+    """What a command takes alone: first `issue`, then `lead`, and then `seconds` on its engine."""
 
-    `needs` has the seconds for which it would take each shared resource whole. `limits` has the
-    time that each possible cause explains; the largest is what limits it. `slots` is the share of
-    the device's resident work-items that it wants. It takes `switch` longer if its engine last
-    served another queue, and goes `oversubscription` times slower while the GPU is busy. A pinned
-    copy's fixed time is its `round_trip` across the link.
-    """
-
-    issue: float = 0.0
-    lead: float = 0.0
-    engine: str = ""
-    seconds: float = 0.0
-    needs: Mapping[str, float] = {}
-    limits: Mapping[str, float] = {}
-    slots: float = 0.0
-    switch: float = 0.0
-    round_trip: float | None = None
-    oversubscription: float = 1.0
+    issue: float = 0.0  # seconds that the host thread takes to enqueue it
+    lead: float = 0.0  # seconds for which it then waits without holding an engine
+    engine: str = ""  # the copy engine or the compute units that run it
+    seconds: float = 0.0  # seconds for which it runs
+    needs: Mapping[str, float] = {}  # seconds for which it would take each shared resource whole
+    limits: Mapping[str, float] = {}  # seconds that each cause explains; the largest limits it
+    slots: float = 0.0  # its threads over those that the device can keep resident
+    switch: float = 0.0  # further seconds if its engine last served another queue
+    round_trip: float | None = None  # a pinned copy's fixed seconds, spent crossing the link
+    oversubscription: float = 1.0  # slowdown of a CPU kernel while the host thread polls the GPU
 
 
 def cost_key(command: Command) -> Hashable:
-    """Equal for commands that cost the same on any system."""
+    """A key that is equal for commands that cost the same on any system."""
     if isinstance(command, Launch):
         issued = command.first, command.in_co_run, len(command.allocations)
         return command.device, command.work, id(command.timing), issued
     if isinstance(command, Copy):
-        way = command.device, command.direction, command.pageable, command.in_co_run
-        return way, command.bytes, command.rows, command.pitch, command.aligned
+        route = command.device, command.direction, command.pageable, command.in_co_run
+        return route, command.bytes, command.rows, command.pitch, command.aligned
     if isinstance(command, Fill | Map):
         return type(command), command.device, command.bytes
     return "wait" if isinstance(command, Wait) else id(command)
@@ -63,7 +51,7 @@ def cost_key(command: Command) -> Hashable:
 def cost(command: Command, system: System, kernel_scale: float = 1.0) -> Cost:
     """The cost of anything but a wait. Kernels take `kernel_scale` times as long as modelled."""
     if isinstance(command, Host):
-        return _host(command, system)
+        return _host_step(command, system)
     if isinstance(command, Opaque):
         limit = "other" if command.queue else HOST_THREAD
         return Cost(seconds=command.seconds, limits={limit: command.seconds})
@@ -74,141 +62,208 @@ def cost(command: Command, system: System, kernel_scale: float = 1.0) -> Cost:
         seconds = processor.overhead.map + processor.overhead.map_gib * command.bytes / GIB
         return Cost(issue=processor.enqueue.map, seconds=seconds, limits={"mapping": seconds})
     if isinstance(command, Fill):
-        groups = -(-command.bytes // 4096) or 1
+        # A fill is priced as a kernel in which each thread writes 16 bytes.
+        groups = max(1, -(-command.bytes // (256 * 16)))
         work = Work(groups=groups, group_size=256, bytes=command.bytes, footprint=command.bytes)
         command = Launch(name=command.name, device=command.device, work=work)
     assert isinstance(command, Launch)
     return _launch(command, system, processor, kernel_scale)
 
 
-def _host(command: Host, system: System) -> Cost:
-    host, (name, memory) = system.host, system.memory_of("cpu")
-    modelled = host.step + host.first_step * command.first + command.bytes / host.bandwidth
-    plain = modelled if command.seconds is None else command.seconds
-    seconds = plain + command.mapped * larger(0, 1 / host.mapped_bandwidth - 1 / host.bandwidth)
-    needs = {name: smaller(seconds, command.bytes / memory.bandwidth), **_a_core(system, seconds)}
-    return Cost(seconds=seconds, needs=needs, limits={"host step": seconds})
+def _host_step(command: Host, system: System) -> Cost:
+    host, (memory_name, memory) = system.host, system.memory_of("cpu")
+    seconds = command.seconds
+    if seconds is None:
+        first_run = host.first_step if command.first else 0.0
+        seconds = host.step + first_run + command.bytes / host.bandwidth
+    seconds = seconds + command.mapped * larger(0, 1 / host.mapped_bandwidth - 1 / host.bandwidth)
+    needs = {memory_name: smaller(seconds, command.bytes / memory.bandwidth)}
+    return Cost(
+        seconds=seconds, needs=needs | _one_core(system, seconds), limits={"host step": seconds}
+    )
 
 
-def _a_core(system: System, seconds: float) -> dict[str, float]:
+def _one_core(system: System, seconds: float) -> dict[str, float]:
+    """What a thread that is busy for `seconds` needs of the CPU."""
     return {UNITS["cpu"]: seconds / system.cpu.units} if system.cpu else {}
 
 
 def _launch(command: Launch, system: System, processor: Processor, scale: float) -> Cost:
-    work, device = command.work, command.device
+    work, compute = command.work, UNITS[command.device]
     if work.mapped and not processor.zero_copy:
         raise NotApplicableError(f"{processor.name} copies mapped buffers: it has no zero-copy")
-    name, memory = system.memory_of(device)
-    link = system.link if device == "gpu" else None
+    memory_name, memory = system.memory_of(command.device)
+    link = system.link if command.device == "gpu" else None
     bandwidth = smaller(processor.bandwidth, memory.bandwidth)
     time = kernel_time(work, command.timing, processor, bandwidth, link)
-    # However lucky a kernel is, its traffic takes the memory's time.
-    scale = larger(scale, smaller(1, time.traffic / bandwidth / larger(time.seconds, 1e-30)))
-    needs = {UNITS[device]: time.occupied * scale}
-    needs[name] = smaller(time.traffic / memory.bandwidth, time.seconds * scale)
-    overhead = processor.overhead.launch + handover(command, system.host)
-    limits = {UNITS[device]: time.compute, name: time.memory, OVERHEAD: overhead}
-    seconds = time.seconds * scale
+    # Even at the fast end of an interval, a kernel's traffic takes the memory's time.
+    scale = larger(scale, smaller(1, time.traffic / bandwidth / larger(time.seconds, TINY)))
+    seconds, overhead = time.seconds * scale, processor.overhead.launch
+    if command.in_co_run and command.device == "cpu":
+        overhead = overhead + system.host.co_run.kernel_delay
+    needs = {
+        compute: time.occupied * scale,
+        memory_name: smaller(time.traffic / memory.bandwidth, seconds),
+    }
+    limits = {compute: time.compute, memory_name: time.memory, OVERHEAD: overhead}
     if link and work.mapped:
         host_name, host_memory = system.memory_of("cpu")
-        crossing = smaller(work.mapped_reads, work.mapped_inputs) + work.mapped_writes
-        over = {
+        host_bytes = smaller(work.mapped_reads, work.mapped_inputs) + work.mapped_writes
+        zero_copy = {
             H2D: time.h2d * scale,
             D2H: time.d2h * scale,
-            host_name: crossing / host_memory.bandwidth,
+            host_name: host_bytes / host_memory.bandwidth,
         }
-        needs, limits = needs | over, limits | over
-        seconds = larger(seconds, over[host_name])
+        needs, limits = needs | zero_copy, limits | zero_copy
+        seconds = larger(seconds, zero_copy[host_name])
     if system.chip:
         needs[CHIP] = time.occupied * scale / larger(1, system.chip.together)
     enqueue = processor.enqueue
     issue = enqueue.launch + enqueue.buffer * max(0, len(command.allocations) - 1)
+    issue = _issue_time(command, system, issue)
     return Cost(
-        issue=issue_time(command, system.host, issue) + enqueue.first_launch * command.first,
-        engine=UNITS[device],
+        issue=issue + enqueue.first_launch if command.first else issue,
+        engine=compute,
         seconds=overhead + seconds,
         needs=needs,
         limits=limits,
         slots=work.groups * work.group_size / (processor.units * processor.groups.resident),
-        oversubscription=crowded(command, system),
+        oversubscription=_oversubscription(command, system),
     )
+
+
+def _issue_time(command: Command, system: System, alone: float) -> float:
+    """In a co-run the host thread sleeps while it waits for the CPU, and is slow after waking."""
+    if command.in_co_run and command.device == "gpu":
+        return alone * (1 + system.host.co_run.enqueue_penalty)
+    return alone
+
+
+def _oversubscription(launch: Launch, system: System) -> float:
+    """The slowdown of a CPU kernel that shares the cores with a thread polling a discrete GPU."""
+    if not (launch.device == "cpu" and system.link and system.processor("gpu").spin_waits):
+        return 1.0
+    cores = system.processor("cpu").units
+    return larger(1, (smaller(launch.work.groups, cores) + 1) / cores)
+
+
+def co_run_sync_time(system: System, queues: int) -> float:
+    """How much later a wait for both processors ends if it covers more than two `queues`."""
+    return (queues - 2) * system.host.co_run.sync_per_queue
 
 
 def _copy(command: Copy, system: System, processor: Processor) -> Cost:
-    device, size = command.device, command.bytes
-    name, memory = system.memory_of(device)
-    issue = issue_time(command, system.host, processor.enqueue.copy)
-    lead, overhead = 0.0, processor.overhead.copy
-    trips = None
+    device, engines = command.device, processor.copies.engines
+    issue = _issue_time(command, system, processor.enqueue.copy)
     if system.link and device == "gpu" and command.direction != "d2d":
-        host_name, host_memory = system.memory_of("cpu")
-        way = H2D if command.direction == "h2d" else D2H
-        rate = getattr(system.link.bandwidth, command.direction)
-        if system.link.unaligned and not (command.aligned or command.pageable):
-            rate = rate * getattr(system.link.unaligned, command.direction)
-        needs = {
-            way: size / rate,
-            name: size / memory.bandwidth,
-            host_name: size / host_memory.bandwidth,
-        }
-        if command.pageable:
-            staged = staging(command, system.link.pageable, rate, issue)
-            issue, lead, needs[STAGING] = staged.issue, staged.lead, staged.held
-            overhead = overhead + staged.stall
-            # Staging reads and writes the host's memory before the link touches it.
-            needs[host_name] = needs[host_name] * system.link.pageable.memory_passes
-            needs |= _a_core(system, needs[STAGING])
-        else:
-            trips = overhead
-        limits = dict(needs)
-        if command.pitch and not command.pageable:
-            limits[way] = larger(needs[way], _paging(command, needs[way], processor))
+        copy = _copy_across_link(command, system, system.link, issue)
     else:
-        needs = {name: 2 * size / memory.bandwidth}
-        alone = size / copy_bandwidth(processor.copies, size)
-        if command.pageable and (extra := processor.copies.pageable):
-            alone = alone * (1 + getattr(extra, command.direction, 0.0))
-            overhead = overhead + extra.overhead
-        limits = {f"copying in {name}": larger(needs[name], alone)}
-        if processor.copies.engines > 2:
-            needs[UNITS[device]] = alone / processor.units
-    seconds = 0.0
-    for needed in limits.values():
-        seconds = larger(seconds, needed)
-    seconds = seconds + processor.overhead.row * (command.rows - 1)
-    engines, slots = processor.copies.engines, 0.0
-    engine = f"{device} copy {command.direction}" if engines == 2 else f"{device} copy"
+        copy = _copy_in_memory(command, system, processor, issue)
+    moving = 0.0
+    for seconds in copy.limits.values():
+        moving = larger(moving, seconds)
+    seconds = copy.seconds + (moving + processor.overhead.row * (command.rows - 1))
+    needs = copy.needs
     if not engines:
-        engine, slots, needs[UNITS[device]] = UNITS[device], 1.0, overhead + seconds
+        engine, needs = UNITS[device], {**needs, UNITS[device]: seconds}
+    else:
+        engine = f"{device} copy {command.direction}" if engines == 2 else f"{device} copy"
     return Cost(
-        issue=issue,
-        lead=lead,
+        issue=copy.issue,
+        lead=copy.lead,
         engine=engine,
-        seconds=overhead + seconds,
+        seconds=seconds,
         needs=needs,
-        limits=limits | {OVERHEAD: overhead},
-        slots=slots,
+        limits={**copy.limits, OVERHEAD: copy.seconds},
+        slots=0.0 if engines else 1.0,
         switch=processor.overhead.switch,
-        round_trip=trips,
+        round_trip=copy.round_trip,
     )
 
 
-def _paging(copy: Copy, wire: float, processor: Processor) -> float:
-    """The time that a strided copy would take to find its pages, if it takes `wire` to cross."""
-    if (page_size := processor.copies.page_size) is None:
-        return wire
-    return (wire + smaller(wire, copy.rows * processor.overhead.page)) * smaller(
-        1, copy.pitch / page_size
-    )
+def _copy_across_link(copy: Copy, system: System, link: Link, issue: float) -> Cost:
+    """The parts of a copy's cost that depend on its route. `seconds` is only its fixed time."""
+    gpu, (gpu_memory_name, gpu_memory) = system.processor("gpu"), system.memory_of("gpu")
+    host_memory_name, host_memory = system.memory_of("cpu")
+    direction = H2D if copy.direction == "h2d" else D2H
+    rate, overhead = getattr(link.bandwidth, copy.direction), gpu.overhead.copy
+    if link.unaligned and not (copy.aligned or copy.pageable):
+        rate = rate * getattr(link.unaligned, copy.direction)
+    needs = {
+        direction: copy.bytes / rate,
+        gpu_memory_name: copy.bytes / gpu_memory.bandwidth,
+        host_memory_name: copy.bytes / host_memory.bandwidth,
+    }
+    if copy.pageable:
+        staged = staging(copy, link.pageable, rate, issue)
+        needs[host_memory_name] = needs[host_memory_name] * link.pageable.memory_passes
+        needs |= {STAGING: staged.held} | _one_core(system, staged.held)
+        fixed = overhead + staged.stall
+        return Cost(issue=staged.issue, lead=staged.lead, seconds=fixed, needs=needs, limits=needs)
+    limits = dict(needs)
+    if copy.pitch and gpu.copies.page_size is not None:
+        # The copy engine looks up a page for each row of a strided copy that lies on a new one.
+        on_link, new_pages = needs[direction], smaller(1, copy.pitch / gpu.copies.page_size)
+        lookups = smaller(on_link, copy.rows * gpu.overhead.page)
+        limits[direction] = larger(on_link, (on_link + lookups) * new_pages)
+    return Cost(issue=issue, seconds=overhead, needs=needs, limits=limits, round_trip=overhead)
 
 
-def opposed(wire: float, trips: float, busy: float, left: float) -> float:
-    """How many times as long a pinned copy takes while the other direction is `busy` for a share.
+def _copy_in_memory(copy: Copy, system: System, processor: Processor, issue: float) -> Cost:
+    """As `_copy_across_link`, for a copy that reads and writes the same memory."""
+    memory_name, memory = system.memory_of(copy.device)
+    needs = {memory_name: 2 * copy.bytes / memory.bandwidth}
+    moving = copy.bytes / copy_bandwidth(processor.copies, copy.bytes)
+    overhead = processor.overhead.copy
+    if copy.pageable and (pageable := processor.copies.pageable):
+        moving = moving * (1 + getattr(pageable, copy.direction, 0.0))
+        overhead = overhead + pageable.overhead
+    if processor.copies.engines > 2:  # Each copy is the work of one core.
+        needs[UNITS[copy.device]] = moving / processor.units
+    limits = {f"copying in {memory_name}": larger(needs[memory_name], moving)}
+    return Cost(issue=issue, seconds=overhead, needs=needs, limits=limits)
 
-    Alone, it moves data for the share `wire` of its time, of whose rate so much is now `left`. Each
-    of its `trips` goes both ways, and is taken to wait as long again in a direction that is busy.
+
+class Staging(Struct, frozen=True):
+    """The costs of passing a pageable copy through the driver's pinned staging buffer."""
+
+    issue: float  # seconds that the host thread takes to enqueue it
+    lead: float  # seconds before its staging starts
+    held: float  # seconds for which it holds the driver's staging thread
+    stall: float  # further seconds for which its direction of the link is idle
+
+
+def staging(copy: Copy, pageable: Pageable, rate: float, pinned_issue: float) -> Staging:
+    """`rate` and `pinned_issue` are the link's rate and the enqueue time of a pinned copy."""
+    direction, size, chunk = copy.direction, copy.bytes, pageable.staging_buffer
+    moving = size / getattr(pageable.bandwidth, direction)
+    moving = moving + (copy.rows - 1) * getattr(pageable.row, direction, 0.0)
+    staged = 1.0 * (size > pageable.inline_limit)  # 0 for an inline copy; it may be an array
+    held = staged * getattr(pageable.overhead, direction) + moving
+    stalls = (size > chunk) * (size % chunk > 0) * (copy.rows == 1)
+    if direction == "h2d":
+        # One chunk crosses the link while nothing is being staged.
+        lead = staged * (pageable.latency.h2d + smaller(size, chunk) / rate)
+        # The host thread moves the bytes of an inline copy itself, as part of the call.
+        issue = staged * pageable.enqueue + (1 - staged) * (pinned_issue + moving)
+        held, stalls = staged * held, stalls * (size % chunk <= pageable.inline_limit)
+    else:
+        lead = pageable.latency.d2h + pageable.ramp * smaller(size / chunk, pageable.depth)
+        lead = staged * lead + (1 - staged) * pageable.inline_latency
+        issue = pageable.enqueue
+    # A stall takes the place of the lead, which other copies could have hidden.
+    stall = getattr(pageable.tail_stall, direction, 0.0) * stalls
+    return Staging(issue, larger(0, lead - stall), held, stall)
+
+
+def duplex_slowdown(moving: float, round_trip: float, busy: float, rate_left: float) -> float:
+    """How many times as long a pinned copy takes while the link's other direction is in use.
+
+    Alone, the copy spends the shares `moving` of its time on data and `round_trip` on messages. Its
+    data now gets the share `rate_left` of its rate. A message goes both ways, and takes twice as
+    long during the share `busy` of the time in which the other direction is in use.
     """
-    return 1 + wire * (1 / left - 1) + trips * busy
+    return 1 + moving * (1 / rate_left - 1) + round_trip * busy
 
 
 def copy_bandwidth(copies: Copies, size: float) -> float:

@@ -13,7 +13,7 @@ import simpy
 from hetsim.core.plan import Command
 from hetsim.core.system import System
 from hetsim.model.block_scheduler.dispatch import BlockScheduler
-from hetsim.model.costs.commands import D2H, H2D, MEMORIES, UNITS, opposed
+from hetsim.model.costs.commands import D2H, H2D, MEMORIES, UNITS, duplex_slowdown
 from hetsim.model.simulator.demand import Demand
 from hetsim.model.simulator.max_min import Uses, place, ration, share
 
@@ -246,7 +246,7 @@ class Flows:
         for i, demand in enumerate(demands):
             if demand.round_trip_share:
                 direction = H2D if H2D in demand.uses else D2H
-                slowdowns[i] = opposed(
+                slowdowns[i] = duplex_slowdown(
                     demand.uses.get(direction, 0),
                     demand.round_trip_share,
                     busy[direction],

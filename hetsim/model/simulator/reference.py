@@ -24,8 +24,7 @@ from hetsim.core.errors import NotApplicableError
 from hetsim.core.plan import Command, Copy, Plan, Wait, unrolled
 from hetsim.core.system import System
 from hetsim.core.timeline import Span, Timeline
-from hetsim.model.costs.commands import UNITS, cost
-from hetsim.model.costs.host_contention import further_queues
+from hetsim.model.costs.commands import UNITS, co_run_sync_time, cost
 from hetsim.model.simulator.demand import Demand, engine_rules
 
 Process = Generator[simpy.Event, Any, None]
@@ -89,7 +88,7 @@ class Machine:
             yield job.done
             yield from self.until(job.end + job.demand.wake)
         if len({job.command.device for job in jobs}) > 1:
-            yield self.env.timeout(further_queues(self.system.host, len(jobs)))
+            yield self.env.timeout(co_run_sync_time(self.system, len(jobs)))
 
     def enqueue(self, job: Job) -> None:
         """Note what the job has to wait for, and start its process."""

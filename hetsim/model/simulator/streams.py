@@ -17,8 +17,7 @@ from hetsim.core.runtime import uncollected
 from hetsim.core.system import System
 from hetsim.core.timeline import Span, Timeline
 from hetsim.model.block_scheduler.chunks import demand_of
-from hetsim.model.costs.commands import HOST_THREAD, Cost, cost, cost_key
-from hetsim.model.costs.host_contention import further_queues
+from hetsim.model.costs.commands import HOST_THREAD, Cost, co_run_sync_time, cost, cost_key
 from hetsim.model.simulator.demand import Demand, engine_rules
 from hetsim.model.simulator.fluid import NOT_YET, Engine, Flows, Run
 from hetsim.model.simulator.steady_state import Threads, extrapolated
@@ -154,7 +153,7 @@ class _Simulation:
                         run.cause = other.index
             if type(command) is Wait:
                 if len(awaited) > 1 and len({other.command.device for other in awaited}) > 1:
-                    clock += weight * further_queues(self.system.host, len(awaited))
+                    clock += weight * co_run_sync_time(self.system, len(awaited))
                 run.end = clock
                 if command.label:
                     yield env.timeout(max(0.0, clock - now))

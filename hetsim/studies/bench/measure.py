@@ -131,7 +131,7 @@ def _price(harness: Harness, changes: Mapping[str, object]) -> Price:
             if part == key or parameters.expand(key) != [key]:
                 raise InputError("a real run can be given prices, but no other hardware")
             value = (
-                parameters.parse_figure(key, str(text), "assumed", getattr(price, part))[0]
+                parameters.parse_parameter(key, str(text), "assumed", getattr(price, part))[0]
                 if key in parameters.kinds()
                 else str(text)
             )

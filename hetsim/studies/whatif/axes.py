@@ -170,7 +170,7 @@ def _value(axis: Axis, word: str) -> float:
             raise InputError(f"'{word}' must be from {1 / MAX_FACTOR:g}x to {MAX_FACTOR:g}x")
         return factor
     if axis.kind == "hardware":
-        return parameters.parse_figure(parameters.expand(axis.key)[0], word, "assumed")[0]
+        return parameters.parse_parameter(parameters.expand(axis.key)[0], word, "assumed")[0]
     value = evaluate(word, {})
     if axis.whole and value != int(value):
         raise InputError(f"'{word}' must be a whole number")
