@@ -70,7 +70,8 @@ def input_is_output(path: Path) -> InputError:
 
 def decode_text(content: bytes) -> str:
     """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with any kind of line end."""
-    # Left to choose among all code pages, the library reads the µ of a unit as another letter.
+    # In a short file the library has too little to go on: unguided, it takes a Windows-1252 table
+    # with a µ for UTF-16 or Shift-JIS, and UTF-8 with a ° for Windows-1252.
     wide = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
     encodings = wide if _WIDE_START.match(content) else ["utf_8", "cp1252"]
     found = from_bytes(

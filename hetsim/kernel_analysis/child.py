@@ -84,6 +84,8 @@ def _serve(name: str) -> None:
             result = getattr(served, method)(*args)
         except HetsimError as error:
             result = error
+        except ImportError as error:
+            result = HetsimError(f"a library cannot be loaded ({error})")
         except Exception as error:
             result = HetsimError(f"hetsim cannot follow it ({type(error).__name__}: {error})")
         pickle.dump(result, replies)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hetsim.core.errors import located
+from hetsim.core.errors import HetsimError, located
 from hetsim.core.plan import Command, Copy, Fill, Host, Launch, Plan
 from hetsim.core.workload import Arrays, Workload
 from hetsim.core.workload.data import given_inputs, random_input
@@ -103,7 +103,10 @@ class Data:
     def _device(self) -> Child:
         child = Child("hetsim.kernel_analysis.replay:Replay", self.plan.allocations)
         self.stack.enter_context(child)
-        self.obstacle = missing_pyopencl() or child.call("open", seconds=max(self.seconds, 300))
+        try:
+            self.obstacle = missing_pyopencl() or child.call("open", seconds=max(self.seconds, 300))
+        except HetsimError as error:
+            self.obstacle = f"no OpenCL device could be opened: {error}"
         for name, allocation in self.plan.allocations.items():
             if allocation.preloaded and not self.obstacle:
                 child.call("load", name, self.initial(name), seconds=self.seconds)

@@ -41,6 +41,9 @@ class ShippedCounts:
 
     def __init__(self, default: WorkloadFeatures, file: Path) -> None:
         self.default, self._file = default, file
+        # Scaling a profile asks for the same features many times. The keys are parameter values.
+        self._stated: dict[object, WorkloadFeatures] = {}
+        self._corrected: dict[object, WorkloadFeatures] = {}
 
     @classmethod
     def of(cls, workload: Workload) -> Self | None:
@@ -63,7 +66,9 @@ class ShippedCounts:
 
     def as_stated(self, workload: Workload) -> WorkloadFeatures:
         """The features if the work follows the stated flops or bytes."""
-        return rescaled(self.default, workload)
+        if (key := tuple(workload.params.items())) not in self._stated:
+            self._stated[key] = rescaled(self.default, workload)
+        return self._stated[key]
 
     def unusual(self, workload: Workload) -> list[str]:
         """The parameters at whose values the stated flops or bytes are known to mislead."""
@@ -82,6 +87,8 @@ class ShippedCounts:
 
     def at(self, workload: Workload) -> WorkloadFeatures:
         """The features. Each unusual parameter corrects them as much as it would by itself."""
+        if (params := tuple(workload.params.items())) in self._corrected:
+            return self._corrected[params]
         record = self.as_stated(workload)
         for name in self.unusual(workload):
             alone = workload.with_params({**self.default.params, name: workload.params[name]})
@@ -90,6 +97,7 @@ class ShippedCounts:
                 key: _corrected(step, true[key], stated[key]) for key, step in record.steps.items()
             }
             record = structs.replace(record, steps=steps)
+        self._corrected[params] = record
         return record
 
     def _usual(self, workload: Workload, name: str) -> tuple[float, float]:

@@ -39,6 +39,7 @@ GUARDED = {
     "point": "y[i] = i == 654321 ? 9 : x[i];",
     "true_point": "y[i] = first + i == 654321 ? 9 : x[i];",
     "point_given": "y[i] = i == total ? 9 : x[i];",
+    "notch": "y[i] = i >= first && i < total ? 0 : x[i];",
     "flags": "x[i] = 1; if (i % 3) atomic_inc((global int *)y);",
     "by_id": "y[i] = x[i];",
     "by_offset": "y[i] = x[first + i];",
@@ -135,6 +136,10 @@ def sweeps(step):
     return [step("by_id"), Phase([step("smooth", "y", "t"), step("by_id", "t", "y")], repeat=9)]
 
 
+def narrow_range(step):
+    return [structs.replace(step("notch"), args=["x", "y", "n", 654321, 654330])]
+
+
 def counted(step):
     """One kernel that writes a sliced buffer and adds to a merged counter."""
     return [structs.replace(step("flags", "t"), writes=["t", "y"])]
@@ -197,6 +202,7 @@ def test_a_right_split_passes(build, kernel, declared, multiple):
         ("own_size", {}, "pass offset(n) and total(n)"),
         ("threshold", {}, "pass offset(n) and total(n)"),
         ("point", {}, "pass offset(n) and total(n)"),
+        (None, {"steps": narrow_range}, "pass offset(n) and total(n)"),
         (None, {"steps": point_as_argument}, "pass offset(n) and total(n)"),
         ("point_in_plane", {"x": ["n", 960], "y": ["n", 960], "grid": [960, "n"]}, "offset(n)"),
         ("by_id", {"x": ["total(n)"]}, "pass offset(n) and total(n)"),

@@ -200,16 +200,11 @@ class _EveryValue(Flow):
         return set(self.defined), set(self.roots)
 
 
-def _compared_with_ids(flow: Flow) -> set[str]:
-    """The operands of every test for equality that involves a global id."""
+def _tests_of_ids(flow: Flow) -> list[Instruction]:
+    """The integer comparisons that depend on a global id, and not on data."""
     ids = flow.derived({inst.name for inst in flow.instructions if inst.detail == "get_global_id"})
-    tests = (inst for inst in flow.instructions if inst.op == "icmp" and inst.name in ids)
-    return {
-        arg.name
-        for test in tests
-        if test.detail in ("eq", "ne") and test.name not in flow.loaded
-        for arg in test.args
-    }
+    ids -= flow.loaded
+    return [inst for inst in flow.instructions if inst.op == "icmp" and inst.name in ids]
 
 
 class Kernel:
@@ -232,26 +227,32 @@ class Kernel:
             and not loop.stateful
             and loop.test.name not in dependent
         }
-        self._compared = _compared_with_ids(self.flow) if varying is not None else set()
-        self._fixed = [
+        tests = _tests_of_ids(self.flow) if varying is not None else []
+        self._special_constants = {
+            int(function.constants[arg.name].max())
+            for test in tests
+            for arg in test.args
+            if test.detail in ("eq", "ne") and arg.name in function.constants
+        }
+        compared = {arg.name for test in tests for arg in test.args}
+        self._special_arguments = [
             position
             for position, param in enumerate(function.params)
             if param.type.kind == "int"
             and position not in (varying or ())
-            and not self._compared.isdisjoint(self.flow.derived({param.name}))
+            and compared & self.flow.derived({param.name})
         ]
         self.has_local_memory = any(
             inst.op == "store" and inst.args[0].type.space == 3 for inst in self.flow.instructions
         )
 
     def special_ids(self, call: Call) -> list[int]:
-        """The numbers that a global id is tested to equal, as for a point source in a stencil.
+        """Global ids that the kernel may treat specially, such as a point source in a stencil.
 
-        A random sample of work-groups would almost never contain those work-items.
+        They are the arguments that an id is compared with, and the constants that it is tested to
+        equal. A random sample of work-groups would almost never contain those work-items.
         """
-        constants = self.flow.function.constants
-        values = {int(constants[name].max()) for name in self._compared & constants.keys()}
-        values |= {int(call.args[position]) for position in self._fixed}
+        values = self._special_constants | {int(call.args[at]) for at in self._special_arguments}
         return sorted(value for value in values if value > 0)[:MAX_SPECIAL_IDS]
 
     def run(
