@@ -2,7 +2,7 @@
 
 python benchmarks/parts.py
 
-Each part is rewritten below its mark. A figure that is given above the mark is left alone.
+Each part is rewritten below its mark. A parameter that is given above the mark is left alone.
 """
 
 import tomllib
@@ -18,7 +18,7 @@ FOLDER = Path(__file__).parent.parent / "calibration"
 MARK = "# The rest is h100.toml's, widened. benchmarks/parts.py writes it.\n"
 NOTE = "the H100 machine's"
 SCALE = None
-"""In place of a spread: the figure only sets the scale of those that follow it."""
+"""In place of a spread: the parameter only sets the scale of those that follow it."""
 
 SPREADS: dict[str, dict[str, float | None]] = {
     "gpu": {
@@ -60,9 +60,9 @@ SPREADS: dict[str, dict[str, float | None]] = {
         "cpu.cache.capacity": 1,
     },
 }
-"""For each part, the figures or groups of them that it takes. The first that matches counts."""
+"""For each part, the parameters or groups of them that it takes. The first that matches counts."""
 OF_THE_MEMORY = "host.memory"
-"""The host thread's figures are typical, but not the memory beside them."""
+"""The host thread's parameters are typical, but not the memory beside them."""
 
 
 def lines(h100: System, spreads: dict[str, float | None], given: dict[str, Any]) -> Iterator[str]:

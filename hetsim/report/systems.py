@@ -1,8 +1,11 @@
 """Tables of systems: all of them, one in full, and two side by side."""
 
+import inspect
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, get_args
 
 import msgspec
 
@@ -19,12 +22,17 @@ SECTIONS = {
     "Power and price": "gpu.power cpu.power link.power price.",
     "GPU in detail": "gpu.",
     "Link in detail": "link.",
-    "Host and CPU in detail": "",
+    "Host and CPU in detail": "host. cpu.",
+    "Errors of the model": "uncertainty.",
 }
-"""A figure is in the first section that has the start of its key."""
-OF_CODE = ("gpu.warps.", "gpu.cores.", "cpu.warps.", "cpu.cores.")
-"""What code costs. These are dozens of figures, which are shown only when asked for."""
+"""Each section's heading, and the starts of its keys. A parameter is in the first that matches."""
+MODEL_DETAIL = re.compile(r"[cg]pu\.(warps|cores|pipes|scheduler|recordings)\.|uncertainty\.")
+"""The keys of the dozens of parameters that only `--all` shows."""
 FIGURE_COLUMNS = ("key", "value", "spread", "source", "note")
+LEGEND = (
+    "Nine times in ten, the true value is within the spread. "
+    "An imported value was reported by a driver or read from another tool's log."
+)
 _UNKNOWN = Origin("assumed")
 
 
@@ -32,34 +40,56 @@ def _quantity(system: System, key: str, digits: int = 3) -> str:
     value = parameters.get(system, key)
     if isinstance(value, bool):
         return str(value).lower()
-    return (
-        "" if value is None else format_quantity(value, parameters.kinds()[key].dimension, digits)
-    )
+    if value is None:
+        return ""
+    return format_quantity(value, parameters.kinds()[key].dimension, digits)
+
+
+@cache
+def _fields(struct: type[msgspec.Struct]) -> dict[str, tuple[str, Any]]:
+    """For each field of a struct, the comment on its line and the struct that it holds, if any."""
+    comments = dict(re.findall(r"^    (\w+):.*?  # (.*)$", inspect.getsource(struct), re.MULTILINE))
+    fields = {}
+    for field in msgspec.structs.fields(struct):
+        options = (field.type, *get_args(field.type))
+        inner = next((each for each in options if hasattr(each, "__struct_fields__")), None)
+        fields[field.name] = comments.get(field.name, ""), inner
+    return fields
+
+
+def meaning(key: str) -> str:
+    """What the schema says of a parameter. A direction, such as `h2d`, has its parent's meaning."""
+    struct: Any = System
+    text = ""
+    for name in key.split("."):
+        comment, struct = _fields(struct)[name]
+        text = comment or text
+    return text
 
 
 def systems_table(systems: Mapping[str, System]) -> Table:
     """Discrete systems first, and the slowest of each kind first."""
     rows = []
     for name, system in systems.items():
-        lead = "gpu" if system.gpu else "cpu"
+        device = "gpu" if system.gpu else "cpu"
         size = gpu_capacity(system) if system.gpu else system.memory_of("cpu")[1].capacity
         row = [
             name,
             system.arch,
-            parameters.get(system, f"{lead}.name"),
-            _quantity(system, f"{lead}.fp32"),
+            parameters.get(system, f"{device}.name"),
+            _quantity(system, f"{device}.fp32"),
             format_size(size),
-            _quantity(system, f"{lead}.bandwidth"),
+            _quantity(system, f"{device}.bandwidth"),
             _quantity(system, "link.bandwidth.h2d"),
-            system.origins.get(f"{lead}.bandwidth", _UNKNOWN).source,
+            system.origins.get(f"{device}.bandwidth", _UNKNOWN).source,
         ]
-        rows.append(((lead == "cpu", system.arch, parameters.get(system, f"{lead}.fp32")), row))
+        rows.append(((device == "cpu", system.arch, parameters.get(system, f"{device}.fp32")), row))
     numbers = ["fp32", "memory", "bandwidth", "link"]
     return Table(
         columns=["system", "kind", "processor", *numbers, "source"],
         rows=[row for _, row in sorted(rows)],
         right=numbers,
-        below=["Rates are achieved ones, and memory is what the processor may use."],
+        below=["Rates are sustained, not datasheet peaks. Memory is what the processor may use."],
     )
 
 
@@ -70,10 +100,10 @@ def _keys() -> list[str]:
 def _folded(rows: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, Sequence[str]]]:
     """Both directions share a row where nothing tells them apart."""
     for key, cells in rows.items():
-        both, _, way = key.rpartition(".")
-        if rows.get(f"{both}.h2d") != rows.get(f"{both}.d2h") or way not in ("h2d", "d2h"):
+        both, _, direction = key.rpartition(".")
+        if rows.get(f"{both}.h2d") != rows.get(f"{both}.d2h") or direction not in ("h2d", "d2h"):
             yield key, cells
-        elif way == "h2d":
+        elif direction == "h2d":
             yield both, cells
 
 
@@ -83,7 +113,9 @@ def _in_sections(rows: Mapping[str, Sequence[str]]) -> list[list[str]]:
         keys = [key for key in left if key.startswith(tuple(starts.split(" ")))]
         if keys:
             blank = [""] * len(left[keys[0]])
-            table += [["", *blank]] * bool(table) + [[heading, *blank]]
+            if table:
+                table.append(["", *blank])
+            table.append([heading, *blank])
             table += [[f"  {key}", *left.pop(key)] for key in keys]
     return table
 
@@ -92,9 +124,10 @@ def _abridged(
     rows: Mapping[str, Sequence[str]], full: bool
 ) -> tuple[Mapping[str, Sequence[str]], list[str]]:
     """The rows to show, and a line about any others."""
-    shown = {key: cells for key, cells in rows.items() if full or not key.startswith(OF_CODE)}
-    more = len(rows) - len(shown)
-    return shown, [f"--all adds {more} of the figures that price kernels from source."] * bool(more)
+    shown = {key: cells for key, cells in rows.items() if full or not MODEL_DETAIL.match(key)}
+    if hidden := len(rows) - len(shown):
+        return shown, [f"--all adds {hidden} parameters: instruction costs and the model's rules."]
+    return shown, []
 
 
 def figure_rows(system: System) -> dict[str, list[str]]:
@@ -104,41 +137,44 @@ def figure_rows(system: System) -> dict[str, list[str]]:
         if value := _quantity(system, key, 4):
             origin = system.origins.get(key, _UNKNOWN)
             spread = f"±{float(f'{100 * origin.spread:.2g}'):g}%" if origin.spread else ""
-            rows[key] = [value, spread, origin.source * (key in parameters.kinds()), origin.note]
+            source = origin.source if key in parameters.kinds() else ""
+            rows[key] = [value, spread, source, origin.note]
     return rows
 
 
 def system_table(system: System, title: str, full: bool = True) -> Table:
-    """The figures under the keys that `--set` takes, those that matter most first."""
+    """The parameters under the keys that `--set` takes, those that matter most first."""
     processors = [
         f"{kind}: {p.name}" for kind, p in (("GPU", system.gpu), ("CPU", system.cpu)) if p
     ]
     dated = [f"Prices are of {system.price.date}."] if system.price else []
     rows, more = _abridged(figure_rows(system), full)
+    # The meaning shares the last column with the note on where the value came from.
+    explained = {
+        key: [*cells, f"{meaning(key)} ({note})" if note else meaning(key)]
+        for key, (*cells, note) in rows.items()
+    }
     return Table(
         above=[f"System: {title}", *filter(None, [system.description]), *processors],
-        columns=FIGURE_COLUMNS,
-        rows=_in_sections(rows),
+        columns=[*FIGURE_COLUMNS[:-1], "meaning"],
+        rows=_in_sections(explained),
         right=["value", "spread"],
-        below=[*more, *dated, *(f"Note: {note}." for note in system.notes)],
+        below=[LEGEND, *more, *dated, *(f"Note: {note}." for note in system.notes)],
     ).without_empty_columns()
 
 
 def differences(first: System, second: System) -> list[dict[str, Any]]:
-    """Each key whose values differ. `faster` names a system only if their spreads keep apart."""
+    """Each key whose values differ. `faster` names a system only beyond both spreads."""
     found = []
     for key in _keys():
-        a, b, kind = (
-            parameters.get(first, key),
-            parameters.get(second, key),
-            parameters.kinds().get(key),
-        )
+        a, b = parameters.get(first, key), parameters.get(second, key)
+        kind = parameters.kinds().get(key)
         if _quantity(first, key, 4) == _quantity(second, key, 4):
             continue
         ratio, faster = b / a if kind and a and b else None, None
         if kind and kind.slower and ratio:
-            doubt = sum(math.log1p(s.origins.get(key, _UNKNOWN).spread) for s in (first, second))
-            if abs(math.log(ratio)) > doubt:
+            spreads = (system.origins.get(key, _UNKNOWN).spread for system in (first, second))
+            if abs(math.log(ratio)) > sum(map(math.log1p, spreads)):
                 faster = first.name if (ratio > 1) == (kind.slower > 0) else second.name
         found.append({"key": key, "first": a, "second": b, "ratio": ratio, "faster": faster})
     return found
@@ -159,18 +195,18 @@ def difference_table(first: System, second: System, full: bool = True) -> Table:
     ]
     shown, more = _abridged(rows, full)
     columns = [first.name, f"{second.name} ", "ratio"]
-    key = "A ratio is the second over the first. Neither is called faster within their spreads."
+    legend = "A ratio is the second over the first. Neither is called faster within their spreads."
     return Table(
         above=above,
         columns=["key", *columns, "faster"],
         rows=_in_sections(shown),
         right=columns,
-        below=[*more, key if rows else "No figure differs."],
+        below=[*more, legend if rows else "No parameter differs."],
     )
 
 
 def figure_records(system: System) -> list[dict[str, Any]]:
-    """A row of CSV for each figure, in base units."""
+    """A row of CSV for each parameter, in base units."""
     return [
         {"key": key, "value": value, "unit": parameters.kinds()[key].dimension.value}
         | msgspec.structs.asdict(system.origins.get(key, _UNKNOWN))
@@ -179,7 +215,7 @@ def figure_records(system: System) -> list[dict[str, Any]]:
 
 
 def system_data(system: System, origins: bool = True) -> dict[str, Any]:
-    """A system as JSON's types, with its figures in base units."""
+    """A system as JSON's types, with its parameters in base units."""
     data = {"name": system.name, "arch": system.arch, "figures": parameters.figures(system)}
     if not origins:
         return data

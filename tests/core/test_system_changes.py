@@ -128,7 +128,7 @@ def test_the_commands_show_every_figure():
     shown = {line.split()[0] for line in run("show", "gh200", "--all").splitlines() if line.strip()}
     for key in figures(load_system("gh200")):
         assert {key, key.removesuffix(".h2d").removesuffix(".d2h")} & shown
-    assert "No figure differs" in run("diff", "t4", "t4")
+    assert "No parameter differs" in run("diff", "t4", "t4")
     rows = json.loads(run("diff", "t4", "m1-pro", "--json"))["differences"]
     assert next(row for row in rows if row["key"] == "gpu.fp64")["second"] is None
     assert "strix-halo" in run()

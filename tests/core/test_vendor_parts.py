@@ -9,6 +9,7 @@ import hetsim.model
 from hetsim.core.errors import InputError
 from hetsim.core.system import parameters
 from hetsim.core.system.files import load_system, parse_system, system_files, system_text
+from hetsim.report.systems import meaning
 
 NUMERICAL_METHODS = {
     # Units and definitions.
@@ -127,3 +128,8 @@ def test_only_a_cpu_efficiency_that_format_1_fitted_is_replaced(text, efficiency
     typical = load_system("h100").origins["cpu.kernels.efficiency"]
     assert (system.origins["cpu.kernels.efficiency"] == typical) == (efficiency == 0.8)
     assert card("GeForce", calibration, 2).cpu.kernels.efficiency == float(text.split()[0])
+
+
+def test_every_parameter_is_described_on_its_line():
+    assert [key for key in parameters.kinds() if not meaning(key)] == []
+    assert meaning("link.duplex.h2d") == meaning("link.duplex") != meaning("link.bandwidth")
