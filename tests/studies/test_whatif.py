@@ -91,12 +91,12 @@ def closed_grid(workload, **given):
 
 
 @pytest.mark.parametrize("mode", [None, "co-run"])
-def test_thrift_saves_plans_and_loses_little(monkeypatch, mode):
-    thrifty = closed_grid("reduction", mode=mode)
+def test_the_quick_search_saves_plans_and_loses_little(monkeypatch, mode):
+    quick = closed_grid("reduction", mode=mode)
     monkeypatch.setattr(evaluate, "GRID", Effort(1e-6))
     thorough = closed_grid("reduction", mode=mode)
-    assert len(thrifty.plans) < len(thorough.plans)
-    assert np.mean(thrifty.seconds / thorough.seconds) < 1.01
+    assert len(quick.plans) < len(thorough.plans)
+    assert np.mean(quick.seconds / thorough.seconds) < 1.01
 
 
 def test_single_precision_is_kept_only_where_it_agrees(monkeypatch):
