@@ -137,18 +137,13 @@ def _on_gpu(context: ProbeContext, device: DeviceKind) -> Iterator[Recipe]:
 
 def _on_cpu(context: ProbeContext, device: DeviceKind) -> Iterator[Recipe]:
     groups, big = 16 * context.devices[device].units, context.size(device, 256 * MIB)
-    for size, team, chained, steps in (
-        (16 * KIB, 1, False, 128),
-        (MIB, 1, False, 64),
-        (4 * MIB, 1, False, 32),
-        (16 * MIB, 1, False, 16),
-        (big, 1, False, 12),
-        (big, WARP, False, 32),
-        (16 * KIB, 1, True, 32),
-        (big, 1, True, 4),
-    ):
+    gathers = [(16 * KIB, 1, False, 128), (16 * MIB, 1, False, 16), (big, 1, False, 12)]
+    if not context.quick:
+        gathers += [(MIB, 1, False, 64), (4 * MIB, 1, False, 32), (big, WARP, False, 32)]
+        gathers += [(16 * KIB, 1, True, 32), (big, 1, True, 4)]
+        yield recipe(scatter, device=device, place="device", size=4 * MIB, team=1)
+    for size, team, chained, steps in gathers:
         yield _gather(device, "device", size, team, chained, steps, groups, GROUP)
-    yield recipe(scatter, device=device, place="device", size=4 * MIB, team=1)
     yield recipe(share, device=device, kind="single", stride=1, steps=256, groups=groups, items=256)
 
 

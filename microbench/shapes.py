@@ -115,7 +115,7 @@ def recipes(context: ProbeContext) -> Iterator[Recipe]:
                 yield recipe(
                     brief, device=device, size=context.size(device, 128 * MIB), items=items
                 )
-        else:
+        elif not context.quick:
             big = context.size(device, 256 * MIB)
             for size, steps in product((4 * WORDS, big), (1, 4, 12)):
                 yield recipe(blended, device=device, size=size, traffic=big, steps=steps)

@@ -40,7 +40,7 @@ def solver_for(context):
 
 
 @pytest.mark.parametrize(
-    ("lanes", "masking", "fitted"), [(1, 1, (None, None)), (14, 1.5, (16, 1.5))]
+    ("lanes", "masking", "fitted"), [(1, 1, (None, None)), (14, 1.5, (16, 1.5)), (30, 1, (16, 1))]
 )
 def test_the_lanes_and_the_cost_of_masks_are_recovered(lanes, masking, fitted):
     solver = solver_for(driver(lanes, masking))

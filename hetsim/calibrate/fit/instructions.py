@@ -226,6 +226,8 @@ def _fit_simd_lanes(costs: _Costs) -> None:
 
     lanes = 2 ** round(math.log2(per_item(scalar) / per_item(uniform)))
     if lanes >= FEWEST_LANES:
+        # Noise in the scalar probe can double the ratio, but no vector is wider than the registers.
+        lanes = min(lanes, max(costs.solver.devices[costs.device].vector_width, FEWEST_LANES))
         costs.put("lanes", lanes, 0.0)
         if divergent := costs.find("loops.chain", divergent=True):
             masking = min(max(per_item(divergent) / per_item(uniform), 1.0), lanes)

@@ -60,7 +60,7 @@ class Solver:
     """Holds the observations, and the system as it has been fitted so far."""
 
     def __init__(self, samples: Samples, system: System) -> None:
-        self.system = system
+        self.system, self.devices = system, samples.devices
         self._lost_probes = not samples.complete or any(s.problem for s in samples.series)
         self._observed = {
             str(s.recipe): Observation(
