@@ -31,7 +31,7 @@ from hetsim.measure.harness import Harness, Trial, time_together
 from hetsim.measure.meters import open_meters
 from hetsim.measure.rounds import Rule
 from hetsim.model.energy import energy
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.search_space import Settings
 from hetsim.report.tables import Table
 
@@ -54,11 +54,11 @@ class Record(Struct):
     workloads: list[Measured]
 
 
-def predictor_of(profile: Profile, system: System) -> Predictor:
+def predictor_of(profile: Profile, system: System) -> WorkloadPredictor:
     workload = load_workload(profile.workload, profile.params)
     if fingerprint(workload) != profile.fingerprint:
         warn(f"{workload.name} has changed since it was measured")
-    return Predictor(workload, system, from_profile(workload, profile, system))
+    return WorkloadPredictor(workload, system, from_profile(workload, profile, system))
 
 
 def measure(options: argparse.Namespace) -> tuple[Record, System]:

@@ -34,7 +34,7 @@ from hetsim.measure.harness import Harness, Trial, time_together
 from hetsim.measure.rounds import Rule, repeat_noise, rounds
 from hetsim.opencl.discovery import machine_name
 from hetsim.opencl.machine import Machine, open_machine
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.studies.validate.cases import draw_sizes
 from hetsim.studies.validate.record import Instance, Record
 from hetsim.studies.validate.recording import instance_of, record_of
@@ -94,7 +94,7 @@ def shortened(workload: Workload, system: System) -> Workload:
     scaled, target = workload.divide or next(iter(workload.ranges)), Target(system, system, "")
     while workload.params[scaled] >= 2 * LEAST_SIZE:
         timings = timings_for(workload, workload, target)
-        if Predictor(workload, system, timings).seconds(ON_CPU) <= LONGEST:
+        if WorkloadPredictor(workload, system, timings).seconds(ON_CPU) <= LONGEST:
             break
         workload = load_workload(workload, {scaled: workload.params[scaled] // 2})
     return workload
@@ -165,7 +165,7 @@ def score(folder: Path) -> None:
             workload = load_workload(full.workload, full.profile.params)
             timings = from_profile(workload, full.profile, system)
             before, after = (statistics.median(i.cases[0].times) for i in (full, own))
-            guesses = Predictor(workload, fewer, timings).seconds(ON_CPU), before
+            guesses = WorkloadPredictor(workload, fewer, timings).seconds(ON_CPU), before
             own_errors = [guess / after - 1 for guess in (*guesses, before * every / cores)]
             errors[workload.name] = (*own_errors, repeat_noise(own.cases[0].times))
         means = [statistics.fmean(map(abs, each)) for each in zip(*errors.values(), strict=True)]

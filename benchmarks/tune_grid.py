@@ -29,7 +29,7 @@ from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.timings import from_profile
 from hetsim.measure.harness import Harness, Trial, time_together
 from hetsim.measure.rounds import Rule
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.search_space import ranked
 from hetsim.prediction.workload_program import PINNED, PLAIN
 from hetsim.studies.tune import Tuner
@@ -48,7 +48,7 @@ LEAST_FINAL = 1.2
 """Seconds that a final may take however late it is."""
 
 
-def grid(predictor: Predictor) -> list[Strategy]:
+def grid(predictor: WorkloadPredictor) -> list[Strategy]:
     plans = [PINNED, Strategy("zero-copy")]
     for chunks in (2, 4, 8, 16, 32, 64, 128):
         plans += [Strategy("streams", "pinned", min(n, chunks), chunks) for n in (2, 4, 8)]
@@ -108,7 +108,7 @@ def measure(given: argparse.Namespace) -> None:
             return
         deadline = time.monotonic() + left / (len(names) - index)
         trial = Trial(harness, workload)
-        predictor = Predictor(workload, system, from_profile(workload, profile, system))
+        predictor = WorkloadPredictor(workload, system, from_profile(workload, profile, system))
         plans = [Tuner(predictor, {}, "time").ranked[0], PLAIN, *grid(predictor)]
         cases = raced(trial, list(dict.fromkeys(plans)), given.rounds, deadline)
         instances.append(Instance(name, profile, cases))
@@ -130,7 +130,9 @@ def score(file: Path) -> None:
         rival = min(final, key=lambda strategy: statistics.median(times[strategy][::2]))
         held_out = statistics.median(times[pick][1::2]) / statistics.median(times[rival][1::2])
         workload = load_workload(instance.workload, instance.profile.params)
-        predictor = Predictor(workload, system, from_profile(workload, instance.profile, system))
+        predictor = WorkloadPredictor(
+            workload, system, from_profile(workload, instance.profile, system)
+        )
         started = time.perf_counter()
         Tuner(predictor, {}, "time").tuning(Target(system, system, ""), pick, {})
         seconds = time.perf_counter() - started

@@ -9,7 +9,7 @@ import hetsim
 from hetsim.core.system.target import choose_target
 from hetsim.kernel_costs.timings import timings_for
 from hetsim.model.simulator.streams import simulate
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 
 from .timing import Row, cpu_seconds
 
@@ -31,7 +31,7 @@ def looped(name: str, count: int) -> hetsim.Workload:
 def errors(workload: hetsim.Workload) -> Iterator[float]:
     """The relative error against a full simulation, in each mode that `predict` shows."""
     target = choose_target(None, None, None, None)
-    predictor = Predictor(workload, target.system, timings_for(workload, workload, target))
+    predictor = WorkloadPredictor(workload, target.system, timings_for(workload, workload, target))
     for result in hetsim.predict(workload).results:
         plan, timeline = predictor.simulated(result.strategy)
         yield abs(timeline.seconds / simulate(plan, target.system, exact=True).seconds - 1)

@@ -21,7 +21,7 @@ from hetsim.prediction.search_space import Settings
 from hetsim.prediction.workload_program import WorkloadProgram
 
 
-class ProgramPredictor(Generic[V]):
+class Predictor(Generic[V]):
     """Simulates a program's variants on a system, and remembers each one's timeline and result.
 
     A variant that cannot run there raises `NotApplicableError`. Plans do not depend on the
@@ -124,7 +124,7 @@ class ProgramPredictor(Generic[V]):
         )
 
 
-class Predictor(ProgramPredictor[Strategy]):
+class WorkloadPredictor(Predictor[Strategy]):
     """A predictor for a workload whose kernel costs are already known."""
 
     def __init__(self, workload: Workload, system: System, timings: Timings) -> None:

@@ -21,7 +21,7 @@ from hetsim.core.workload import DeviceKind
 from hetsim.prediction.results import TraceFacts
 
 if TYPE_CHECKING:
-    from hetsim.prediction.predictor import ProgramPredictor
+    from hetsim.prediction.predictor import Predictor
 
 Fixed = Mapping[str, Any]
 """The settings that the user fixed, by their names in `Settings`. None leaves one open."""
@@ -127,15 +127,15 @@ class Program(Protocol[V]):
     def check(self, settings: Fixed) -> None:
         """Raises `InputError` for a setting that is invalid or means nothing for this program."""
 
-    def variants(self, predictor: "ProgramPredictor[V]", settings: Fixed) -> Selection[V]:
+    def variants(self, predictor: "Predictor[V]", settings: Fixed) -> Selection[V]:
         """The best variant in each mode that the settings allow."""
 
     def search(
-        self, predictor: "ProgramPredictor[V]", settings: Fixed, score: Callable[[V], float]
+        self, predictor: "Predictor[V]", settings: Fixed, score: Callable[[V], float]
     ) -> Selection[V]:
         """A thorough search for the variant with the lowest `score`."""
 
-    def changes(self, predictor: "ProgramPredictor[V]", goal: V) -> Mapping[V, str]:
+    def changes(self, predictor: "Predictor[V]", goal: V) -> Mapping[V, str]:
         """The variants on the way from the plainest one to `goal`, with what to change for each."""
 
     def baselines(self, shown: Sequence[V]) -> Mapping[str, V]:

@@ -18,7 +18,7 @@ from hetsim.core.workload import DeviceKind
 from hetsim.importers.traces.formats import TraceLike
 from hetsim.model.capacity import DoesNotFitError
 from hetsim.prediction.loading import refuse_options
-from hetsim.prediction.predictor import ProgramPredictor
+from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.program import Fixed, Program, Selection
 from hetsim.prediction.results import TraceFacts
 from hetsim.prediction.search_space import Settings, ranked
@@ -120,7 +120,7 @@ class TraceProgram(Program[TraceVariant]):
         _requested(settings)
 
     def variants(
-        self, predictor: ProgramPredictor[TraceVariant], settings: Fixed
+        self, predictor: Predictor[TraceVariant], settings: Fixed
     ) -> Selection[TraceVariant]:
         """A long trace takes seconds to simulate, so it gets only the rows that were asked for."""
         requested = self._requested(settings)
@@ -133,7 +133,7 @@ class TraceProgram(Program[TraceVariant]):
 
     def search(
         self,
-        predictor: ProgramPredictor[TraceVariant],
+        predictor: Predictor[TraceVariant],
         settings: Fixed,
         score: Callable[[TraceVariant], float],
     ) -> Selection[TraceVariant]:
@@ -152,7 +152,7 @@ class TraceProgram(Program[TraceVariant]):
         return [self.plain if each == UNPROFILED else each for each in _requested(settings)]
 
     def _beside_recording(
-        self, predictor: ProgramPredictor[TraceVariant], requested: Sequence[TraceVariant]
+        self, predictor: Predictor[TraceVariant], requested: Sequence[TraceVariant]
     ) -> Selection[TraceVariant]:
         """The requested variants that can run, and the unchanged program to compare them with."""
         first, *others = requested
@@ -172,7 +172,7 @@ class TraceProgram(Program[TraceVariant]):
         return Selection(shown, skipped)
 
     def changes(
-        self, predictor: ProgramPredictor[TraceVariant], goal: TraceVariant
+        self, predictor: Predictor[TraceVariant], goal: TraceVariant
     ) -> Mapping[TraceVariant, str]:
         path = [self.plain, goal]
         if goal == STREAMS:  # It pins the memory too, which is a step of its own if it pays.

@@ -26,7 +26,7 @@ from hetsim.prediction.search_space import Settings, ranked, without_cpu_share
 from hetsim.strategies.planner import build_plan
 
 if TYPE_CHECKING:
-    from hetsim.prediction.predictor import ProgramPredictor
+    from hetsim.prediction.predictor import Predictor
 
 PLAIN, PINNED = Strategy("copy", "pageable"), Strategy("copy")
 SEARCH_BUDGET = 60_000
@@ -63,9 +63,7 @@ class WorkloadProgram(Program[Strategy]):
     def check(self, settings: Fixed) -> None:
         Settings(**settings)
 
-    def variants(
-        self, predictor: "ProgramPredictor[Strategy]", settings: Fixed
-    ) -> Selection[Strategy]:
+    def variants(self, predictor: "Predictor[Strategy]", settings: Fixed) -> Selection[Strategy]:
         fixed, single_engine = Settings(**settings), predictor.system.copies_in_one_queue
         strategies, skipped = choose_strategies(fixed, predictor.seconds, single_engine)
         notes = []
@@ -77,7 +75,7 @@ class WorkloadProgram(Program[Strategy]):
 
     def search(
         self,
-        predictor: "ProgramPredictor[Strategy]",
+        predictor: "Predictor[Strategy]",
         settings: Fixed,
         score: Callable[[Strategy], float],
     ) -> Selection[Strategy]:
@@ -93,9 +91,7 @@ class WorkloadProgram(Program[Strategy]):
         leaders = [strategy for strategy in of_each_mode if strategy and strategy in search.scores]
         return Selection([*leaders, PINNED, PLAIN], search.skipped, ranked=order)
 
-    def changes(
-        self, predictor: "ProgramPredictor[Strategy]", goal: Strategy
-    ) -> Mapping[Strategy, str]:
+    def changes(self, predictor: "Predictor[Strategy]", goal: Strategy) -> Mapping[Strategy, str]:
         path = {PLAIN: "copy from pageable memory, as most programs do"}
         if goal.copies and goal.host_memory == "pinned" and predictor.system.link:
             path[PINNED] = "pin the host memory"

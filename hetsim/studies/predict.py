@@ -10,7 +10,7 @@ from hetsim.core.system.files import SystemLike
 from hetsim.core.workload.files import WorkloadLike
 from hetsim.prediction.comparison import Comparison, compare
 from hetsim.prediction.loading import load_programs
-from hetsim.prediction.predictor import ProgramPredictor
+from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.results import Answer
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def predict(
 
         def answer_on(one: SystemLike | None) -> Answer:
             target = program.target(one, arch, gpu, set)
-            predictor = ProgramPredictor(program.on(target, alone), target.system)
+            predictor = Predictor(program.on(target, alone), target.system)
             return predictor.answer(target, predictor.program.variants(predictor, settings))
 
         return compare(system, answer_on) if isinstance(system, list | tuple) else answer_on(system)

@@ -21,7 +21,7 @@ from hetsim.kernel_costs.timings import timings_for
 from hetsim.measure.harness import Harness, Trial, rounds_note, time_together
 from hetsim.measure.rounds import Rule, budget, exactly, uncertainty
 from hetsim.model.costs.commands import D2H, H2D, HOST_THREAD, UNITS
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.results import TRANSFERS, Answer, Result, judged
 from hetsim.prediction.search import MEASURED, choose_strategies
 from hetsim.prediction.search_space import Settings
@@ -116,7 +116,7 @@ def run_in(
 
 def _predictor(
     harness: Harness, workload: Workload, declared: Workload
-) -> tuple[Predictor | None, list[str]]:
+) -> tuple[WorkloadPredictor | None, list[str]]:
     """The predictor that `predict` would use before anything is timed, and its warnings."""
     if harness.system is None:
         return None, []
@@ -125,11 +125,11 @@ def _predictor(
         timings = timings_for(workload, declared, target)
     except InputError as error:
         return None, [f"nothing could be predicted before this run: {error}"]
-    return Predictor(workload, target.system, timings), list(timings.notes)
+    return WorkloadPredictor(workload, target.system, timings), list(timings.notes)
 
 
 def _choose(
-    trial: Trial, settings: Settings, predictor: Predictor | None
+    trial: Trial, settings: Settings, predictor: WorkloadPredictor | None
 ) -> tuple[list[Strategy], dict[str, str]]:
     """The model chooses the settings where it can predict, and otherwise short trial runs do."""
     if predictor and not predictor.timings.unpriced:
@@ -137,7 +137,7 @@ def _choose(
     return choose_strategies(settings, trial.pilot, effort=MEASURED)
 
 
-def _result(trial: Trial, strategy: Strategy, predictor: Predictor | None) -> Result:
+def _result(trial: Trial, strategy: Strategy, predictor: WorkloadPredictor | None) -> Result:
     times, timeline = trial.times[strategy], trial.trace(strategy)
     seconds, spread = statistics.median(times), uncertainty(times)
     return Result(
@@ -155,7 +155,7 @@ def _result(trial: Trial, strategy: Strategy, predictor: Predictor | None) -> Re
     )
 
 
-def _predicted(predictor: Predictor | None, strategy: Strategy) -> float | None:
+def _predicted(predictor: WorkloadPredictor | None, strategy: Strategy) -> float | None:
     with suppress(NotApplicableError):
         return predictor.seconds(strategy) if predictor else None
     return None

@@ -23,7 +23,7 @@ from hetsim.measure.rounds import Rule, budget, exactly
 from hetsim.model.energy import energy
 from hetsim.prediction.configurations import stale_costs
 from hetsim.prediction.loading import TRACE_OPTIONS, load_programs
-from hetsim.prediction.predictor import Predictor, ProgramPredictor, unknown_energy
+from hetsim.prediction.predictor import Predictor, WorkloadPredictor, unknown_energy
 from hetsim.prediction.program import Fixed, V
 from hetsim.prediction.results import Answer, Result
 from hetsim.prediction.search import Objective, objective_of
@@ -106,7 +106,7 @@ def tune(
         raise InputError("--device, --halves and --rounds have a meaning only with --verify")
     target = program.target(system, arch, gpu, set)
     with uncollected():
-        tuner = Tuner(ProgramPredictor(program.on(target), target.system), settings, goal)
+        tuner = Tuner(Predictor(program.on(target), target.system), settings, goal)
         notes = stale_costs(target) if program.is_modelled else []
         return tuner.tuning(target, tuner.ranked[0], {}, notes)
 
@@ -114,9 +114,7 @@ def tune(
 class Tuner(Generic[V]):
     """Searches when it is created. `ranked` then has every variant that it tried, best first."""
 
-    def __init__(
-        self, predictor: ProgramPredictor[V], settings: Fixed, objective: Objective
-    ) -> None:
+    def __init__(self, predictor: Predictor[V], settings: Fixed, objective: Objective) -> None:
         self.predictor, self.objective = predictor, objective
         self._selection = predictor.program.search(predictor, settings, self._score)
         self.ranked = self._selection.ranked
@@ -200,7 +198,7 @@ def _verified(
     store_profile(profile := trial.profile(), workload, harness.system)
     for kind in harness.machine.devices:
         trial.drop_solo(kind)
-    predictor = Predictor(workload, calibrated, from_profile(workload, profile, calibrated))
+    predictor = WorkloadPredictor(workload, calibrated, from_profile(workload, profile, calibrated))
     tuner = Tuner(predictor, settings, objective)
     top = _shortlist(tuner)
     for strategy in predictor.usable([*top, PINNED, PLAIN]):

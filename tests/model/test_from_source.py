@@ -21,7 +21,7 @@ from hetsim.model.arithmetic import norm
 from hetsim.model.costs.commands import cost
 from hetsim.model.kernel.occupancy import blocks_per_sm
 from hetsim.model.kernel.time import kernel_time
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.strategies.planner import solo_plan
 
 # Ten units each issue one warp's instruction a nanosecond, and times combine as their maximum.
@@ -188,7 +188,7 @@ def test_arrays_cost_as_their_elements_and_more_is_never_slower(device, key):
 
 def test_parts_share_out_the_whole_launch():
     workload = load_workload("hashing")
-    predictor = Predictor(workload, SYSTEM, Timings(features=counted_steps(workload)))
+    predictor = WorkloadPredictor(workload, SYSTEM, Timings(features=counted_steps(workload)))
     plan, _ = predictor.simulated(Strategy("streams", streams=2, chunks=8))
     shares = [c.work.share for c, _ in plan.commands() if isinstance(c, Launch)]
     assert shares == pytest.approx([1 / 8] * 8, rel=0.01)
@@ -196,8 +196,8 @@ def test_parts_share_out_the_whole_launch():
 
 def test_predict_says_where_a_time_came_from():
     known = load_workload("stencil")
-    predictor = Predictor(known, SYSTEM, Timings(features=counted_steps(known)))
-    blind = Predictor(known, SYSTEM, Timings())
+    predictor = WorkloadPredictor(known, SYSTEM, Timings(features=counted_steps(known)))
+    blind = WorkloadPredictor(known, SYSTEM, Timings())
     copy = Strategy("copy")
     assert predictor.kernel_times([copy]) == {"gpu": "from source, never timed"}
     assert blind.kernel_times([copy]) == {"gpu": "roofline from flops and bytes, never timed"}

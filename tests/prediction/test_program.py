@@ -5,7 +5,7 @@ import pytest
 from hetsim.core.plan import Opaque, Plan
 from hetsim.core.system.target import choose_target
 from hetsim.model.simulator.streams import simulate
-from hetsim.prediction.predictor import ProgramPredictor
+from hetsim.prediction.predictor import Predictor
 from hetsim.prediction.program import Program, Selection
 from hetsim.prediction.trace_program import PINNED, RECORDED, STREAMS, ZERO_COPY, TraceProgram
 from tests.trace_samples import loop, system
@@ -31,9 +31,7 @@ class Sleep(Program):
 
 def test_another_program_gets_gains_and_a_verdict():
     target = choose_target("h100")
-    answer = ProgramPredictor(Sleep(), target.system).answer(
-        target, Selection([PINNED, STREAMS], {})
-    )
+    answer = Predictor(Sleep(), target.system).answer(target, Selection([PINNED, STREAMS], {}))
     assert (answer["streams"].gain, answer["streams"].verdict) == (pytest.approx(4), "fastest")
     assert (answer["copy"].high, answer["copy"].verdict) == (pytest.approx(2.2), "")
 
@@ -49,6 +47,6 @@ def test_another_program_gets_gains_and_a_verdict():
 )
 def test_a_rewrite_of_a_trace_must_gain_more_than_the_margin(tmp_path, scores, best):
     program = TraceProgram(loop(2).write(tmp_path), recorded_on=system())
-    predictor = ProgramPredictor(program, program.target(None, "integrated", None, None).system)
+    predictor = Predictor(program, program.target(None, "integrated", None, None).system)
     by_variant = dict(zip((RECORDED, PINNED, ZERO_COPY, STREAMS), scores, strict=True))
     assert program.search(predictor, {}, by_variant.get).ranked[0] == best

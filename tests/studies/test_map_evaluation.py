@@ -18,7 +18,7 @@ from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.analysis import Analysis
 from hetsim.kernel_costs.stored_profiles import store_profile
 from hetsim.measure.harness import Harness
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.studies.map import evaluate, scoring
 from hetsim.studies.map.cases import Candidate, select_cases
 from hetsim.studies.map.columns import feature_row
@@ -155,7 +155,7 @@ def test_from_source_sees_no_profile(round_system, tmp_path, monkeypatch):
 
     def seconds():
         timings = evaluate.from_source(workload, Analysis(workload))
-        return Predictor(workload, system, timings).seconds(Strategy("cpu"))
+        return WorkloadPredictor(workload, system, timings).seconds(Strategy("cpu"))
 
     before, solos = seconds(), dict.fromkeys(workload.kernels(), Solo(50.0))
     profile = Profile("stencil", fingerprint(workload), "here", workload.params, {"cpu": solos})

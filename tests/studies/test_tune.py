@@ -16,7 +16,7 @@ from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.timings import timings_for
 from hetsim.measure import harness
 from hetsim.opencl.discovery import machine_name
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.search_space import MARGIN
 from hetsim.report.tune import options, tuning_figure, tuning_table
 from hetsim.studies.predict import predict
@@ -26,7 +26,7 @@ from hetsim.studies.tune import tune
 @pytest.mark.parametrize("name", ["pipeline", "matmul", "reduction"])
 def test_the_pick_is_near_the_best_of_a_grid(name):
     workload, target = load_workload(name), choose_target("h100")
-    predictor = Predictor(workload, target.system, timings_for(workload, workload, target))
+    predictor = WorkloadPredictor(workload, target.system, timings_for(workload, workload, target))
     grid = [Strategy("copy"), Strategy("zero-copy"), Strategy("cpu")]
     for chunks, streams, order in itertools.product((4, 8, 16, 32), (2, 4), ("chunk", "stage")):
         grid.append(Strategy("streams", "pinned", streams, chunks, order))

@@ -23,7 +23,7 @@ from hetsim.model.energy import energy
 from hetsim.model.uncertainty import interval
 from hetsim.prediction.configurations import choose_configurations, stale_costs
 from hetsim.prediction.parallel import side_by_side
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.search_space import Settings
 from hetsim.studies.bench.results import (
     Bench,
@@ -146,7 +146,7 @@ def _predict_workload(
     dollars = system_price(system.price, system.link is not None)[0]
     try:
         with uncollected():
-            return _score(Predictor(workload, system, timings), dollars)
+            return _score(WorkloadPredictor(workload, system, timings), dollars)
     except NotApplicableError as error:
         return str(error)
 
@@ -168,7 +168,7 @@ def _system_scores(
     )
 
 
-def _score(predictor: Predictor, dollars: float | None) -> BenchScore:
+def _score(predictor: WorkloadPredictor, dollars: float | None) -> BenchScore:
     system = predictor.system
     search = predictor.search(Settings())
     strategies, skipped = with_shares(search), search.skipped

@@ -11,7 +11,7 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_time
 from hetsim.model.costs.commands import D2H, H2D, HOST_THREAD, OVERHEAD, STAGING
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.results import Result
 from hetsim.prediction.search import Search
 from hetsim.prediction.search_space import Settings, ranked
@@ -49,7 +49,7 @@ class DeviceComparison:
 
     def __init__(
         self,
-        predictor: Predictor,
+        predictor: WorkloadPredictor,
         settings: Settings,
         split: bool,
         among: Iterable[Strategy] = (),

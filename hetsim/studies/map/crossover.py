@@ -22,7 +22,7 @@ from hetsim.kernel_costs.analysis import Analysis
 from hetsim.kernel_costs.timings import timings_for
 from hetsim.prediction.bisection import crossovers
 from hetsim.prediction.parallel import side_by_side
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.search_space import Settings
 from hetsim.strategies.solo import buffer_sizes
 from hetsim.studies.map.choice import DeviceComparison, Place
@@ -173,7 +173,7 @@ class SizeSweep:
         timings = timings_for(workload, self._declared, self._target, True, self._analysis)
         if self.timings.features and not timings.features:
             raise InputError(f"{workload.where}: the source cannot be analysed at this size")
-        predictor = Predictor(workload, self._target.system, timings)
+        predictor = WorkloadPredictor(workload, self._target.system, timings)
         return DeviceComparison(predictor, self._settings, self._split, among)
 
 

@@ -22,7 +22,7 @@ from hetsim.core.workload import Workload
 from hetsim.core.workload.files import WorkloadLike, listed_workload, load_workload, suite
 from hetsim.kernel_costs.analysis import Analysis
 from hetsim.kernel_costs.timings import from_profile
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.search_space import Settings
 from hetsim.studies.map.choice import DEVICES, DeviceComparison
 from hetsim.studies.map.columns import SIZES, feature_row
@@ -172,7 +172,7 @@ def score(
             ):
                 notes += [f"{workload.name}: {note}" for note in timings.notes]
                 comparison = DeviceComparison(
-                    Predictor(workload, system, timings), Settings(), False, (cpu, gpu)
+                    WorkloadPredictor(workload, system, timings), Settings(), False, (cpu, gpu)
                 )
                 picks[method].append(comparison.ranked(DEVICES)[0] == "gpu")
                 if method == FROM_SOURCE and not comparison.verdict().close:

@@ -13,7 +13,7 @@ from hetsim.core.runtime import Shown, uncollected
 from hetsim.core.system.files import SystemLike
 from hetsim.core.system.target import choose_target
 from hetsim.core.workload.files import WorkloadLike, load_workload
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.results import Answer
 from hetsim.prediction.search_space import Settings
 from hetsim.studies.map.choice import DEVICES, PLACES, DeviceComparison, Place, Verdict
@@ -91,12 +91,16 @@ def map(
     name = vary or any_size_parameter(loaded)
     sweep = SizeSweep(loaded, declared, target, name, settings, split, progress)
     with uncollected():
-        here = DeviceComparison(Predictor(loaded, target.system, sweep.timings), settings, split)
+        here = DeviceComparison(
+            WorkloadPredictor(loaded, target.system, sweep.timings), settings, split
+        )
     by_size = sweep.compare_sizes(here)
     crossovers = sweep.crossovers(by_size, DEVICES)
     results = [here.result(place) for place in here.ranked(PLACES)]
     sources = here.predictor.kernel_times(list(here.best.values()))
-    slow = Predictor(loaded, target.slow_memory, sweep.timings) if target.slow_memory else None
+    slow = (
+        WorkloadPredictor(loaded, target.slow_memory, sweep.timings) if target.slow_memory else None
+    )
     return Placement(
         verdict=here.verdict(),
         alone=here.verdict(DEVICES),

@@ -22,7 +22,7 @@ from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.analysis import Analysis
 from hetsim.kernel_costs.timings import from_profile, timings_for
 from hetsim.prediction.parallel import side_by_side
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.studies.streams.design import Design, PredictorFactory, intensity_of
 from hetsim.studies.validate.record import Instance, Record
 
@@ -214,13 +214,13 @@ class CurveBuilder:
             )
             return from_profile(workload, nearest, self.measured_on, analysis)
 
-        return lambda workload: Predictor(workload, target.system, timings(workload))
+        return lambda workload: WorkloadPredictor(workload, target.system, timings(workload))
 
     def _param_value(self, workload: Workload) -> Number | None:
         name = self.design.param_of(workload)
         return workload.params[name] if name else None
 
-    def _curve(self, system: str, predictor: Predictor, instance: Instance | None) -> Curve:
+    def _curve(self, system: str, predictor: WorkloadPredictor, instance: Instance | None) -> Curve:
         one_stream, points = self.design.strategies[0], []
         cases = instance.cases if instance else ()
         measured = {case.strategy: statistics.median(case.times) for case in cases}

@@ -12,7 +12,7 @@ from hetsim.core.workload import Workload
 from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.analysis import Analysis
 from hetsim.prediction.bisection import crossovers
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.results import TRANSFERS
 
 INTENSITY_PARAMS = ("passes", "intensity")
@@ -21,7 +21,7 @@ MAX_PARAM_VALUE = 1 << 24
 PRECISION = 1.03
 """The intensity parameter is found to within this factor."""
 
-PredictorFactory = Callable[[Workload], Predictor]
+PredictorFactory = Callable[[Workload], WorkloadPredictor]
 
 
 class Design(Struct, frozen=True):
@@ -71,7 +71,7 @@ class Design(Struct, frozen=True):
         return [load_workload(workload, {param: value}) for value in values]
 
 
-def intensity_of(predictor: Predictor, strategy: Strategy) -> float:
+def intensity_of(predictor: WorkloadPredictor, strategy: Strategy) -> float:
     """Compute intensity: the time spent in kernels divided by the time spent in transfers."""
     timeline = predictor.simulated(strategy)[1]
     return timeline.busy("kernel") / max(timeline.busy(*TRANSFERS), 1e-12)

@@ -15,7 +15,7 @@ from hetsim.kernel_costs.analysis import Analysis
 from hetsim.kernel_costs.timings import from_profile
 from hetsim.measure.harness import Trial, time_together
 from hetsim.measure.rounds import Rule
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.studies.streams.design import Design
 from hetsim.studies.validate.record import Instance, Record
 from hetsim.studies.validate.recording import calibrated_harness, instance_of, record_of
@@ -76,5 +76,5 @@ def _prepared(workload: Workload, pilot: Trial, design: Design) -> Trial:
 
 def _predictor(
     profile: Profile, system: System, analysis: Analysis, workload: Workload
-) -> Predictor:
-    return Predictor(workload, system, from_profile(workload, profile, system, analysis))
+) -> WorkloadPredictor:
+    return WorkloadPredictor(workload, system, from_profile(workload, profile, system, analysis))

@@ -23,7 +23,7 @@ from hetsim.model.analytic.recurrence import closed_seconds
 from hetsim.model.capacity import require_fit
 from hetsim.model.simulator.streams import simulate
 from hetsim.prediction.parallel import side_by_side
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.results import TRANSFERS
 from hetsim.strategies.planner import build_plan
 from hetsim.studies.whatif.axes import keys_in
@@ -184,7 +184,7 @@ def left_out(
         if lacking := [s for s, seconds in zip(systems, row, strict=True) if np.isnan(seconds)]:
             timings = member.timings(choose_target(lacking[0]))
             try:
-                Predictor(member.workload, lacking[0], timings).seconds(STRATEGIES[0])
+                WorkloadPredictor(member.workload, lacking[0], timings).seconds(STRATEGIES[0])
             except NotApplicableError as error:
                 names = ", ".join(system.name for system in lacking)
                 notes.append(f"left out of the means on {names}: {member.workload.name} ({error})")

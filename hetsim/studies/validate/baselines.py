@@ -9,7 +9,7 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
 from hetsim.core.workload import DeviceKind
 from hetsim.model.costs.commands import copy_bandwidth
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.strategies.planner import build_plan
 
 SUM, SLOWER_SIDE, STREAM_FORMULA = "sum of stages", "slower side", "van Werkhoven"
@@ -71,7 +71,7 @@ def _stages(plan: Plan, system: System) -> tuple[dict[str, _Stages], float]:
     return stages, host
 
 
-def baselines(predictor: Predictor, strategy: Strategy) -> dict[str, Baseline]:
+def baselines(predictor: WorkloadPredictor, strategy: Strategy) -> dict[str, Baseline]:
     """The baselines that apply to a strategy, by name.
 
     `SUM` runs every copy and kernel one after another. `SLOWER_SIDE` lets the two processors of a

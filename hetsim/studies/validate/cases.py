@@ -15,7 +15,7 @@ from hetsim.core.strategy import HostMemory, IssueOrder, Strategy
 from hetsim.core.system import System
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import load_workload
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.search_space import with_cpu_share
 from hetsim.strategies.planner import solo_plan
 
@@ -165,7 +165,7 @@ def _roofline(workload: Workload, system: System, mode: str | None = None) -> fl
     """Seconds of a plain run, from the stated flops and bytes. `mode` may ask for the CPU's."""
     strategy = Strategy("cpu" if mode == "cpu" or not system.gpu else "copy")
     try:
-        return Predictor(workload, system, Timings()).seconds(strategy)
+        return WorkloadPredictor(workload, system, Timings()).seconds(strategy)
     except NotApplicableError:
         return math.inf if mode else 0.0
 

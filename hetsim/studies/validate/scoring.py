@@ -19,7 +19,7 @@ from hetsim.core.workload import Workload
 from hetsim.core.workload.files import listed_workload, load_workload
 from hetsim.kernel_costs.timings import from_profile
 from hetsim.measure.rounds import repeat_noise
-from hetsim.prediction.predictor import Predictor
+from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.studies.validate.baselines import Baseline, baselines
 from hetsim.studies.validate.record import Instance, Record
 
@@ -103,7 +103,9 @@ def score_instance(
     instance: Instance, workload: Workload, system: System, notes: list[str] | None = None
 ) -> list[tuple[ScoredCase, dict[str, Baseline]]]:
     """Each case with its baselines. The assumptions behind the kernel costs go to `notes`."""
-    predictor = Predictor(workload, system, from_profile(workload, instance.profile, system))
+    predictor = WorkloadPredictor(
+        workload, system, from_profile(workload, instance.profile, system)
+    )
     if notes is not None:
         notes += [f"{workload.name}: {note}" for note in predictor.timings.notes]
     scored = []

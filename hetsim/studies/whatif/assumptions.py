@@ -8,7 +8,7 @@ import numpy as np
 from hetsim.core.errors import NotApplicableError
 from hetsim.core.units import Dimension, format_quantity
 from hetsim.prediction.configurations import stale_costs
-from hetsim.prediction.predictor import ProgramPredictor
+from hetsim.prediction.predictor import Predictor
 from hetsim.studies.whatif.grid import Grid, touches
 
 
@@ -66,7 +66,7 @@ def _of_programs(grid: Grid, index: int) -> Iterator[str]:
     """What each workload assumes on the configuration with this index."""
     sweep, target = grid.sweep, grid.sweep.configurations[index].target
     for row, workload in enumerate(sweep.workloads):
-        predictor = ProgramPredictor(workload.on(target, sweep.alone), target.system)
+        predictor = Predictor(workload.on(target, sweep.alone), target.system)
         used = [grid.plans[i] for i in np.unique(grid.columns["plan"][row, index]) if i >= 0]
         # One variant for each set of devices is enough. The shortest label has the smallest plan.
         used.sort(key=lambda variant: (len(variant.label), variant.label), reverse=True)

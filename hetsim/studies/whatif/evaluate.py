@@ -16,7 +16,7 @@ from hetsim.model.analytic.dependencies import Shape, shape_of
 from hetsim.model.analytic.recurrence import Costs, closed_seconds
 from hetsim.model.attribution import critical_shares
 from hetsim.model.energy import energy
-from hetsim.prediction.predictor import ProgramPredictor, unknown_energy
+from hetsim.prediction.predictor import Predictor, unknown_energy
 from hetsim.prediction.search import BLOCK, DEFAULT, GRID, Effort, Search
 from hetsim.prediction.search_space import rank, ranked
 from hetsim.studies.whatif.blocks import Block, Box, Solved, boxes, digest
@@ -85,8 +85,8 @@ class _Solver:
         self.columns: dict[str, Any] = {}
         self.random = np.random.default_rng([SEED, *block.shape])
 
-    def predictor_on(self, system: System) -> ProgramPredictor[Any]:
-        return ProgramPredictor(self.block.program, system, self.plans)
+    def predictor_on(self, system: System) -> Predictor[Any]:
+        return Predictor(self.block.program, system, self.plans)
 
     def put(self, where: Any, **values: Any) -> None:
         for name, value in values.items():
@@ -131,7 +131,7 @@ class _Solver:
         return search.scores
 
     def best_simulated(
-        self, predictor: ProgramPredictor[Any], estimates: Mapping[Strategy, float]
+        self, predictor: Predictor[Any], estimates: Mapping[Strategy, float]
     ) -> Strategy:
         """The best strategy on one system.
 
