@@ -226,7 +226,8 @@ def test_made_up_data_is_declared(tmp_path):
     workload = workload_of(tmp_path, FILLED, lambda k: [host, k["use"]])
     step = features(workload).steps["steps[1]"]
     assert step.inputs == "assumed"
-    assert "'outside' has no function, so at held" in step.notes[0]
+    assert step.notes[0].startswith("at held")
+    assert step.notes[0].endswith("because 'outside' has no function")
 
 
 def test_launches_that_vary_give_their_mean(tmp_path):
