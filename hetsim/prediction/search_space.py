@@ -15,7 +15,8 @@ USUAL_STREAMS = 4
 USUAL_CHUNKS = (2, 4, 8, 16, 32)
 ALL_STREAMS = (2, 3, 4, 8, 16)
 ALL_CHUNKS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
-CPU_SHARES = tuple(step / 200 for step in range(1, 200))
+CPU_SHARES = tuple(step / 256 for step in range(1, 256))
+"""Multiples of 1/256, which cut a problem whose size is a power of two at aligned places."""
 
 T = TypeVar("T")
 Score = Any

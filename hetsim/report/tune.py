@@ -24,7 +24,7 @@ def options(strategy: Strategy) -> str:
     """The options that make `predict` and `run` use this strategy."""
     words = [f"--mode {strategy.mode}"]
     if strategy.mode == "co-run":
-        words.append(f"--cpu-share {strategy.cpu_share:g} --gpu-mode {strategy.gpu_mode}")
+        words.append(f"--cpu-share {strategy.cpu_share:.8g} --gpu-mode {strategy.gpu_mode}")
     if strategy.copies:
         words.append(f"--host-memory {strategy.host_memory}")
     if strategy.on_gpu == "streams":

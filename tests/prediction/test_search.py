@@ -25,11 +25,11 @@ def two_lines(on_gpu, on_cpu, overhead=0.0):
     return seconds
 
 
-@pytest.mark.parametrize(("on_cpu", "share"), [(1.0, 0.5), (3.0, 0.25), (19.0, 0.05), (0.25, 0.8)])
+@pytest.mark.parametrize(("on_cpu", "share"), [(1.0, 0.5), (3.0, 0.25), (15.0, 1 / 16), (1 / 3, 0.75)])
 def test_both_processors_finish_together_after_a_few_evaluations(on_cpu, share):
     search = Search(Settings(), two_lines(1.0, on_cpu))
     assert search.best("co-run").cpu_share == share
-    assert sum(strategy.splits for strategy in search.tried) <= 12  # of 199 shares
+    assert sum(strategy.splits for strategy in search.tried) <= 12  # of 255 shares
 
 
 def test_a_split_that_costs_more_than_it_saves_is_not_offered():
