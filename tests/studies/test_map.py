@@ -52,6 +52,16 @@ def test_the_crossover_is_where_the_launch_has_paid_for_itself(round_system):
         assert place(scaling("2.9 ms"), system=system, params=params, **PLAIN).choice == choice
 
 
+def test_reused_strategies_give_way_to_a_search_where_they_do_not_fit(round_system, monkeypatch):
+    system = round_system({"gpu.memory.capacity": "100 MB"})
+    searched = place(scaling("9 ms"), system=system, split=False)
+    monkeypatch.setattr("hetsim.studies.map.crossover.COSTLY_SEARCH", 0)
+    reused = place(scaling("9 ms"), system=system, split=False)
+    assert reused.curve[-1].size > 10**8
+    assert [each.choice for each in reused.curve] == [each.choice for each in searched.curve]
+    assert reused.curve[-1].choice == "gpu"
+
+
 def test_equal_devices_split_evenly_and_a_slow_one_is_left_out(round_system):
     even = place(scaling("0.9 ms"), system=round_system(), gpu_mode="copy")
     assert (even.choice, even.verdict.close, even.alone.close) == ("split", False, True)
