@@ -215,7 +215,10 @@ def _padding(workload: Workload, step: Kernel, scope: Scope, groups: int) -> flo
     if name is None or scope[name] == (total := scope[f"total({name})"]):
         return 1.0
     whole, doubled = (_groups(*_grid(step, {**scope, name: n}))[0] for n in (total, 2 * total))
-    return max(1.0, groups / whole * total / scope[name]) if doubled > 1.5 * whole else 1.0
+    if doubled <= 1.5 * whole:
+        return 1.0
+    # A part whose own groups are all full does not pay for the whole grid's partial one.
+    return max(1 / _rounding(workload, step, scope), groups / whole * total / scope[name])
 
 
 def _rounding(workload: Workload, step: Kernel, scope: Scope) -> float:

@@ -2,12 +2,19 @@
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from hetsim.core.kernel_counts import KernelCounts
 from hetsim.core.plan import Work
 from hetsim.core.system import parameters
 from hetsim.core.system.files import load_system
-from hetsim.model.kernel.occupancy import EMPTY_SM, block_shares, blocks_per_sm, blocks_that_fit
+from hetsim.model.kernel.occupancy import (
+    EMPTY_SM,
+    block_shares,
+    blocks_per_sm,
+    blocks_that_fit,
+    padded_share,
+)
 from hetsim.model.kernel.pipes import lanes_per_counted_lane
 from hetsim.model.kernel.roofline import fetched_bytes
 
@@ -56,3 +63,13 @@ def test_counts_are_converted_to_the_gpus_warp_width(width, threads, active, fac
 def test_larger_sectors_cost_isolated_accesses_more_and_contiguous_ones_nothing():
     assert fetched_bytes(sectors=400, lines=100, sector_size=64) == pytest.approx(400 * 32)
     assert fetched_bytes(sectors=400, lines=400, sector_size=64) == pytest.approx(400 * 64)
+
+
+def test_a_chunk_of_full_blocks_does_not_pay_for_the_whole_grids_partial_block():
+    # A grid needs 8.1 blocks and has 9. This chunk has 4 of the 8.1, in 4 blocks.
+    resized = KernelCounts(resized=True)
+    work = Work(
+        groups=4, group_size=256, counts=resized, share=0.5, padding=8.1 / 9, rounding=9 / 8.1
+    )
+    assert padded_share(work) == pytest.approx(0.5)
+    assert padded_share(structs.replace(work, counts=KernelCounts())) == pytest.approx(0.5)

@@ -143,7 +143,7 @@ def padded_share(work: Work) -> float:
     Counts that were taken at this very size already include the undivided launch's partial blocks.
     """
     assert work.counts is not None
-    return work.share * work.padding * (work.rounding if work.counts.resized else 1.0)
+    return work.share * max(1.0, work.padding * (work.rounding if work.counts.resized else 1.0))
 
 
 def _given(parameter: float | None, default: float) -> float:
