@@ -131,7 +131,9 @@ def measure_batches(
 ) -> None:
     def on_all(call: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         pairs = zip(pools.values(), arguments, strict=True)
-        return [sent.result() for sent in [pool.submit(call, *own) for pool, own in pairs]]
+        return [
+            sent.result() for sent in [pool.submit(call, *arguments) for pool, arguments in pairs]
+        ]
 
     kept: dict[int, list[Instance]] = {count: [] for count in pools}
     for first in range(0, len(sizes), BATCH):
@@ -161,13 +163,13 @@ def score(folder: Path) -> None:
     system = parse_system(records[every].system)
     for cores in sorted(records, reverse=True)[1:]:
         fewer, errors = parameters.assign(system, {"cpu.units": f"{cores / every}x"}), {}
-        for full, own in zip(records[every].instances, records[cores].instances, strict=True):
+        for full, reduced in zip(records[every].instances, records[cores].instances, strict=True):
             workload = load_workload(full.workload, full.profile.params)
             timings = from_profile(workload, full.profile, system)
-            before, after = (statistics.median(i.cases[0].times) for i in (full, own))
+            before, after = (statistics.median(i.cases[0].times) for i in (full, reduced))
             guesses = WorkloadPredictor(workload, fewer, timings).seconds(ON_CPU), before
             own_errors = [guess / after - 1 for guess in (*guesses, before * every / cores)]
-            errors[workload.name] = (*own_errors, repeat_noise(own.cases[0].times))
+            errors[workload.name] = (*own_errors, repeat_noise(reduced.cases[0].times))
         means = [statistics.fmean(map(abs, each)) for each in zip(*errors.values(), strict=True)]
         print(f"{every} cores to {cores}".ljust(16), " hetsim  unchanged  in proportion   noise")
         for name, row in (errors | {"mean error": means}).items():

@@ -31,7 +31,7 @@ from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.analysis import counted_steps
 from hetsim.kernel_costs.timings import from_profile
 from hetsim.model.kernel.time import kernel_time
-from hetsim.model.uncertainty import kernel_scale
+from hetsim.model.uncertainty import ENDS, kernel_scale
 from hetsim.strategies.planner import solo_plan
 from hetsim.studies.validate.record import Record
 
@@ -68,7 +68,7 @@ def launches(plan: Plan) -> list[Launch]:
 
 
 def as_profiled(name: str) -> System:
-    """The system, with the floor of a lone kernel. Its own is that of one which is queued."""
+    """The system, with the launch floor of a lone kernel in place of that of a queued one."""
     samples = read_record(find_system(name).with_suffix(".samples.json.gz"), Samples)
     floors = {
         f"{each.recipe.settings['device']}.kernels.floor": each.median
@@ -103,7 +103,7 @@ def scored(
     for launch, body, whole, baseline in zip(
         known, bodies, with_floors(bodies, processor), baselines, strict=True
     ):
-        ends = (whole + body * (kernel_scale(system, way, launch) - 1) for way in (-1, 1))
+        ends = (whole + body * (kernel_scale(system, bound, launch) - 1) for bound in ENDS)
         once = Times(profile.kernels[device][launch.step].seconds, whole, baseline, *ends)
         steps[f"{launch.step} {launch.name}"].update(once._asdict())
     return {step: Times(**sums) for step, sums in steps.items()}
@@ -153,7 +153,7 @@ def carry(first: str, second: str, files: Sequence[Path] | None, verbose: bool) 
         for w, profile in measured(second, files and files[1:], {})
         if (key := (w.name, str(w.params))) in known
     ]
-    report(f"{first}'s times carried to {second}", cases, "without source", verbose)
+    report(f"{first}'s times rescaled to {second}", cases, "without source", verbose)
 
 
 def main() -> None:

@@ -35,7 +35,7 @@ DATASHEET = {"gpu.memory.bandwidth": f"{FASTER}x", "gpu.memory.capacity": f"{141
 MEMORY_BOUND = 0.5
 """A kernel is memory-bound if its stated traffic took this share of the H100's bandwidth."""
 HOST = ("host.", "link.", "cpu.", "gpu.enqueue.", "gpu.latency.")
-"""The figures that come with the computer that a card is in."""
+"""The parameters that belong to a card's host."""
 TELLING = {"cpu.units": 0, "cpu.clock": 0.01, "link.duplex.h2d": 0.1, "link.duplex.d2h": 0.1}
 TELLING |= dict.fromkeys(("link.pageable.bandwidth.h2d", "link.pageable.bandwidth.d2h"), 0.15)
 """Two hosts differ if one of these does by more than this share."""
@@ -45,10 +45,12 @@ Row = tuple[str, float, list[float]]
 
 def profiled(workload: Workload, h100: System, record: Record | None) -> Timings:
     """The H100's solo times: at this very size if it has them, else rescaled."""
-    own = [i.profile for i in record.instances if i.workload == workload.name] if record else []
-    same = [profile for profile in own if profile.params == workload.params]
-    if own:
-        return from_profile(workload, (same or own)[0], h100)
+    profiles = (
+        [i.profile for i in record.instances if i.workload == workload.name] if record else []
+    )
+    same = [profile for profile in profiles if profile.params == workload.params]
+    if profiles:
+        return from_profile(workload, (same or profiles)[0], h100)
     timings = timings_for(workload, workload, choose_target(h100))
     if not any(device == "gpu" for _, device in timings.kernels):
         raise SystemExit(f"{workload.name} has no profile on the H100; give its record")
@@ -63,8 +65,8 @@ def alone(plan: Plan, system: System) -> dict[str, tuple[float, float]]:
             seconds = cost(command, system).seconds - gpu.overhead.launch + gpu.kernels.floor
             launches.setdefault(command.step, []).extend([(seconds, command.work.bytes)] * times)
     return {
-        step: (statistics.fmean(s for s, _ in own), statistics.fmean(b for _, b in own))
-        for step, own in launches.items()
+        step: (statistics.fmean(s for s, _ in timed), statistics.fmean(b for _, b in timed))
+        for step, timed in launches.items()
     }
 
 
@@ -91,9 +93,9 @@ def runs(
         before = simulate(plan, h100).seconds
         scaled = simulate(build_plan(workload, strategy, by_bandwidth), h100).seconds
         ours, *rehoused = (simulate(plan, system).seconds for system in h200s)
-        memory = f", {strategy.host_memory}" * (strategy.mode in ("copy", "streams"))
+        memory = f", {strategy.host_memory}" if strategy.mode in ("copy", "streams") else ""
         guesses = [ours, before, before / FASTER, scaled, *rehoused]
-        alone_on_gpu = ["all without the CPU"] * ("cpu" not in strategy.devices)
+        alone_on_gpu = [] if "cpu" in strategy.devices else ["all without the CPU"]
         for group in ("all", *alone_on_gpu, strategy.mode + memory):
             yield group, statistics.median(case.times), guesses
 
@@ -108,12 +110,13 @@ def host_differences(first: System, second: System) -> Iterator[str]:
 def show(title: str, columns: list[str], rows: list[Row]) -> None:
     print(f"\n{title:32}cases  " + "  ".join(f"{column:>6}" for column in columns))
     for group in sorted({row[0] for row in rows}):
-        own = [
+        errors_in_group = [
             [abs(g / real - 1) for g in guesses] for name, real, guesses in rows if name == group
         ]
-        means = zip(columns, map(statistics.fmean, zip(*own, strict=True)), strict=True)
+        means = zip(columns, map(statistics.fmean, zip(*errors_in_group, strict=True)), strict=True)
         print(
-            f"  {group:30}{len(own):5}  " + "  ".join(f"{m:{max(6, len(c))}.1%}" for c, m in means)
+            f"  {group:30}{len(errors_in_group):5}  "
+            + "  ".join(f"{m:{max(6, len(c))}.1%}" for c, m in means)
         )
 
 
@@ -151,7 +154,7 @@ def main(h200_file: Path | None, h100_file: Path | None) -> None:
     print(f"{real.processor('gpu').name} from {h100.processor('gpu').name}: mean error")
     show("Kernels alone", columns, solo)
     if whole:
-        more = ["kernels by bandwidth", *["in its own host"] * bool(differences)]
+        more = ["kernels by bandwidth", *(["in its own host"] if differences else [])]
         show("End to end", columns + more, whole)
     if not differences:
         print("\nThe two hosts are alike.")

@@ -91,8 +91,8 @@ def texts() -> dict[Path, str]:
     h100, wanted = read_system(FOLDER / "h100.toml"), {}
     for name, spreads in SPREADS.items():
         file = FOLDER / "parts" / f"{name}.toml"
-        own = file.read_text(encoding="utf-8").partition(MARK)[0]
-        wanted[file] = own + MARK + "".join(lines(h100, spreads, tomllib.loads(own)))
+        by_hand = file.read_text(encoding="utf-8").partition(MARK)[0]
+        wanted[file] = by_hand + MARK + "".join(lines(h100, spreads, tomllib.loads(by_hand)))
     return wanted
 
 

@@ -25,7 +25,9 @@ def two_lines(on_gpu, on_cpu, overhead=0.0):
     return seconds
 
 
-@pytest.mark.parametrize(("on_cpu", "share"), [(1.0, 0.5), (3.0, 0.25), (15.0, 1 / 16), (1 / 3, 0.75)])
+@pytest.mark.parametrize(
+    ("on_cpu", "share"), [(1.0, 0.5), (3.0, 0.25), (15.0, 1 / 16), (1 / 3, 0.75)]
+)
 def test_both_processors_finish_together_after_a_few_evaluations(on_cpu, share):
     search = Search(Settings(), two_lines(1.0, on_cpu))
     assert search.best("co-run").cpu_share == share
