@@ -5,6 +5,7 @@ scheduler. That needs their registers, shared memory and instruction counts, whi
 the kernel's source has been analysed.
 """
 
+import math
 from contextlib import suppress
 
 from msgspec import structs
@@ -16,7 +17,7 @@ from hetsim.model.block_scheduler.needs import analysed_needs, feasible_needs
 from hetsim.model.block_scheduler.waves import waves_of
 from hetsim.model.costs.commands import Cost
 from hetsim.model.kernel.from_source import costs_of
-from hetsim.model.kernel.occupancy import with_registers
+from hetsim.model.kernel.occupancy import blocks_per_sm, with_registers
 from hetsim.model.simulator.demand import Demand
 
 
@@ -42,11 +43,15 @@ def _chunk_demand(launch: Launch, alone: Cost, system: System) -> Demand:
     work, gpu = launch.work, system.processor("gpu")
     assert work.counts is not None
     work = with_registers(structs.replace(work, local_memory=work.counts.local_memory), gpu)
-    # The launch overhead passes before any block starts, so it can overlap an earlier chunk.
-    overhead = gpu.overhead.launch
+    # The chunk's blocks hold the SMs for whole waves at the undivided kernel's rate, at most. The
+    # rest of its time, which is launch overhead and the wait for its slowest blocks, leaves the SMs
+    # to other chunks. That part is simulated before its blocks start.
+    gpu_seconds = alone.needs[alone.engine]
+    wave_count = math.ceil(work.groups) / (blocks_per_sm(work, gpu) * gpu.units)
+    in_whole_waves = gpu_seconds * math.ceil(wave_count) / wave_count
+    overhead = max(gpu.overhead.launch, alone.seconds - in_whole_waves)
     body = structs.replace(alone, lead=overhead, seconds=alone.seconds - overhead, slots=0.0)
     # The chunk's time is known better than its use of each pipe, which must fit within that time.
-    gpu_seconds = body.needs[body.engine]
     pipes = {name: min(need, gpu_seconds) for name, need in analysed_needs(work, gpu).items()}
     needs = feasible_needs(work, gpu, body.seconds, {**body.needs, **pipes})
     waves = waves_of(work, gpu, body.seconds, needs, body.engine, gpu_seconds)

@@ -34,6 +34,11 @@ from hetsim.model.block_scheduler.waves import Waves
 
 FEW_WAVES = 2
 """Up to this many waves are placed one by one. More are simulated as a steady state."""
+SIMULTANEOUS = 0.05
+"""A chunk's blocks that end within this fraction of a wave free their SMs at the same moment.
+
+Otherwise the next chunk would fill the SMs that are free first, and leave the others idle.
+"""
 _FULL_SPEED = [(1.0, "")]
 
 
@@ -115,6 +120,9 @@ class BlockScheduler:
 
         uses = []
         for kernel, speeds in self._sm_speeds.items():
+            is_last_chunk = len(self.kernels) == 1 and kernel.waves.chunk_of and not kernel.unplaced
+            if is_last_chunk and not kernel.waves.rules.pile_up:
+                speeds[:] = kernel.without_pile_up(speeds)
             if kernel.waves.stalls.load_rounds and longest_queue:
                 speeds[:] = [kernel.with_memory_queue(*each, longest_queue) for each in speeds]
             # The kernel completes this many blocks a second.
@@ -144,7 +152,11 @@ class BlockScheduler:
                 else:
                     ends = [b.left / b.speed for b in kernel.resident]
                 # While no kernel is waiting or slowed, only the end of the last blocks matters.
-                run.speed, run.left = 1.0, max(0.0, max(ends) if undisturbed else min(ends))
+                next_end = max(ends) if undisturbed else min(ends)
+                if waves.chunk_of and not undisturbed:
+                    horizon = next_end + SIMULTANEOUS * waves.wave_seconds * run.weight
+                    next_end = max([end for end in ends if end <= horizon])
+                run.speed, run.left = 1.0, max(0.0, next_end)
             elif not kernel.steady_wave:  # all of its remaining blocks are waiting
                 run.speed, kernel.loss_rate, kernel.loss_cause = 0.0, 1.0, kernel.waited_for
             elif len(self.kernels) == 1 and kernel.full_speed:

@@ -128,6 +128,19 @@ class ActiveKernel:
             for blocks in self.resident:
                 blocks.speed *= until_end / (self.solo_end - now)
 
+    def without_pile_up(self, on_sms: Sequence[BlockSpeed]) -> list[BlockSpeed]:
+        """These speeds, raised so that no SM takes longer than a wave does on an idle GPU.
+
+        This is for a chunk that is left alone on a GPU whose blocks are not known to pile up. How
+        deep they landed follows from tiny differences in the earlier chunks' times.
+        """
+        speeds = []
+        for blocks, speed, limit in on_sms:
+            piled = self.waves.residency(sum([each.per_sm for each in blocks.sms.resident]))
+            speed_up = max(1.0, piled.seconds / self.waves.wave_seconds)
+            speeds.append((blocks, speed * speed_up, limit))
+        return speeds
+
     def with_memory_queue(
         self, blocks: "ResidentBlocks", speed: float, limit: str, longest_queue: float
     ) -> BlockSpeed:

@@ -147,10 +147,10 @@ def waves_of(
     full_waves = (blocks - last_wave_size) / wave_size
     last_wave_fill = _padded(math.ceil(last_wave_size / sms), warps) / _padded(blocks_per_sm, warps)
     if chunk_gpu_seconds and full_waves:
-        # A chunk's full waves are no faster than the undivided kernel's. Only the rest of its time
-        # can be the latency of its last wave.
+        # A chunk's full waves run at the undivided kernel's rate, and the rest of its time is the
+        # latency of its last wave.
         time_in_waves = seconds / chunk_gpu_seconds * blocks / wave_size
-        latency = min(latency, max(0.0, time_in_waves - full_waves))
+        latency = min(1.0, max(0.0, time_in_waves - full_waves))
     wave_seconds = seconds / (full_waves + max(latency, last_wave_fill))
 
     # A full wave can use no resource for longer than the wave lasts.
