@@ -46,7 +46,6 @@ def upgrade_parameters(table: Mapping[str, Any]) -> dict[str, Any]:
     return {current_key(key): value for key, value in dotted(table)}
 
 
-_BORROWED = "(the H100 machine's)"
 _FITTED = re.compile(r"(?P<value>0\.\d+) ±[\d.]+%(?P<measured> measured)?")
 _LATENCY_BOUND = 0.25
 """A chain of dependent operations stays below this share of a CPU's peak rate."""
@@ -60,8 +59,8 @@ def upgrade_system(table: Mapping[str, Any]) -> dict[str, Any]:
     upgraded = {}
     for key, value in given.items():
         plain = key.removeprefix("fine.")
-        # `warps.room` stood in for limits that `groups` lacked. The vendor's part now does that.
-        if ".warps.room." in key and (current_key(plain) in stated or _BORROWED in str(value)):
+        # `warps.room` only stood in for the limits that `groups` lacked.
+        if ".warps.room." in key and current_key(plain) in stated:
             continue
         is_fitted = _is_fitted_cpu_efficiency(plain, str(value), given)
         upgraded[current_key(key)] = _TYPICAL_CPU_EFFICIENCY if is_fitted else value
