@@ -24,6 +24,11 @@ MOST_STEPS = 6
 """The most shares that one look for steps evaluates."""
 
 
+def combined(on_gpu: Score, on_cpu: Score) -> Score:
+    """The time of an ideal co-run, which adds the two processors' rates and has no overhead."""
+    return on_gpu * on_cpu / (on_gpu + on_cpu)
+
+
 def promising_shares(
     shares: Sequence[float],
     known: Mapping[float, Score],
@@ -39,9 +44,7 @@ def promising_shares(
     the GPU and of the CPU when each does all the work. With `cache_effects`, a smaller share may
     fit in a cache, so that a processor's time shrinks by up to the square of its share.
     """
-    on_gpu, on_cpu = alone
-    # Even with no overhead, a co-run only adds the two processors' rates.
-    if saving(on_gpu * on_cpu / (on_gpu + on_cpu), to_beat) <= tolerance:
+    if saving(combined(*alone), to_beat) <= tolerance:
         return
     if shares and not known:
         yield max(shares, key=lambda share: saving(_without_overhead(share, alone), to_beat))

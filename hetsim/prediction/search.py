@@ -16,7 +16,7 @@ from hetsim.core.errors import NotApplicableError, unknown
 from hetsim.core.strategy import MAX_STREAMS, Mode, Strategy
 from hetsim.model.arithmetic import larger, smaller
 from hetsim.model.capacity import DoesNotFitError
-from hetsim.prediction.cpu_share import is_staircase, promising_shares, shares_on_steps
+from hetsim.prediction.cpu_share import combined, is_staircase, promising_shares, shares_on_steps
 from hetsim.prediction.search_space import (
     CPU_SHARES,
     MARGIN,
@@ -111,6 +111,7 @@ class Search:
         self._order: Any = settings.order or ("stage" if single_engine else "chunk")
         self.tried: dict[Strategy, Score] = {}
         self._failures: dict[Strategy, NotApplicableError] = {}
+        self._stepped: set[Strategy] = set()  # the GPU strategies that were searched for steps
         self._run()
         # The usable strategies that the settings allow, with their scores.
         self.scores = {s: score for s, score in self.tried.items() if settings.allows(s)}
@@ -278,7 +279,8 @@ class Search:
             if self._may_share(s) and self._too_large(s)
         ]
         for start in dict.fromkeys(starts):
-            self._find_share(start, self._best_co_run(), cache_effects=not self._co_runs())
+            if self._could_compete(start, starts[0]):
+                self._find_share(start, self._best_co_run(), cache_effects=not self._co_runs())
         leaders: list[Strategy] = []
         # The best share depends on the chunks, and the best chunks on the share.
         while leaders != (leaders := self._effort.leaders(self._co_runs())):
@@ -290,6 +292,16 @@ class Search:
                 return
             self._find_steps()
 
+    def _could_compete(self, alone: Strategy, fastest: Strategy) -> bool:
+        """Whether a co-run beside this GPU strategy may be as good as one beside the `fastest`.
+
+        Splitting costs about the same for both, so one that is ideally far slower stays so.
+        """
+        if self.settings.cpu_share is not None or not {alone, fastest} <= self.tried.keys():
+            return True
+        ideal, best = (combined(*self._alone(strategy)) for strategy in (alone, fastest))
+        return self._is_near(ideal / NEARLY, best)
+
     def _find_steps(self) -> None:
         """Where wave quantisation shows, look more closely at the best few ways to use the GPU."""
         if self.settings.cpu_share is not None:
@@ -300,7 +312,9 @@ class Search:
         for way in curves.keys() & self.tried.keys():
             curves[way][0.0] = self.tried[way]
         for way in sorted(curves, key=lambda way: min(curves[way].values()))[:STAIRCASES]:
-            if self._is_near(min(curves[way].values()), to_beat := self._best_co_run()):
+            to_beat = self._best_co_run()
+            if way not in self._stepped and self._is_near(min(curves[way].values()), to_beat):
+                self._stepped.add(way)
                 shares = shares_on_steps(CPU_SHARES, curves[way], self._alone(way), to_beat)
                 self._evaluate_shares(way, shares, curves[way])
 

@@ -3,6 +3,7 @@
 A change to the model fails here if it makes a published error worse by more than `ALLOWANCE`.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -72,7 +73,11 @@ MAPPING = f"benchmarks/mapping.py score {RECORDS}/h100-mapping.json.gz"
 
 def printed_by(command, pattern):
     done = subprocess.run(
-        [sys.executable, *command.split()], cwd=ROOT, capture_output=True, encoding="utf-8"
+        [sys.executable, *command.split()],
+        cwd=ROOT,
+        env=os.environ | {"COLUMNS": "200", "PYTHONUTF8": "1"},
+        capture_output=True,
+        encoding="utf-8",
     )
     assert done.returncode == 0, done.stderr
     return [float(number) for number in re.findall(pattern, done.stdout, re.MULTILINE)]
