@@ -145,10 +145,11 @@ class _Loops:
         if self._is_cheap_in_full():
             return None
         timeline = self.timeline({count: (SAMPLED_MIDDLE, UNSTRETCHED)})
-        iteration = _mean_iteration_time(timeline.spans)
+        missing = count - FIRST - LAST - SAMPLED_MIDDLE
+        iteration = _mean_iteration_time(timeline.spans, missing)
         if iteration is None:
             return None
-        return timeline.seconds + (count - FIRST - LAST - SAMPLED_MIDDLE) * iteration
+        return timeline.seconds + missing * iteration
 
     def from_stretched_iterations(self) -> Timeline:
         """The timeline with the smallest k at which the estimates of the plan's time agree."""
@@ -188,8 +189,8 @@ class _Loops:
         return self.length({}) <= min(three_estimates, MAX_REFINED)
 
 
-def _mean_iteration_time(spans: Sequence[Span]) -> float | None:
-    """The seconds that each further iteration adds to a run with `SAMPLED_MIDDLE` of them.
+def _mean_iteration_time(spans: Sequence[Span], missing: int) -> float | None:
+    """The seconds that each of `missing` further iterations adds to the run with these spans.
 
     Returns None if the queues drift apart, if their pace changes, or if a command outside the loop
     races with it.
@@ -223,9 +224,11 @@ def _mean_iteration_time(spans: Sequence[Span]) -> float | None:
         allowed = min(MAX_PACE_SPREAD * pace, 8 * jitter / len(lane_ends))
         if abs(lane_pace - pace) > allowed + ESTIMATE_TOLERANCE * pace:
             return None
-    # A host thread that issues more slowly than this would become the bottleneck later on.
+    # A host thread that issues more slowly than this sets the pace once the queues have worked off
+    # their backlog. Using its pace from the start errs by at most that backlog.
     host_pace, _ = _fit_line([span.issued for span in iterations[0][-len(mean_ends) :]])
-    return pace if host_pace <= pace * (1 + ESTIMATE_TOLERANCE) else None
+    error = min(missing * (host_pace - pace), loop_end - spans[middle[-1]].issued)
+    return max(pace, host_pace) if error <= ESTIMATE_TOLERANCE * missing * pace else None
 
 
 def _fit_line(values: Sequence[float]) -> tuple[float, float]:
