@@ -21,7 +21,7 @@ from hetsim.studies.classifiers.portable import saved
 from hetsim.studies.interfere.entries import kernels_of, read_entries
 from hetsim.studies.interfere.kernels import of_requests
 from hetsim.studies.interfere.measured import Medians
-from hetsim.studies.interfere.predict import Cell, recommended
+from hetsim.studies.interfere.predict import Cell, predicted, recommended, simulated_cells
 from hetsim.studies.interfere.study import interfere
 from hetsim.studies.interfere.together import ConcurrentRun, KernelSet
 
@@ -117,10 +117,14 @@ def test_the_matrix_has_what_the_simulator_gives_for_each_pair():
         for index in range(20)
     ]
     kernel_set = KernelSet(of_requests(requests, load_system("a100")))
-    for order in permutations(range(20), 2):
-        quick, full = kernel_set.run_pair(order), kernel_set.run(order)[0]
-        assert (quick.seconds, *quick.taken, quick.overlap) == pytest.approx(
-            (full.seconds, *full.taken, full.overlap), abs=1e-11
+    cells = simulated_cells(kernel_set, lambda *_: None)
+    assert list(cells) == list(permutations(range(20), 2))
+    for order, cell in cells.items():
+        outcome = predicted(kernel_set, order)
+        assert (cell.seconds, cell.gain, cell.overlap) == (
+            outcome.seconds,
+            outcome.gain,
+            outcome.overlap,
         )
 
 

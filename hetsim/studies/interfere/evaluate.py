@@ -80,7 +80,7 @@ def _row(request: Request, timed: bool) -> list[float]:
 
 def _simulated(kernel_set: KernelSet, order: tuple[int, int]) -> list[float]:
     """A pair's time in microseconds, its gain, its overlap in microseconds, and two slowdowns."""
-    run = kernel_set.run_pair(order)
+    run = kernel_set.run(order)[0]
     gain = kernel_set.serial_seconds(order) / run.seconds
     overlap = run.overlap * MICROSECONDS if run.overlaps else 0.0
     slowdowns = (t / kernel_set.solo_seconds[i] for i, t in zip(order, run.taken, strict=True))

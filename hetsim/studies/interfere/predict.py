@@ -199,7 +199,7 @@ def simulated_cells(kernel_set: KernelSet, progress: Progress) -> dict[Order, Ce
     for done, order in enumerate(permutations(range(len(timed)), 2)):
         if done % 500 == 499:
             progress("simulating pairs", done / math.perm(len(timed), 2))
-        run = kernel_set.run_pair(order)
+        run = kernel_set.run(order)[0]
         gain = kernel_set.serial_seconds(order) / run.seconds
         cells[order] = Cell(run.seconds, gain, run.overlaps, timed[order[0]] and timed[order[1]])
     return cells

@@ -10,7 +10,6 @@ from msgspec import Struct
 from hetsim.core.plan import Plan
 from hetsim.core.timeline import Span, Timeline
 from hetsim.model.simulator.streams import simulate
-from hetsim.model.simulator.two_kernels import meet
 from hetsim.model.uncertainty import Bound
 from hetsim.studies.interfere.kernels import ColocatedKernel
 from hetsim.studies.interfere.results import Order
@@ -70,7 +69,6 @@ class KernelSet:
         self.kernels = kernels
         solos = [_simulate([kernel]).spans for kernel in kernels]
         self.solo_seconds = [summarise(spans, [spans[0].lane]).seconds for spans in solos]
-        self._first_starts = [spans[0].start for spans in solos]
         self._demands = [[k.demands()[id(launch)] for launch in k.launches] for k in kernels]
         self._large_runs: dict[tuple[Order, Bound], tuple[ConcurrentRun, Timeline]] = {}
 
@@ -100,23 +98,6 @@ class KernelSet:
         if len(order) > 2:
             self._large_runs[order, bound] = result
         return result
-
-    def run_pair(self, order: Order) -> ConcurrentRun:
-        """The same as `run` for two kernels, but faster if they are single launches that meet."""
-        first, second = order
-        if len(self._demands[first]) > 1 or len(self._demands[second]) > 1:
-            return self.run(order)[0]
-        earlier, later = self._demands[first][0], self._demands[second][0]
-        later_issued = earlier.issue + earlier.first_queue
-        head_start = later_issued + self._first_starts[second] - self._first_starts[first]
-        if not 0 < head_start < earlier.seconds:
-            return self.run(order)[0]
-        earlier_end, later_start, later_end = meet(earlier, later, head_start)
-        return ConcurrentRun(
-            seconds=max(earlier_end, later_end),
-            taken=(earlier_end, later_end - later_issued),
-            overlap=max(0.0, min(earlier_end, later_end) - later_start),
-        )
 
     def bottleneck(self, order: Order, timeline: Timeline) -> str:
         """The resource that cost the kernels the most time, or "" if none was slowed."""
