@@ -1,4 +1,4 @@
-"""The tables of docs/imlbench.md: `bench` on an APU and a card of 2014, beside the paper's figures.
+"""`bench` on an APU and a card of 2014, beside the figures of the iMLBench paper.
 
 python benchmarks/imlbench.py
 """

@@ -57,7 +57,7 @@ class KernelCounts(Struct, frozen=True, kw_only=True, eq=False):
     """What one whole launch of a kernel does, on any device.
 
     A request is one warp's load or store. A sector is 32 bytes and a cache line 128. Local memory
-    is what CUDA calls shared memory. docs/features.md defines the classes of operation.
+    is what CUDA calls shared memory. docs/reference/features.md lists the operation classes.
     """
 
     allocated: float = 1.0  # bytes in all of the kernel's buffers

@@ -20,7 +20,7 @@ LONG = MAX_TEXT_BYTES // 2 - 20
 
 @pytest.mark.parametrize("limit", LIMITS, ids=lambda limit: limit.name)
 def test_a_limit_is_stated_and_enforced(limit, cli, request, tmp_path, monkeypatch):
-    stated = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
+    stated = (ROOT / "docs" / "reference" / "limits.md").read_text(encoding="utf-8")
     assert f" {limit.most:,}" in stated or format_size(limit.most) in stated
     if limit.name in TOO_LARGE_TO_MAKE_OFTEN:
         return
