@@ -1,4 +1,4 @@
-"""Runs hetsim at each limit of docs/reference/limits.md and just past it, with memory and time capped.
+"""Runs hetsim at each limit of docs/reference/limits.md and just past it, under resource caps.
 
     python benchmarks/limits.py [WORDS]...     # only the limits whose names have these words
 
