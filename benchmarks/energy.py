@@ -27,7 +27,7 @@ from hetsim.core.system import System
 from hetsim.core.system.files import load_system
 from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.timings import from_profile
-from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.harness import BenchmarkCase, Harness, time_together
 from hetsim.measure.meters import open_meters
 from hetsim.measure.rounds import Rule
 from hetsim.model.energy import energy
@@ -71,7 +71,7 @@ def measure(options: argparse.Namespace) -> tuple[Record, System]:
     record, gauge = Record(harness.system.name, []), EnergyMeter({"gpu": meters["gpu"]})
     for name in options.workloads or WORKLOADS:
         warn(f"{name}...")
-        trial = Trial(harness, load_workload(name, size=options.size))
+        trial = BenchmarkCase(harness, load_workload(name, size=options.size))
         for device in harness.machine.devices:
             with suppress(NotApplicableError):
                 trial.add_solo(device)

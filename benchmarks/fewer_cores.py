@@ -30,7 +30,7 @@ from hetsim.core.system.target import Target
 from hetsim.core.workload import Params, Workload
 from hetsim.core.workload.files import load_workload, suite
 from hetsim.kernel_costs.timings import from_profile, timings_for
-from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.harness import BenchmarkCase, Harness, time_together
 from hetsim.measure.rounds import Rule, repeat_noise, rounds
 from hetsim.opencl.discovery import machine_name
 from hetsim.opencl.machine import Machine, open_machine
@@ -44,7 +44,7 @@ LONGEST = 0.015
 """A drawn size is halved until it is predicted to take less than this on all cores."""
 LEAST_SIZE = 256
 
-trials: dict[str, Trial] = {}
+trials: dict[str, BenchmarkCase] = {}
 """The batch that a measuring process holds."""
 
 
@@ -75,7 +75,7 @@ def units() -> tuple[int, str]:
 
 def prepare(sizes: Sequence[tuple[str, Params]], with_solo: bool) -> None:
     for name, params in sizes:
-        trial = trials[name] = Trial(harness(), load_workload(name, params))
+        trial = trials[name] = BenchmarkCase(harness(), load_workload(name, params))
         trial.add(ON_CPU, use_reference=False)
         trial.checked()
         if with_solo:

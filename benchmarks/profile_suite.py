@@ -21,7 +21,7 @@ from hetsim.core.profile import Profile, Profiles
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import load_workload, suite
-from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.harness import BenchmarkCase, Harness, time_together
 from hetsim.measure.rounds import Rule
 from hetsim.strategies.planner import solo_plan
 from hetsim.studies.validate.cases import cpu_may_take_part, draw_sizes
@@ -32,9 +32,9 @@ ROUNDS = 11
 lab_of = cache(Harness)
 
 
-def loaded(harness: Harness, workload: Workload) -> Trial:
+def loaded(harness: Harness, workload: Workload) -> BenchmarkCase:
     """Making inputs and filling memory take longer than timing, so threads share them."""
-    trial = Trial(harness, workload)
+    trial = BenchmarkCase(harness, workload)
     for device in harness.machine.devices:
         with suppress(hetsim.NotApplicableError):
             for allocation in solo_plan(workload, device).allocations.values():
@@ -42,7 +42,7 @@ def loaded(harness: Harness, workload: Workload) -> Trial:
     return trial
 
 
-def entered(trial: Trial, on_cpu: bool) -> None:
+def entered(trial: BenchmarkCase, on_cpu: bool) -> None:
     for device in trial.harness.machine.devices:
         if device == "gpu" or on_cpu:
             with suppress(hetsim.NotApplicableError):
@@ -51,9 +51,9 @@ def entered(trial: Trial, on_cpu: bool) -> None:
 
 def prepare(system: Path, file: Path, params: dict[str, float], check: bool) -> None:
     """Compile a workload for a full grid. With `check`, compare a small run with its reference."""
-    entered(Trial(lab_of(system), load_workload(file, params)), on_cpu=True)
+    entered(BenchmarkCase(lab_of(system), load_workload(file, params)), on_cpu=True)
     if check:
-        small = Trial(lab_of(system), load_workload(file, size="small"))
+        small = BenchmarkCase(lab_of(system), load_workload(file, size="small"))
         for device in small.harness.machine.devices:
             small.add(Strategy("copy" if device == "gpu" else "cpu"))
 

@@ -27,7 +27,7 @@ from hetsim.core.system.target import Target
 from hetsim.core.workload import Workload
 from hetsim.core.workload.files import load_workload
 from hetsim.kernel_costs.timings import from_profile
-from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.harness import BenchmarkCase, Harness, time_together
 from hetsim.measure.rounds import Rule
 from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.search_space import ranked
@@ -68,14 +68,16 @@ def grid(predictor: WorkloadPredictor) -> list[Strategy]:
 
 def solo_profiles(harness: Harness, workloads: list[Workload]) -> list[Profile]:
     """Timed in turn, so that none finds its data in the CPU's cache: no plan of a grid does."""
-    trials = [Trial(harness, workload) for workload in workloads]
+    trials = [BenchmarkCase(harness, workload) for workload in workloads]
     for trial, device in product(trials, harness.machine.devices):
         trial.add_solo(device)
     time_together(trials, Rule(7, 7, seconds=5.0))
     return [trial.profile() for trial in trials]
 
 
-def raced(trial: Trial, plans: list[Strategy], rounds: int, deadline: float) -> tuple[Case, ...]:
+def raced(
+    trial: BenchmarkCase, plans: list[Strategy], rounds: int, deadline: float
+) -> tuple[Case, ...]:
     """The pick, which is first, is checked. Heats choose the finalists, which are timed afresh."""
     trial.add(plans[0], use_reference=False)
     trial.checked()
@@ -107,7 +109,7 @@ def measure(given: argparse.Namespace) -> None:
             print(f"out of time before {', '.join(names[index:])}")
             return
         deadline = time.monotonic() + left / (len(names) - index)
-        trial = Trial(harness, workload)
+        trial = BenchmarkCase(harness, workload)
         predictor = WorkloadPredictor(workload, system, from_profile(workload, profile, system))
         plans = [Tuner(predictor, {}, "time").ranked[0], PLAIN, *grid(predictor)]
         cases = raced(trial, list(dict.fromkeys(plans)), given.rounds, deadline)

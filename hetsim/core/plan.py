@@ -129,7 +129,7 @@ class Recorded(Struct, frozen=True, gc=False):
 
     seconds: float  # its duration
     share: float = 1.0  # of its copy engine or of the SMs
-    nature: KernelClass = "unknown"  # what limits a kernel
+    kernel_class: KernelClass = "unknown"  # what limits a kernel
     precision: Precision = "fp32"  # of a kernel's arithmetic
     pageable: bool = False  # whether a copy's host memory was pageable
     staging: float = 0.0  # seconds that the host spent staging before the copy could start

@@ -117,7 +117,7 @@ class Harness:
         return local if local and self._was_calibrated_here(local) else None
 
 
-class Trial:
+class BenchmarkCase:
     """One workload at one size, with its input data and the jobs that run it.
 
     Add strategies with `add` and kernel profiles with `add_solo`, then call `time_together`. A solo
@@ -355,7 +355,7 @@ def _step_times(timelines: Sequence[Timeline], kind: str) -> dict[str, Solo]:
 
 
 def time_together(
-    trials: Sequence[Trial], rule: Rule, seed: int = 0, progress: Progress = silent
+    trials: Sequence[BenchmarkCase], rule: Rule, seed: int = 0, progress: Progress = silent
 ) -> None:
     """Time the strategies and solo runs of all these cases, interleaved in shuffled rounds."""
     timers = {timer: job for trial in trials for timer, job in trial.timers().items()}

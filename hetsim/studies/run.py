@@ -18,7 +18,7 @@ from hetsim.core.workload import Workload
 from hetsim.core.workload.files import WorkloadLike, load_workload
 from hetsim.kernel_costs.stored_profiles import store_profile
 from hetsim.kernel_costs.timings import timings_for
-from hetsim.measure.harness import Harness, Trial, rounds_note, time_together
+from hetsim.measure.harness import BenchmarkCase, Harness, rounds_note, time_together
 from hetsim.measure.rounds import Rule, budget, exactly, uncertainty
 from hetsim.model.costs.commands import D2H, H2D, HOST_THREAD, UNITS
 from hetsim.prediction.predictor import WorkloadPredictor
@@ -64,7 +64,7 @@ def run_in(
 ) -> Answer:
     """`run`, on a machine that is already open. `workload` is `declared` with other parameters."""
     started = time.perf_counter()
-    trial = Trial(harness, workload)
+    trial = BenchmarkCase(harness, workload)
     for device in harness.machine.devices:
         if settings.mode in (None, "co-run") or (device == "cpu") == (settings.mode == "cpu"):
             with suppress(NotApplicableError):
@@ -129,7 +129,7 @@ def _predictor(
 
 
 def _choose(
-    trial: Trial, settings: Settings, predictor: WorkloadPredictor | None
+    trial: BenchmarkCase, settings: Settings, predictor: WorkloadPredictor | None
 ) -> tuple[list[Strategy], dict[str, str]]:
     """The model chooses the settings where it can predict, and otherwise short trial runs do."""
     if predictor and not predictor.timings.unpriced:
@@ -137,7 +137,9 @@ def _choose(
     return choose_strategies(settings, trial.pilot, effort=MEASURED)
 
 
-def _result(trial: Trial, strategy: Strategy, predictor: WorkloadPredictor | None) -> Result:
+def _result(
+    trial: BenchmarkCase, strategy: Strategy, predictor: WorkloadPredictor | None
+) -> Result:
     times, timeline = trial.times[strategy], trial.trace(strategy)
     seconds, spread = statistics.median(times), uncertainty(times)
     return Result(

@@ -186,11 +186,11 @@ def _verified(
     For time, the one that measures fastest is recommended. Energy is not measured.
     """
     # Imported here, so that tuning from a system file loads no OpenCL library.
-    from hetsim.measure.harness import Trial, rounds_note, time_together
+    from hetsim.measure.harness import BenchmarkCase, rounds_note, time_together
     from hetsim.studies.validate.recording import calibrated_harness
 
     harness, calibrated = calibrated_harness(system, device, halves, progress)
-    trial = Trial(harness, workload)
+    trial = BenchmarkCase(harness, workload)
     for kind in harness.machine.devices:
         with suppress(NotApplicableError):
             trial.add_solo(kind)

@@ -110,7 +110,7 @@ class Pricer:
 
     def kernel(self, recorded: Recorded, launch: Launch, scale: float = 1.0) -> Cost:
         """The cost of a kernel, a fill, or a copy within the GPU's memory."""
-        kernel_class, seconds, work = recorded.nature, recorded.seconds, launch.work
+        kernel_class, seconds, work = recorded.kernel_class, recorded.seconds, launch.work
         if kernel_class == "collective":
             return Cost(lead=self.lead, seconds=seconds, limits={"other GPUs": 1.0})
         paging, migrations = work.paging if isinstance(work, TracedWork) else None, 0.0
@@ -141,7 +141,7 @@ class Pricer:
             return SMALL_LAUNCH
         if memory_bound:
             return self.memory
-        return UNCLASSIFIED if recorded.nature == "unknown" else _UNITS
+        return UNCLASSIFIED if recorded.kernel_class == "unknown" else _UNITS
 
     def with_page_faults(
         self, recorded: Recorded, launch: Launch, paging: Paging, scale: float

@@ -109,14 +109,14 @@ class KernelScaler:
             return fixed * self.clock + (seconds - fixed) * factor, memory_bound
         ratios = self._memory_ratios(recorded, launch.work, seconds)
         if self.same:
-            return seconds, ratios[0] > 1 if ratios else recorded.nature == "memory"
+            return seconds, ratios[0] > 1 if ratios else recorded.kernel_class == "memory"
         factors = self._factors_of(recorded, launch)
-        factor, *ends = _possible_factors(recorded.nature, factors, ratios)
+        factor, *ends = _possible_factors(recorded.kernel_class, factors, ratios)
         if self.bound:
             scaling_error = math.expm1(ERROR_EXPONENT * abs(math.log(factor)))
             factor = (max if self.bound is Bound.SLOW else min)(factor, *ends)
             factor *= self.margin(scaling_error, factors.spread)
-        memory_bound = recorded.nature == "memory"
+        memory_bound = recorded.kernel_class == "memory"
         if ratios:
             memory_bound = ratios[0] * factors.memory[0] > factors.arithmetic[0]
         fixed = min(seconds, self.fixed_time)
@@ -129,14 +129,14 @@ class KernelScaler:
     def limit_is_unknown(self, launch: Launch) -> bool:
         """Whether the trace hides a kernel's bottleneck, and that matters on the target."""
         recorded = launch.recorded
-        if not recorded or launch.timing or recorded.nature in ("memory", "collective"):
+        if not recorded or launch.timing or recorded.kernel_class in ("memory", "collective"):
             return False
         ratios = self._memory_ratios(recorded, launch.work, recorded.seconds)
         if ratios and not min(ratios) < 1 < max(ratios) and _has_shapes(launch.work):
             return False
         factors = self._factors_of(recorded, launch)
         likely = _Factors(factors.arithmetic[:1], factors.memory[:1], factors.least, 0.0)
-        outcomes = _possible_factors(recorded.nature, likely, ratios)
+        outcomes = _possible_factors(recorded.kernel_class, likely, ratios)
         return max(outcomes) > DIFFERENT * min(outcomes)
 
     def margin(self, *spreads: float) -> float:
@@ -149,7 +149,7 @@ class KernelScaler:
         The likely value comes first, then the least and the most. Other kernels have none.
         """
         intensity = work.intensity if isinstance(work, TracedWork) else None
-        if recorded.nature == "memory" or not (intensity or _has_shapes(work)):
+        if recorded.kernel_class == "memory" or not (intensity or _has_shapes(work)):
             return ()
         rate, seconds = self.old.rate(recorded.precision), max(seconds, 1e-9)
         if rate_is_missing(self.change.source, recorded.precision):
@@ -190,9 +190,9 @@ class KernelScaler:
         work, groups, items, width = launch.work, math.inf, math.inf, 0
         if work.groups:
             groups = work.groups if work.groups < self.old.units else groups
-            if recorded.nature == "memory" and not launch.allocations:
+            if recorded.kernel_class == "memory" and not launch.allocations:
                 items, width = work.groups * work.group_size, load_bytes(launch.name)
-        key = recorded.nature, recorded.precision, groups, items, width
+        key = recorded.kernel_class, recorded.precision, groups, items, width
         if key not in self._factors:
             self._factors[key] = self._by_class(*key)
         return self._factors[key]

@@ -298,7 +298,7 @@ class Recording:
         for thread in self.replay.plan.threads:
             for command in thread:
                 if type(command) is Launch and (recorded := command.recorded):
-                    key = id(command.work), recorded.nature
+                    key = id(command.work), recorded.kernel_class
                     if key not in alike:
                         alike[key] = command, recorded, []
                     alike[key][2].append(recorded.seconds)
@@ -313,7 +313,7 @@ class Recording:
         seconds: dict[tuple[KernelClass | None, Precision], float] = defaultdict(float)
         for launch, count in self.launches:
             if recorded := launch.recorded:
-                kernel_class = None if launch.timing else recorded.nature
+                kernel_class = None if launch.timing else recorded.kernel_class
                 precision = recorded.precision if kernel_class == "matrix" else "fp32"
                 seconds[kernel_class, precision] += count * recorded.seconds
         return seconds

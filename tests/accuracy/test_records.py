@@ -23,6 +23,7 @@ VALIDATIONS = {  # mean errors in percent, in the order of GROUPS
     "h100-suite": (0.6, 5.8, 3.8, 5.7, 2.9, 5.7, 3.9, 5.2),
     "h200-suite": (0.9, 13.4, 4.2, 12.5, 3.1, 6.4, 5.2, 5.2),
     "h100-busy": (2.3, 11.0, 7.8, 13.9, 7.0, 9.8, 5.1, 4.9),
+    "h100-slow-link": (2.3, 4.1, 6.0, 5.2, 5.2, 8.1, 6.1, 6.6),
     "halves-core": (6.6, None, None, None, 3.0, 4.2, None, None),
 }
 

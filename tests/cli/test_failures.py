@@ -253,12 +253,12 @@ def test_too_little_host_memory_is_an_error_with_a_remedy(real_machine, blur):
     tight = """
 import psutil, resource
 from hetsim.studies import run
-trial = run.Trial
+trial = run.BenchmarkCase
 def limited(*given):
     room = psutil.Process().memory_info().vms + (100 << 20)
     resource.setrlimit(resource.RLIMIT_AS, (room, room))
     return trial(*given)
-run.Trial = limited
+run.BenchmarkCase = limited
 """
     with started(*blur()[:2], "--param", "rows=4096", before=tight) as process:
         status, _, message = ended(process)

@@ -13,7 +13,7 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.system.files import write_system
 from hetsim.measure import attempts, harness, isolation
 from hetsim.measure.attempts import Attempts
-from hetsim.measure.harness import Harness, Trial
+from hetsim.measure.harness import BenchmarkCase, Harness
 from hetsim.measure.isolation import ChildFailedError, Status
 from hetsim.opencl.discovery import machine_name
 
@@ -131,7 +131,7 @@ def test_a_cpu_device_that_fails_is_left_out_beside_a_gpu(machine, monkeypatch):
     def kernel(*_):
         raise hetsim.DeviceError("its compiler failed")
 
-    trial = Trial(Harness(machine=machine), hetsim.load_workload("pipeline", size="small"))
+    trial = BenchmarkCase(Harness(machine=machine), hetsim.load_workload("pipeline", size="small"))
     monkeypatch.setattr(machine["cpu"], "kernel", kernel)
     for use_the_cpu in (partial(trial.add_solo, "cpu"), partial(trial.add, Strategy("cpu"))):
         with pytest.raises(hetsim.NotApplicableError, match="CPU's device, its compiler failed"):

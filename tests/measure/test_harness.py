@@ -17,7 +17,7 @@ from hetsim.core.plan import Timings
 from hetsim.core.strategy import Strategy
 from hetsim.core.workload.data import check_outputs
 from hetsim.measure import driver_checks
-from hetsim.measure.harness import Harness, Trial
+from hetsim.measure.harness import BenchmarkCase, Harness
 from hetsim.measure.rounds import Rule
 from hetsim.opencl import discovery
 from hetsim.opencl.executor import Job
@@ -90,7 +90,7 @@ def test_every_mode_of_a_toml_workload_agrees(harness, path):
 def test_a_missing_halo_is_caught(harness):
     workload = hetsim.load_workload(BLUR, {"rows": 61, "cols": 47})
     buffers = {**workload.buffers, "image": structs.replace(workload.buffers["image"], halo=0)}
-    trial = Trial(harness, structs.replace(workload, buffers=buffers))
+    trial = BenchmarkCase(harness, structs.replace(workload, buffers=buffers))
     with pytest.raises(hetsim.NotApplicableError, match="declare halo = 1"):
         trial.add(Strategy("streams", streams=2, chunks=3))
     # Where the analysis of the source misses it, the check of the outputs does not.

@@ -11,7 +11,7 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.timeline import Timeline
 from hetsim.measure import harness
 from hetsim.measure.expected import Expected
-from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.harness import BenchmarkCase, Harness, time_together
 from hetsim.measure.rounds import budget, exactly, uncertainty
 from hetsim.opencl.executor import Job
 from hetsim.studies.validate.cases import draw_strategies, shortened
@@ -23,7 +23,7 @@ COPY, CPU = Strategy("copy"), Strategy("cpu")
 @pytest.fixture
 def slow_cpu(machine, monkeypatch):
     """A trial on a fake clock, whose runs take about 10 ms on the GPU and 2 s on the CPU."""
-    trial = Trial(Harness(machine=machine), hetsim.load_workload("pipeline", size="small"))
+    trial = BenchmarkCase(Harness(machine=machine), hetsim.load_workload("pipeline", size="small"))
     trial.add(COPY)
     trial.add(CPU)
     log, noise = [], random.Random(0)

@@ -17,7 +17,7 @@ from hetsim.core.system.files import SystemLike, load_system
 from hetsim.core.workload import DeviceKind, Workload
 from hetsim.kernel_costs.stored_profiles import store_profile
 from hetsim.measure.attempts import EVERY_WORKLOAD, Attempt, Attempts
-from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.harness import BenchmarkCase, Harness, time_together
 from hetsim.measure.meters import open_meters
 from hetsim.measure.rounds import Rule, budget, exactly, uncertainty
 from hetsim.prediction.search import MEASURED, Search
@@ -108,7 +108,7 @@ def _measure(
             continue
         harness.progress = partial(_numbered, progress, f"{done + 1} of {len(attempt.loaders)}")
         try:
-            trial = Trial(harness, workload, without_cpu=attempt.without_cpu.get(name, ""))
+            trial = BenchmarkCase(harness, workload, without_cpu=attempt.without_cpu.get(name, ""))
             score = _score(trial, rule, EnergyMeter(meters) if meters else None, dollars)
             profile = trial.profile()
             del trial  # frees its buffers before the next workload allocates its own
@@ -140,7 +140,7 @@ def _price(harness: Harness, changes: Mapping[str, object]) -> Price:
 
 
 def _score(
-    trial: Trial, rule: Rule, meter: EnergyMeter | None, dollars: float | None
+    trial: BenchmarkCase, rule: Rule, meter: EnergyMeter | None, dollars: float | None
 ) -> BenchScore:
     """Choose strategies by short pilot runs, check their outputs, and time them together."""
     for device in trial.harness.machine.devices:

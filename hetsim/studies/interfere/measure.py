@@ -14,7 +14,7 @@ from hetsim.core.timeline import Timeline
 from hetsim.core.workload import Workload
 from hetsim.importers.tables.launch_configs import Observed, Request
 from hetsim.kernel_costs.stored_profiles import store_profile
-from hetsim.measure.harness import Harness, Trial
+from hetsim.measure.harness import BenchmarkCase, Harness
 from hetsim.measure.rounds import Rule, exactly, time_cases
 from hetsim.opencl.executor import Job
 from hetsim.opencl.machine import Machine
@@ -54,7 +54,7 @@ class ResidentWorkloads:
 
     def __init__(self, harness: Harness) -> None:
         self.harness = harness
-        self.cases: list[Trial] = []  # one benchmark case for each workload
+        self.cases: list[BenchmarkCase] = []  # one benchmark case for each workload
         self._arena = _CombinedArena(harness)
         self._commands: list[list[Launch | Fill]] = []  # of each workload
         self._allocations: list[list[Allocation]] = []  # of each workload
@@ -62,7 +62,7 @@ class ResidentWorkloads:
 
     def add(self, workload: Workload) -> None:
         """Compile a workload and run it once, which leaves its data on the GPU."""
-        case, prefix = Trial(self.harness, workload), f"{len(self.cases)}/"
+        case, prefix = BenchmarkCase(self.harness, workload), f"{len(self.cases)}/"
         plan = solo_plan(workload, "gpu")
         prefixed = {
             prefix + k: structs.replace(a, name=prefix + k) for k, a in plan.allocations.items()

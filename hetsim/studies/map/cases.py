@@ -18,7 +18,7 @@ from hetsim.core.progress import Progress
 from hetsim.core.strategy import HostMemory, Strategy
 from hetsim.core.system import System
 from hetsim.core.workload import Workload
-from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.harness import BenchmarkCase, Harness, time_together
 from hetsim.measure.rounds import Rule, pilot
 from hetsim.studies.map.scoring import NEAR
 from hetsim.studies.validate.cases import RISING_FACTOR, draw_rising_sizes
@@ -126,9 +126,9 @@ class Drawing:
         except (InputError, DeviceError) as error:
             self.skipped.append(f"{declared.name} was tried at no larger size: {error}")
 
-    def _trial(self, workload: Workload, copies: Sequence[Strategy]) -> Trial:
+    def _trial(self, workload: Workload, copies: Sequence[Strategy]) -> BenchmarkCase:
         """A benchmark case for both devices, whose outputs have been checked against each other."""
-        trial = Trial(self.harness, workload, self.seed)
+        trial = BenchmarkCase(self.harness, workload, self.seed)
         for each in (*copies, CPU):
             trial.add(each, use_reference=False)
         trial.checked()
@@ -136,7 +136,7 @@ class Drawing:
 
     def measure(self, cases: Sequence[Candidate], rounds: int) -> Iterator[list[Instance]]:
         """Yield each batch once it is timed. Kernels are also timed alone, as a profile."""
-        batch: list[tuple[str, Trial]] = []
+        batch: list[tuple[str, BenchmarkCase]] = []
         for done, case in enumerate(cases, 1):
             self.progress("measuring cases", (done - 1) / len(cases))
             try:
@@ -151,7 +151,7 @@ class Drawing:
                 yield self._timed(batch, rounds)
                 batch.clear()
 
-    def _timed(self, batch: Sequence[tuple[str, Trial]], rounds: int) -> list[Instance]:
+    def _timed(self, batch: Sequence[tuple[str, BenchmarkCase]], rounds: int) -> list[Instance]:
         trials, first = [trial for _, trial in batch], min(SOLO_ROUNDS, rounds)
         time_together(trials, Rule(first, first), self.seed)
         profiles = [trial.profile() for trial in trials]

@@ -13,7 +13,7 @@ from hetsim.core.system import System
 from hetsim.core.workload import Workload
 from hetsim.kernel_costs.analysis import Analysis
 from hetsim.kernel_costs.timings import from_profile
-from hetsim.measure.harness import Trial, time_together
+from hetsim.measure.harness import BenchmarkCase, time_together
 from hetsim.measure.rounds import Rule
 from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.studies.streams.design import Design
@@ -38,7 +38,7 @@ def measured(
     system.processor("gpu")
     instances: list[Instance] = []
     for name, workload in workloads.items():
-        pilot = Trial(harness, workload)
+        pilot = BenchmarkCase(harness, workload)
         pilot.add_solo("gpu")
         time_together([pilot], Rule(3, 3, seconds=1.0, per_case=True))
         predictor_for = partial(_predictor, pilot.profile(), system, design.analysis(workload))
@@ -57,12 +57,12 @@ def _report_progress(progress: Progress, name: str, activity: str, done: float) 
     progress(f"{activity} {name}", done)
 
 
-def _prepared(workload: Workload, pilot: Trial, design: Design) -> Trial:
+def _prepared(workload: Workload, pilot: BenchmarkCase, design: Design) -> BenchmarkCase:
     """A benchmark case that is ready for timing. It shares the pilot's buffers if it can.
 
     The plans differ only in their number of streams, so only the last one's output is checked.
     """
-    trial = Trial(pilot.harness, workload)
+    trial = BenchmarkCase(pilot.harness, workload)
     inputs, pilot_inputs = trial.arena.inputs, pilot.arena.inputs
     if all(np.array_equal(inputs[name], pilot_inputs[name]) for name in inputs):
         trial.arena = pilot.arena

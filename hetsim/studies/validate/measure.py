@@ -13,7 +13,7 @@ from hetsim.core.strategy import Strategy
 from hetsim.core.system import System
 from hetsim.core.workload import Workload
 from hetsim.measure.attempts import EVERY_WORKLOAD, Attempt
-from hetsim.measure.harness import Harness, Trial, time_together
+from hetsim.measure.harness import BenchmarkCase, Harness, time_together
 from hetsim.measure.rounds import Rule
 from hetsim.studies.validate import cases
 from hetsim.studies.validate.record import Instance, Omission
@@ -75,7 +75,7 @@ class _Batch:
 
     def __init__(self, harness: Harness, system: System, request: Request) -> None:
         self._harness, self._system, self._request = harness, system, request
-        self._trials: dict[int, Trial] = {}
+        self._trials: dict[int, BenchmarkCase] = {}
         self._omissions: list[Omission] = []
 
     def is_full(self) -> bool:
@@ -104,17 +104,17 @@ class _Batch:
         if trial.times:
             self._trials[index] = trial
 
-    def _quick_enough(self, name: str, workload: Workload, without_cpu: str) -> Trial:
+    def _quick_enough(self, name: str, workload: Workload, without_cpu: str) -> BenchmarkCase:
         """A benchmark case with its kernels timed alone, at a smaller size if they are slow."""
         while True:
-            trial = Trial(self._harness, workload, self._request.seed, name, without_cpu)
+            trial = BenchmarkCase(self._harness, workload, self._request.seed, name, without_cpu)
             seconds = trial.add_solo("gpu" if self._system.gpu else "cpu")
             smaller = cases.shortened(workload, seconds)
             if smaller.params == workload.params:
                 return trial
             workload = smaller
 
-    def _even_share(self, trial: Trial) -> float | None:
+    def _even_share(self, trial: BenchmarkCase) -> float | None:
         """The CPU share at which both processors would finish together, if the CPU is of use."""
         system, wanted = self._system, {"co-run", "cpu"}.intersection(self._request.modes)
         if not (system.gpu and system.cpu and wanted):

@@ -8,7 +8,7 @@ from hetsim.core.errors import InputError
 from hetsim.core.progress import Progress, silent
 from hetsim.core.system import System
 from hetsim.core.system.files import SystemLike, system_text
-from hetsim.measure.harness import Harness, Trial
+from hetsim.measure.harness import BenchmarkCase, Harness
 from hetsim.studies.validate.record import Case, Instance, Record
 
 MAX_BATCH = 128
@@ -17,7 +17,7 @@ BATCH_MEMORY = 0.35
 """A batch is full once it takes this fraction of the host's memory or of a device's."""
 
 
-def batch_is_full(trials: Collection[Trial]) -> bool:
+def batch_is_full(trials: Collection[BenchmarkCase]) -> bool:
     """Whether these benchmark cases should be timed, and freed, before another is prepared."""
     by_memory = zip(*(trial.arena.taken().values() for trial in trials), strict=True)
     return len(trials) >= MAX_BATCH or max(map(sum, by_memory), default=0) > BATCH_MEMORY
@@ -38,7 +38,7 @@ def calibrated_harness(
     return harness, harness.system
 
 
-def instance_of(name: str, trial: Trial) -> Instance:
+def instance_of(name: str, trial: BenchmarkCase) -> Instance:
     cases = tuple(Case(strategy, tuple(times)) for strategy, times in trial.times.items())
     return Instance(name, trial.profile(), cases)
 
