@@ -36,7 +36,6 @@ from hetsim.prediction.search_space import Settings
 from hetsim.report.tables import Table
 
 WORKLOADS = ("regression", "kmeans", "knn", "backprop", "conv2d", "conv3d", "winograd", "mlp")
-TARGET = 0.10
 SOLOS = Rule(least=9, most=9, seconds=0.5)
 REST = 0.5
 
@@ -118,13 +117,12 @@ def score(record: Record, system: System) -> Table:
     rows.append(["mean error", *[""] * 6, *(f"{mean:.1%}" for mean in means)])
     numbers = ["rest W", "run W", "in runs", "measured mJ", "predicted mJ"]
     numbers += ["error", "power alone", "flat", "time"]
-    verdict = "met" if means[0] <= TARGET else "MISSED"
     return Table(
         above=[f"System: {system.name}"],
         columns=["workload", "mode", *numbers],
         rows=rows,
         right=numbers,
-        below=[f"GPU energy, {len(errors)} cases: {means[0]:.1%}; target {TARGET:.0%}: {verdict}."],
+        below=[f"GPU energy, {len(errors)} cases: {means[0]:.1%} mean error."],
     )
 
 

@@ -22,8 +22,6 @@ from hetsim.kernel_costs.resized_features import rescaled
 from hetsim.kernel_costs.stored_features import BESIDE, content_key
 from hetsim.studies.features import TIME_LIMIT, features
 
-TARGET_SECONDS, TARGET_BYTES = 2.0, 1e9
-
 
 def measured(workload):
     """CPU seconds for each step, and the sampling process's peak memory less mapped files."""
@@ -69,8 +67,8 @@ def cost(names):
         times = [seconds for spent, _ in runs for seconds in spent]
         print(
             f"{label}: {len(times)} steps, median {statistics.median(times):.2f} s, "
-            f"sum {sum(times):.1f} s, worst {max(times):.2f} s (target {TARGET_SECONDS:g}); "
-            f"peak {max(peak for _, peak in runs) / 1e6:.0f} MB (target {TARGET_BYTES / 1e6:g})"
+            f"sum {sum(times):.1f} s, worst {max(times):.2f} s; "
+            f"peak {max(peak for _, peak in runs) / 1e6:.0f} MB"
         )
 
 

@@ -1,4 +1,4 @@
-"""A real what-if: the suite on a half and a quarter of the CPU's cores. Target: 15% mean error.
+"""Checks a what-if against real runs: the suite on a half and a quarter of the CPU's cores.
 
 python benchmarks/fewer_cores.py measure FOLDER   on a calibrated Linux machine with PoCL
 python benchmarks/fewer_cores.py score FOLDER     anywhere

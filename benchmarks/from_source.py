@@ -1,7 +1,7 @@
 """Kernel times predicted from source against measured ones, beside the plain roofline.
 
 python benchmarks/from_source.py h100 h200            the profiles that ship with these systems
-python benchmarks/from_source.py h100 --extract       count each size anew (the features extra)
+python benchmarks/from_source.py h100 --extract       analyse the source at each size
 python benchmarks/from_source.py h100 h200 --carry    rescale the first's times to the second
 python benchmarks/from_source.py h100 --extract --held-out    the kernels of benchmarks/held_out/
 
@@ -35,7 +35,7 @@ from hetsim.model.uncertainty import ENDS, kernel_scale
 from hetsim.strategies.planner import solo_plan
 from hetsim.studies.validate.record import Record
 
-TARGETS: dict[DeviceKind, float] = {"gpu": 0.12, "cpu": 0.30}
+DEVICES: tuple[DeviceKind, ...] = ("gpu", "cpu")
 
 
 class Times(NamedTuple):
@@ -179,7 +179,7 @@ def main() -> None:
         profiles = list(measured(name, options.profiles or beside, named))
         for workload, _ in profiles if options.extract else ():
             hetsim.features(workload)
-        for device, default in product(TARGETS, (False, True)):
+        for device, default in product(DEVICES, (False, True)):
             cases = [
                 (w.name, scored(w, p, system, device, None))
                 for w, p in profiles
@@ -188,7 +188,7 @@ def main() -> None:
             ]
             if cases:
                 title = f"{system.name} {device.upper()}, {'default' if default else 'drawn'} sizes"
-                report(f"{title} (target {TARGETS[device]:.0%})", cases, "roofline", options.each)
+                report(title, cases, "roofline", options.each)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ python benchmarks/h200.py [H200_RECORD [H100_RECORD]]
 Both are records of `hetsim validate`; with one seed they have the same sizes. Without the second,
 the shipped `h100` and its profiles stand in; without either, the shipped `h200` profiles give the
 kernels alone. Of the H200's record, only the sizes and strategies go into a prediction.
-Targets: a mean error of 5% end to end, and of 10% on memory-bound kernels alone.
 """
 
 import argparse
@@ -162,7 +161,7 @@ def main(h200_file: Path | None, h100_file: Path | None) -> None:
     print(f"\nThe hosts differ: in the H200's, {'; '.join(differences)}.")
     if whole:
         print("End-to-end errors therefore mix the host with the card. 'in its own host' takes the")
-        print("host, link and CPU from the H200's calibration: it explains, and is not the target.")
+        print("host, link and CPU from the H200's calibration: it is for diagnosis only.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The time of `hetsim interfere` on tables of random requests. Target: 100 × 100 in 5 s."""
+"""The time of `hetsim interfere` on tables of random requests."""
 
 import os
 import random

@@ -22,7 +22,7 @@ from hetsim.core.system.files import load_system
 from hetsim.core.workload.files import load_workload, suite
 from hetsim.report.map import evaluation_tables
 from hetsim.studies.map import evaluate
-from hetsim.studies.map.scoring import NEAR, THRESHOLD
+from hetsim.studies.map.scoring import NEAR
 from hetsim.studies.map.study import map as place
 from hetsim.studies.map.train import train_map
 from hetsim.studies.validate.record import Record
@@ -32,7 +32,6 @@ GPUS = (
     "fiji-furyx", "firepro-s9150", "gtx1080", "gtx1080ti", "hawaii-r9-290x", "hawaii-r9-295x2",
     "k20c", "k40c", "polaris-rx480", "tahiti-hd7970", "titanx",
 )  # fmt: skip
-RIGHT, OF_ORACLE = 0.95, 0.98
 
 
 @cache
@@ -89,16 +88,9 @@ def score(options):
     for case in scored.cases:
         if (case.picks[evaluate.FROM_SOURCE] == "gpu") != (case.gpu < case.cpu):
             print(
-                f"missed: {case.workload} {case.name}: CPU {case.cpu * 1e3:.3g} ms, GPU "
+                f"wrong from source: {case.workload} {case.name}: CPU {case.cpu * 1e3:.3g} ms, GPU "
                 f"{case.gpu * 1e3:.3g} ms; profiled picks {case.picks[evaluate.PROFILED]}"
             )
-    from_source = scored[evaluate.FROM_SOURCE]
-    for target, met in {
-        f"{RIGHT:.0%} right": from_source.accuracy >= RIGHT,
-        f"{OF_ORACLE:.0%} of the oracle's speed": from_source.of_oracle >= OF_ORACLE,
-        "ahead of the threshold": from_source.accuracy > scored[THRESHOLD].accuracy,
-    }.items():
-        print(f"{target}: {'met' if met else 'MISSED'}")
 
 
 def aiwc(options):

@@ -1,4 +1,4 @@
-"""Every speed target, each beside its peer in the same run. Exits with 1 if one is missed.
+"""Times hetsim beside simple baselines, and exits with 1 if a time or a memory budget is passed.
 
 python benchmarks/speed.py [PART]... [--device NAME]
 
@@ -25,7 +25,7 @@ def main() -> int:
         module = import_module(f"speeds.{part}")
         print(f"\n{part}: {module.__doc__.splitlines()[0]}")
         for row in module.rows(given.device) if part == "executor" else module.rows():
-            verdict = {True: "met", False: "MISSED", None: ""}[row.met]
+            verdict = {True: "ok", False: "FAILED", None: ""}[row.met]
             print(f"  {row.what:<44} {row.target:<17} {verdict:<7} {row.figure}", flush=True)
             missed += row.met is False
     return 1 if missed else 0

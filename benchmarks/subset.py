@@ -1,4 +1,4 @@
-"""The targets of `hetsim subset`: its speed, planted clusters, and its held-out validation.
+"""Measures `hetsim subset`: its speed, its recovery of known clusters, and its validation.
 
 python benchmarks/subset.py speed | planted | validation | bench
 

@@ -26,7 +26,7 @@ SHARED = {"memory.bandwidth": "30..3000GB/s", "gpu.clock": "0.1x..2x"}
 
 
 def accuracy() -> None:
-    """Target: within 5% of the simulator at 95% of sampled points."""
+    """How often the closed form is within 5% of the simulator."""
     for arch, vary, points in (("discrete", SPACE, 12), ("integrated", SHARED, 40)):
         shares, errors = {}, []
         for name in suite():
@@ -60,7 +60,7 @@ def thrift() -> None:
 
 
 def cores() -> None:
-    """Target: 1.8 times as fast on two cores as on one."""
+    """The speed-up of a simulated sweep on two cores over one."""
     sweep = sweep_of(Study("matmul", system="h100", vary=PLANE, points=32, method="simulator"))
     seconds, busy = {}, {}
     for jobs in (2, 1):
@@ -74,7 +74,7 @@ def cores() -> None:
 
 
 def tuning() -> None:
-    """Target: at most 2 s a workload."""
+    """The time of `hetsim tune` on each workload of the suite."""
     seconds = {name: python(*HETSIM, "tune", name, "--system", "h100").seconds for name in suite()}
     slowest = max(seconds, key=seconds.__getitem__)
     started = time.perf_counter()

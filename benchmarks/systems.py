@@ -14,7 +14,7 @@ from pathlib import Path
 import hetsim
 from hetsim.importers.clpeak.system import import_clpeak
 
-TARGET, RUNS = 0.5, 15
+RUNS = 15
 
 
 def listing() -> tuple[float, float]:
@@ -37,7 +37,7 @@ def main() -> None:
     wall, cpu = map(statistics.median, zip(*(listing() for _ in range(RUNS)), strict=True))
     start = time.process_time()
     count = len(hetsim.systems())
-    print(f"hetsim systems: {wall:.2f} s ({cpu:.2f} s of CPU); the target is {TARGET} s")
+    print(f"hetsim systems: {wall:.2f} s ({cpu:.2f} s of CPU)")
     print(f"hetsim.systems(): {count} systems in {time.process_time() - start:.3f} s of CPU")
     for folder in sys.argv[1:]:
         logs = [f for f in Path(folder).rglob("*") if f.suffix in (".log", ".txt", ".xml")]

@@ -1,4 +1,4 @@
-"""`tune`'s pick against the best that measuring a grid finds. Target: within 3% on average.
+"""`tune`'s pick against the best that measuring a grid finds.
 
 python benchmarks/tune_grid.py measure RECORD [WORKLOAD...]   on a calibrated machine
 python benchmarks/tune_grid.py score RECORD                   anywhere
