@@ -2,7 +2,7 @@
 
 Three things can limit a kernel: the throughput of the SMs' pipes and L1, the throughput of L2 and
 DRAM, and the latency of a single warp, which other resident warps hide. They combine as p-norms
-whose exponent grows with occupancy. docs/kernel-model.md gives the formulas.
+whose exponent grows with occupancy. docs/model/kernels.md gives the formulas.
 """
 
 from hetsim.core.features import SECTOR, WARP
