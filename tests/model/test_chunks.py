@@ -3,6 +3,7 @@
 import pytest
 from msgspec import structs
 
+import hetsim
 from hetsim.core.kernel_counts import KernelCounts
 from hetsim.core.plan import Launch, Plan, Timing, Work
 from hetsim.model.costs.commands import cost
@@ -69,3 +70,13 @@ def test_time_that_the_source_does_not_explain_is_paid_by_every_wave(system):
         return (slow - plain) / chunk(system, BUSY, groups).timing.seconds
 
     assert [surplus(groups) for groups in (10, 40, 50, 400)] == pytest.approx([0.1, 0.1, 0.2, 1])
+
+
+@pytest.mark.parametrize(
+    ("workload", "name", "limit"),
+    [("matmul", "h100", "GPU compute"), ("stencil", "strix-halo", "memory")],
+)
+def test_chunks_that_fill_the_gpu_are_limited_by_what_limits_their_kernel(workload, name, limit):
+    answer = hetsim.predict(workload, system=name, mode="streams", chunks=8, streams=4)
+    assert answer["streams"].bottleneck == limit
+    assert not any("occupancy" in cause for cause in answer["streams"].critical_path)

@@ -39,6 +39,8 @@ SIMULTANEOUS = 0.05
 
 Otherwise the next chunk would fill the SMs that are free first, and leave the others idle.
 """
+OCCUPANCY = "occupancy"
+"""The start of the limit's name for a kernel whose blocks wait for room on the SMs."""
 _FULL_SPEED = [(1.0, "")]
 
 
@@ -81,7 +83,11 @@ class BlockScheduler:
         del self.kernels[id(run)]
         kernel.advance(elapsed)
         if kernel.is_delayed():
-            run.limit = max(kernel.seconds_lost, key=kernel.seconds_lost.__getitem__)
+            cause = max(kernel.seconds_lost, key=kernel.seconds_lost.__getitem__)
+            # Chunks that wait for one another's SMs, or share them, simply fill the GPU, as the
+            # undivided kernel would. They keep the limit that the kernel has when it runs alone.
+            if not (kernel.waves.chunk_of and cause.startswith((OCCUPANCY, ISSUE))):
+                run.limit = cause
         return True
 
     def uses(self, now: float, elapsed: float) -> list[dict[str, float]]:
@@ -222,7 +228,7 @@ class BlockScheduler:
             for capacity, sms in classes:
                 if capacity:
                     steady_blocks[sms] = ResidentBlocks(kernel, sms, capacity)
-        return f"occupancy ({min(fits)[1]})"
+        return f"{OCCUPANCY} ({min(fits)[1]})"
 
     def _place(self, kernel: ActiveKernel, blocks: int, capacities: Sequence[int]) -> None:
         """Put blocks on SMs. A class whose SMs get different numbers of blocks is split."""
