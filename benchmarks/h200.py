@@ -137,7 +137,9 @@ def main(h200_file: Path | None, h100_file: Path | None) -> None:
         instances = [Instance(profile.workload, profile, ()) for profile in profiles]
     if differences := list(host_differences(h100, real)):
         host = {
-            key: value for key, value in parameters.figures(real).items() if key.startswith(HOST)
+            key: value
+            for key, value in parameters.numeric_values(real).items()
+            if key.startswith(HOST)
         }
         shared = {
             key: value for key, value in host.items() if parameters.get(h100, key) is not None

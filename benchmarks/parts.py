@@ -66,7 +66,7 @@ OF_THE_MEMORY = "host.memory"
 
 
 def lines(h100: System, spreads: dict[str, float | None], given: dict[str, Any]) -> Iterator[str]:
-    for key, value in parameters.figures(h100).items():
+    for key, value in parameters.numeric_values(h100).items():
         if key not in h100.origins or key in part("nvidia").values:
             continue  # It is a default or the vendor's, and was not found on this machine.
         group = next((g for g in spreads if f"{key}.".startswith(f"{g}.")), None)

@@ -63,7 +63,7 @@ def machine(real_machine):
 
 @pytest.fixture(scope="session")
 def round_system():
-    """A 10 GB/s link and a 1 TFLOP/s GPU with no overheads, with any figures changed."""
+    """A 10 GB/s link and a 1 TFLOP/s GPU with no overheads, with any parameters changed."""
     system = load_system(Path(__file__).parent / "data" / "round.toml")
 
     def changed(settings=None):

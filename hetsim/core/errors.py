@@ -12,8 +12,8 @@ FEW_CHOICES, MANY_CHOICES = 12, 40
 """A few choices are always listed. Many are listed only if there is no better advice."""
 _LISTINGS = {  # the command that lists the valid names of each kind
     "device": "hetsim devices",
-    "figure": "hetsim systems show --all",
     "system": "hetsim systems",
+    "system parameter": "hetsim systems show --all",
     "workload": "hetsim workloads",
 }
 

@@ -210,13 +210,13 @@ def figure_records(system: System) -> list[dict[str, Any]]:
     return [
         {"key": key, "value": value, "unit": parameters.kinds()[key].dimension.value}
         | msgspec.structs.asdict(system.origins.get(key, _UNKNOWN))
-        for key, value in parameters.figures(system).items()
+        for key, value in parameters.numeric_values(system).items()
     ]
 
 
 def system_data(system: System, origins: bool = True) -> dict[str, Any]:
     """A system as JSON's types, with its parameters in base units."""
-    data = {"name": system.name, "arch": system.arch, "figures": parameters.figures(system)}
+    data = {"name": system.name, "arch": system.arch, "figures": parameters.numeric_values(system)}
     if not origins:
         return data
     return data | {"origins": msgspec.to_builtins(system.origins), "notes": list(system.notes)}

@@ -14,7 +14,7 @@ from hetsim.calibrate.samples import Samples
 from hetsim.core.errors import DeviceError
 from hetsim.core.files import read_record
 from hetsim.core.system.files import shipped_folder
-from hetsim.core.system.parameters import assign, expand, figures, get
+from hetsim.core.system.parameters import assign, expand, get, numeric_values
 from hetsim.measure.rounds import Rule, repeat_noise, rounds, time_cases, uncertainty
 
 
@@ -124,7 +124,9 @@ def test_a_shipped_system_is_the_fit_of_its_samples(tmp_path, name):
     )
     shipped = hetsim.load_system(name)
     rates = {
-        key: value for key, value in figures(shipped).items() if "bandwidth" in key or "fp" in key
+        key: value
+        for key, value in numeric_values(shipped).items()
+        if "bandwidth" in key or "fp" in key
     }
     assert {key: get(done.system, key) or rates[key] for key in rates} == pytest.approx(
         rates, rel=0.03

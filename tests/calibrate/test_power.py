@@ -48,7 +48,7 @@ def unpowered(name="h100"):
     bare = parameters.replaced(
         system, dict.fromkeys(["gpu.power", "cpu.power", "link.power", "price"])
     )
-    kept = parameters.figures(bare)
+    kept = parameters.numeric_values(bare)
     return structs.replace(bare, origins={k: o for k, o in system.origins.items() if k in kept})
 
 

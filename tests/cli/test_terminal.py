@@ -206,3 +206,12 @@ def test_a_system_is_suggested_only_if_it_is_close(cli, name, nearest):
 def test_files_are_not_close_for_sharing_a_folder():
     message = str(unknown("workload", "my/long/folder/abc.toml", ["my/long/folder/xyz.toml"]))
     assert "nearest" not in message and "valid: my/long/folder/xyz.toml" in message
+
+
+def test_an_unknown_system_parameter_says_how_to_list_them(cli):
+    status, _, error = cli("predict", "--set", "gpu.bandwith=1TB/s")
+    assert status == 2
+    assert error.endswith(
+        "unknown system parameter 'gpu.bandwith'; the nearest is 'gpu.bandwidth'; "
+        "list them with: hetsim systems show --all\n"
+    )

@@ -77,4 +77,6 @@ def test_a_saved_system_needs_no_part(tmp_path):
     write_system(tmp_path / "saved.toml", system := load_system("rtx4090"))
     assert "extends" not in (tmp_path / "saved.toml").read_text("utf-8")
     saved = load_system(tmp_path / "saved.toml")
-    assert parameters.figures(saved) == pytest.approx(parameters.figures(system), rel=1e-3)
+    assert parameters.numeric_values(saved) == pytest.approx(
+        parameters.numeric_values(system), rel=1e-3
+    )

@@ -14,7 +14,7 @@ from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.expressions import evaluate
 from hetsim.core.files import write_file
 from hetsim.core.system.files import parse_system, system_text
-from hetsim.core.system.parameters import figures
+from hetsim.core.system.parameters import numeric_values
 from hetsim.core.units import Dimension, format_quantity, parse_quantity
 
 ROOT = Path(__file__).parents[2]
@@ -171,7 +171,7 @@ def test_a_file_saved_on_windows_reads_the_same(blur):
 def test_a_system_survives_writing():
     system = hetsim.load_system("h100")
     again = parse_system(system_text(system))
-    assert figures(again) == pytest.approx(figures(system))
+    assert numeric_values(again) == pytest.approx(numeric_values(system))
     assert again.origins.items() >= system.origins.items()
 
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import hetsim
 from hetsim.cli.main import app
 from hetsim.core.system.files import load_system
-from hetsim.core.system.parameters import figures
+from hetsim.core.system.parameters import numeric_values
 from hetsim.core.system.target import choose_target
 from hetsim.report.systems import differences
 
@@ -25,7 +25,9 @@ def written(tmp_path):
 def test_two_lines_change_two_figures_and_what_follows_them(written):
     base = load_system("v100")
     mine = written('extends = "v100"\ngpu.memory.bandwidth = "2x"\ngpu.memory.capacity = "32 GiB"')
-    changed = {key for key, value in figures(mine).items() if value != figures(base)[key]}
+    changed = {
+        key for key, value in numeric_values(mine).items() if value != numeric_values(base)[key]
+    }
     memory = {"gpu.memory.bandwidth", "gpu.memory.capacity"}
     assert changed == memory | {"gpu.bandwidth", "gpu.copies.bandwidth"}
     assert mine.gpu.bandwidth == 2 * base.gpu.bandwidth
@@ -41,7 +43,7 @@ def test_a_ceiling_on_memory_follows_the_units_as_far_as_they_limit_it(written, 
         base = written(f'extends = "v100"\n[{device}]\n{rates}', "base")
         changed = choose_target(base, set={f"{device}.units": "0.5x"}).system
         extended = written(f'extends = "base.toml"\n{device}.units = "0.5x"')
-        assert figures(extended) == pytest.approx(figures(changed))
+        assert numeric_values(extended) == pytest.approx(numeric_values(changed))
         assert changed.memory_of(device) == base.memory_of(device)
         return changed.processor(device).bandwidth / 1e9
 
@@ -126,7 +128,7 @@ def test_the_commands_show_every_figure():
     assert "gpu.warps" not in run("show", "gh200") and "--all adds" in run("show", "gh200")
     assert "gpu.units,132" in run("show", "gh200", "--csv")
     shown = {line.split()[0] for line in run("show", "gh200", "--all").splitlines() if line.strip()}
-    for key in figures(load_system("gh200")):
+    for key in numeric_values(load_system("gh200")):
         assert {key, key.removesuffix(".h2d").removesuffix(".d2h")} & shown
     assert "No parameter differs" in run("diff", "t4", "t4")
     rows = json.loads(run("diff", "t4", "m1-pro", "--json"))["differences"]

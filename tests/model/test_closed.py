@@ -23,7 +23,9 @@ def closed(plan, system):
 
 def with_times(system, seconds):
     """The system with every figure that is a time set by `seconds()`."""
-    keys = [k for k in parameters.figures(system) if parameters.kinds()[k].dimension.value == "s"]
+    keys = [
+        k for k in parameters.numeric_values(system) if parameters.kinds()[k].dimension.value == "s"
+    ]
     return parameters.replaced(system, {key: seconds() for key in keys})
 
 
@@ -117,7 +119,7 @@ def test_any_figure_may_be_an_array(h100):
         Strategy("zero-copy"),
     ]
     for shape in (shape_of(build_plan(workload, strategy)) for strategy in strategies):
-        for key, value in parameters.figures(h100).items():
+        for key, value in parameters.numeric_values(h100).items():
             if not key.endswith("copies.engines"):
                 values = np.array([value, value * 0.9])
                 together = closed_seconds(shape, parameters.replaced(h100, {key: values}))

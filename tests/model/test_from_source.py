@@ -235,8 +235,8 @@ def refitted(samples):
 
 def test_the_shipped_costs_are_the_fit_of_the_probes(probed):
     shipped, again = (
-        parameters.figures(hetsim.load_system("h100")),
-        parameters.figures(refitted(probed)),
+        parameters.numeric_values(hetsim.load_system("h100")),
+        parameters.numeric_values(refitted(probed)),
     )
     assert again == pytest.approx(shipped, rel=0.03)
 

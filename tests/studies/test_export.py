@@ -85,7 +85,7 @@ def test_another_machine_reads_an_export_as_a_system_and_as_a_record(
     assert {c["predicted"] for c in there} <= {c["predicted"] for c in json.loads(out)["cases"]}
     assert cli("predict", "--system", file, "--mode", "copy")[0] == 0
     original = parse_system(read_record(personal[0], Record).system)
-    assert parameters.figures(hetsim.load_system(file)) == parameters.figures(
+    assert parameters.numeric_values(hetsim.load_system(file)) == parameters.numeric_values(
         structs.replace(original, price=None)
     )
 

@@ -28,7 +28,9 @@ def fit_power(system: System, samples: PowerSamples | None) -> System:
             fitted = _gpu if device == "gpu" else _cpu
             values, spread = fitted(system, samples, windows)
             changed = parameters.replaced(system, values)
-            new = parameters.figures(changed).keys() - parameters.figures(system).keys()
+            new = (
+                parameters.numeric_values(changed).keys() - parameters.numeric_values(system).keys()
+            )
             origins = {key: Origin("measured", max(spread, LEAST_SPREAD)) for key in new}
             origins |= {key: Origin("imported") for key in new if key.endswith(".limit")}
             system = structs.replace(changed, origins={**system.origins, **origins})

@@ -99,7 +99,7 @@ def get(system: System, key: str) -> Any:
     return value
 
 
-def figures(system: System) -> dict[str, float]:
+def numeric_values(system: System) -> dict[str, float]:
     """The value of each numeric parameter that the system has, by key."""
     return {key: value for key in kinds() if (value := get(system, key)) is not None}
 
@@ -177,7 +177,7 @@ def implied(values: Mapping[str, Any]) -> dict[str, float]:
 
 def completed(system: System) -> System:
     """`system` with the `IMPLIED` parameters that it lacks."""
-    values = implied(figures(system))
+    values = implied(numeric_values(system))
     origins = {**system.origins, **dict.fromkeys(values, Origin("assumed"))}
     return replaced(system, {**values, "origins": origins})
 
@@ -192,7 +192,7 @@ def expand(key: str) -> list[str]:
     if (renamed := current_key(key)) != key:
         raise InputError(f"the parameter '{key}' is now called '{renamed}'")
     pairs = [other.removesuffix(".h2d") for other in kinds() if other.endswith(".h2d")]
-    raise unknown("parameter", key, [*schema(), *pairs])
+    raise unknown("system parameter", key, [*schema(), *pairs])
 
 
 def parse_parameter(
@@ -297,7 +297,7 @@ def parse_plain(key: str, value: object) -> object:
 def _require_table(system: System, key: str) -> None:
     table = key.rpartition(".")[0]
     if table and get(system, table) is None:
-        nearest = str(unknown("key", key, figures(system))).partition("; ")[2]
+        nearest = str(unknown("key", key, numeric_values(system))).partition("; ")[2]
         raise InputError(f"{key}: {system.name} is {system.arch} and has no '{table}'; {nearest}")
 
 
@@ -320,7 +320,7 @@ def checked(system: System) -> System:
         )
     if get(system, "cpu.capacity") or (system.link and get(system, "gpu.capacity")):
         raise InputError("only a GPU that shares a [memory] has a capacity; set its memory's")
-    for key, value in figures(system).items():
+    for key, value in numeric_values(system).items():
         if is_share(key) and value > 1:
             raise InputError(f"{key}: {value:g} is a share, and must be at most 1")
         if key.endswith("norm_exponent") and not 1 <= value <= 32:

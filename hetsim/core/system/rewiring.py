@@ -25,7 +25,7 @@ def _link_itself(layer: Layer) -> Layer:
 
 
 def _link_of(system: System) -> Layer:
-    return _link_itself(Layer(parameters.figures(system), system.origins))
+    return _link_itself(Layer(parameters.numeric_values(system), system.origins))
 
 
 def named_link(name: str) -> Layer:
@@ -65,7 +65,7 @@ def _rewired(
     system: System, parts: Mapping[str, object], origins: Mapping[str, Origin], note: str
 ) -> System:
     changed = parameters.replaced(system, parts)
-    present = parameters.figures(changed)
+    present = parameters.numeric_values(changed)
     kept = {key: origin for key, origin in {**system.origins, **origins}.items() if key in present}
     return parameters.checked(structs.replace(changed, origins=kept, notes=(*system.notes, note)))
 

@@ -162,7 +162,7 @@ def _latency(kind: str, found: LoggedProcessor, notes: list[str]) -> Entries:
     if found.platform == "Apple" and found.name.startswith("Apple"):
         scaled = start * APPLE_TICK
         start = min(scaled, trip or scaled)
-        origin = "±100% assumed (the log's figure, taken as ticks of 41.7 ns)"
+        origin = "±100% assumed (the log's value, taken as ticks of 41.7 ns)"
     if max(start, trip) > LONGEST_LAUNCH:
         notes.append(f"a launch time of {1e3 * max(start, trip):.3g} ms is ignored as a fault")
         return {}
