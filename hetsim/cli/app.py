@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from hetsim.cli import interrupts
 from hetsim.cli.options import with_groups_expanded
@@ -34,8 +34,26 @@ _SLOW_BYTES = 20 << 20
 """An input larger than this shows "working..." at once, because decoding JSON blocks the timer."""
 
 
+def _with_bare_flags(params: list[Any]) -> list[Any]:
+    """Keep the help from showing `<bool>` beside a flag, as if it took a value."""
+    for param in params:
+        if isinstance(param, TyperOption) and param.is_flag:
+            param.metavar = ""
+    return params
+
+
+class _Group(TyperGroup):
+    """The application, or a command that has subcommands."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
 class _Command(TyperCommand):
     """A command that checks its options and output files before it starts its work."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse an option that is given twice. The parser would silently keep the last value."""
@@ -67,13 +85,15 @@ class _Command(TyperCommand):
 
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     """The application with these commands."""
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=_Group, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(hetsim)
     for name in names:
         module = import_module(f"hetsim.cli.{name}")
         command = with_groups_expanded(getattr(module, name))
         if hasattr(module, "SUBCOMMANDS"):
-            group = typer.Typer(name=name, callback=command, invoke_without_command=True)
+            group = typer.Typer(
+                name=name, cls=_Group, callback=command, invoke_without_command=True
+            )
             for subname, subcommand in module.SUBCOMMANDS.items():
                 group.command(subname, cls=_Command)(with_groups_expanded(subcommand))
             app.add_typer(group)

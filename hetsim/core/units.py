@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from enum import Enum
 from functools import lru_cache
 
@@ -149,3 +150,13 @@ def format_time(seconds: float) -> str:
 
 def format_size(size: float) -> str:
     return format_quantity(size, Dimension.SIZE)
+
+
+def format_list(items: Iterable[str]) -> str:
+    """Items as in a sentence, "a, b and c". Semicolons separate items that contain commas."""
+    words = list(items)
+    if len(words) < 2:
+        return "".join(words)
+    if any("," in word for word in words):
+        return f"{'; '.join(words[:-1])}; and {words[-1]}"
+    return f"{', '.join(words[:-1])} and {words[-1]}"

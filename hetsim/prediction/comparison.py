@@ -9,7 +9,7 @@ from hetsim.core.errors import InputError, NotApplicableError
 from hetsim.core.runtime import Shown
 from hetsim.core.system import System
 from hetsim.core.system.files import SystemLike, load_system
-from hetsim.core.units import format_time
+from hetsim.core.units import format_list, format_time
 from hetsim.prediction.results import Answer
 
 
@@ -49,7 +49,7 @@ class Comparison(Shown, frozen=True, kw_only=True):
 
         if not others:
             return f"Only {timed(first)} can run it."
-        ahead = _joined(
+        ahead = format_list(
             [
                 f"{float(f'{self.relative(best[name].seconds):.3g}'):g}× as fast as {timed(name)}"
                 for name in others
@@ -58,7 +58,7 @@ class Comparison(Shown, frozen=True, kw_only=True):
         )
         if not self.too_close:
             return f"{timed(first)} is {ahead}."
-        tied = _joined([timed(name) for name in (first, *self.too_close)])
+        tied = format_list([timed(name) for name in (first, *self.too_close)])
         rest = f"; {first} is {ahead}" if ahead else ""
         return f"Too close to call: the 90% intervals of {tied} overlap{rest}."
 
@@ -106,7 +106,3 @@ def _names(systems: Sequence[SystemLike]) -> list[str]:
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"the system {twice[0]} is given twice; name each system once")
     return names
-
-
-def _joined(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -97,8 +97,10 @@ def gantt(timelines: Mapping[str, Timeline], title: str) -> Figure:
 
 
 def answer_figure(answer: Answer) -> Figure:
+    """Each mode's timeline. A co-run on one processor would repeat another, and is left out."""
     how = "measured with profiling on" if answer.measured else "predicted"
-    timelines = {result.label: result.timeline for result in answer.results}
+    shown = [result for result in answer.results if not result.unsplit] or answer.results
+    timelines = {result.label: result.timeline for result in shown}
     return gantt(
         timelines,
         f"{answer.workload} on {answer.system if answer.measured else answer.title}: {how}",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hetsim.core.expressions import Number
-from hetsim.core.units import format_size, format_time
+from hetsim.core.units import format_list, format_size, format_time
 from hetsim.prediction.results import Answer, Result, TraceFacts
 from hetsim.report.tables import NOTE, Table, percent, times, warning_lines
 
@@ -108,7 +108,9 @@ def subject(answer: Answer) -> str:
 
 def basis(answer: Answer) -> Iterator[str]:
     """The modes that are left out, and where the kernels' times come from."""
-    yield from (f"Not applicable: {mode}: {why}." for mode, why in answer.skipped.items())
+    for reason in dict.fromkeys(answer.skipped.values()):
+        modes = [mode for mode, why in answer.skipped.items() if why == reason]
+        yield f"Not applicable: {format_list(modes)}: {reason}."
     for device, source in answer.kernel_times.items():
         yield f"{device.upper()} kernel times: {source}{_classes(answer.trace)}."
 

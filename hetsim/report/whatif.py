@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sized
 import numpy as np
 from msgspec import structs
 
-from hetsim.core.units import Dimension, format_quantity, format_time
+from hetsim.core.units import Dimension, format_list, format_quantity, format_time
 from hetsim.report.predict import parameters, time_range
 from hetsim.report.tables import Table, percent, times, warning_lines
 from hetsim.studies.whatif.break_even import column, row_names, score_text, scores
@@ -95,7 +95,7 @@ def _verdict(grid: Grid, row: int) -> str:
     text = f"{names[best]} is best for {grid.sweep.objective}: {score_text(grid, values[best])}"
     if np.isfinite(values[second]):
         text += f", {times(values[second] / values[best])} better than {names[second]}"
-    return text + (f"; too close to call against {'; '.join(close)}." if close else ".")
+    return text + (f"; too close to call against {format_list(close)}." if close else ".")
 
 
 def _method(grid: Grid) -> str:
@@ -230,7 +230,7 @@ def _front_table(study: WhatIf) -> Table:
     which = ""
     if len(sweep.configurations) > 1:
         of_mean = " of the mean" if len(sweep.workloads) > 1 else ""
-        which = f"{of_mean} has {'; '.join(dict.fromkeys(overall))}"
+        which = f"{of_mean} has {format_list(dict.fromkeys(overall))}"
     above = [f"The Pareto front{which}: no other choice is predicted to be as good in everything."]
     return Table(
         above=above, columns=["workload", "system", *numbers], rows=rows, right=numbers, below=below

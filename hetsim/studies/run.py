@@ -93,9 +93,11 @@ def run_in(
         if s.mode == "copy"
     }
     if workload.reference:
-        compared_with = "the reference"
+        checked = "outputs checked against the reference"
+    elif len(results) > 1:
+        checked = "outputs checked against one another"
     else:
-        compared_with = "one another" if len(results) > 1 else "no reference"
+        checked = "outputs not checked, because the workload has no reference function"
     return Answer(
         system=harness.system.name if harness.system else "this machine",
         title=f"this machine, {harness.name}",
@@ -107,7 +109,7 @@ def run_in(
         warnings=warnings,
         notes=[
             *(harness.system.notes if harness.system else ()),
-            f"{rounds_note(trial.times)}; outputs checked against {compared_with}",
+            f"{rounds_note(trial.times)}; {checked}",
             f"compiling, allocating and checking took {format_time(setup)}, which is not counted",
             *unsaved,
         ],

@@ -52,3 +52,11 @@ def test_every_module_with_a_command_is_in_the_application():
     names = [file.stem for file in Path(o.__file__).parent.glob("[a-z]*.py")]
     found = {name for name in names if hasattr(import_module(f"hetsim.cli.{name}"), name)}
     assert found - {"app", "main"} == {*COMMANDS} == {*typer.main.get_command(build_app()).commands}
+
+
+@pytest.mark.parametrize("command", [[], ["predict"], ["systems"], ["systems", "show"]])
+def test_the_help_shows_no_value_beside_a_flag(cli, command):
+    status, shown, _ = cli(*command, "--help")
+    assert status == 0
+    assert "Show this message" in shown
+    assert "bool" not in shown.lower()

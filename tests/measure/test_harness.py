@@ -87,6 +87,12 @@ def test_every_mode_of_a_toml_workload_agrees(harness, path):
     ]
 
 
+def test_a_run_says_when_nothing_checked_its_output(harness):
+    workload = structs.replace(hetsim.load_workload(BLUR, {"rows": 61}), reference=None)
+    notes = run_in(harness, workload, Settings(mode="cpu"), Rule(1, 1)).notes
+    assert "outputs not checked, because the workload has no reference function" in " ".join(notes)
+
+
 def test_a_missing_halo_is_caught(harness):
     workload = hetsim.load_workload(BLUR, {"rows": 61, "cols": 47})
     buffers = {**workload.buffers, "image": structs.replace(workload.buffers["image"], halo=0)}

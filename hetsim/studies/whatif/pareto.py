@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from hetsim.core.errors import InputError, located, unknown
 from hetsim.core.system import System, parameters
-from hetsim.core.units import Dimension, parse_quantity
+from hetsim.core.units import Dimension, format_list, parse_quantity
 from hetsim.studies.whatif.axes import keys_in
 from hetsim.studies.whatif.break_even import column, row_names
 from hetsim.studies.whatif.grid import Grid, Sweep
@@ -96,7 +96,7 @@ def choices(grid: Grid, dollars: Any) -> tuple[list[Choice], list[str]]:
         ):
             lacking = (np.isnan(values) & runs).reshape(len(values), -1).any(axis=1)
             if lacking.any():
-                names = "; ".join(
+                names = format_list(
                     c.name for c, lacks in zip(sweep.configurations, lacking, strict=True) if lacks
                 )
                 notes[what] = f"the front leaves out {word}, which is unknown for {names}"
