@@ -122,6 +122,7 @@ class Timings(Struct, frozen=True):
     features: Mapping[str, AnalysedStep] = {}  # for each step whose source was analysed
     notes: tuple[str, ...] = ()  # assumptions, which every answer that uses these shows first
     unpriced: Mapping[DeviceKind, str] = {}  # devices on which a kernel's cost is unknown, and why
+    advice: tuple[str, ...] = ()  # how to get better costs, which an answer shows among its notes
 
 
 class Recorded(Struct, frozen=True, gc=False):

@@ -1,6 +1,6 @@
 """Measured kernel times on disk: the shipped ones and the user's, and when each still applies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 
@@ -19,6 +19,7 @@ from hetsim.core.system.files import (
     system_files,
     system_text,
 )
+from hetsim.core.units import format_list, format_time
 from hetsim.core.workload import Workload
 from hetsim.kernel_costs.analysis import Analysis
 from hetsim.kernel_costs.keys import data_key, host_key, launch_key
@@ -120,6 +121,40 @@ def host_times_apply(profile: Profile, workload: Workload, analysis: Analysis) -
     if (conditions := profile.conditions) is None:
         return analysis.shipped is not None
     return (conditions.host, conditions.data) == (host_key(workload), analysis.data_key(workload))
+
+
+def unused_run_advice(
+    stored: Sequence[Measured], declared: Workload, system: System, analysis: Analysis
+) -> tuple[str, ...]:
+    """A note that the user's run on another machine is not used for `system`, and how to use it.
+
+    `declared` is the workload as its file gives it, because a step's `time` is for that size.
+    """
+    runs = [
+        run
+        for run in stored
+        if not run.shipped
+        and run.profile.machine != system.machine
+        and not change_since(run.profile, declared, analysis)
+    ]
+    if not runs:
+        return ()
+    on_gpu = [r for r in runs if "gpu" in r.profile.kernels and r.system.has_real_gpu]
+    if not on_gpu:
+        return ("hetsim run timed this workload only on a CPU, which gives no time for a GPU",)
+    run = ([r for r in on_gpu if r.profile.params == declared.params] or on_gpu)[-1]
+    unused = f"your run on {run.system.processor('gpu').name} is not used for other systems"
+    if run.profile.params != declared.params:
+        return (
+            f"{unused}; to scale from it, run the workload at its file's own parameters, "
+            "and this note will give the 'time' and 'timed_on' to add to the file",
+        )
+    times = format_list(
+        f'time.gpu = "{format_time(solo.seconds)}" to {step}'
+        for step, solo in run.profile.kernels["gpu"].items()
+    )
+    name = run.system.name if run.system.name in system_files() else "<its system file>"
+    return (f'{unused}; to scale from it, add {times}, with timed_on = "{name}"',)
 
 
 def _may_have_changed(workload: Workload, analysis: Analysis) -> bool:

@@ -27,6 +27,7 @@ from hetsim.kernel_costs.stored_profiles import (
     change_since,
     host_times_apply,
     measurements,
+    unused_run_advice,
 )
 from hetsim.model.kernel.time import body_of
 from hetsim.strategies.solo import buffer_sizes, distance, solo_work
@@ -72,7 +73,11 @@ def timings_for(
                 timing = Timing(seconds, work, processor, "given", GIVEN_SPREAD)
                 if scaled := costs.scaled(key, device, timing, declared.params):
                     costs.kernels[key, device] = scaled
-    return costs.timings(target.system)
+    timings = costs.timings(target.system)
+    if target.system.gpu and any((key, "gpu") not in costs.kernels for key in workload.kernels()):
+        advice = unused_run_advice(stored, declared, target.base, costs.analysis)
+        return structs.replace(timings, advice=advice)
+    return timings
 
 
 def from_profile(

@@ -134,6 +134,9 @@ class WorkloadProgram(Program[Strategy]):
     def warnings(self, system: System) -> Sequence[str]:
         return self.timings.notes
 
+    def notes(self, system: System, variants: Sequence[Strategy]) -> Sequence[str]:
+        return self.timings.advice if any("gpu" in each.devices for each in variants) else ()
+
     def expect(self, param: str, values: Iterable[Number]) -> None:
         if self.analysis:
             self.analysis.sweep(param, values)

@@ -92,6 +92,42 @@ def costs(workload, system="h100"):
     return timings_for(workload, workload, choose_target(system))
 
 
+def advice(workload, **options):
+    notes = hetsim.predict(workload, **ASK | options).notes
+    return [note for note in notes if note.startswith(("your run", "hetsim run"))]
+
+
+def test_a_run_on_another_gpu_is_offered_as_lines_to_add(write, empty_home):
+    assert advice(write()) == []
+    measure(write(), 2e-3)
+    assert advice(write()) == [
+        "your run on NVIDIA H100 80GB HBM3 is not used for other systems; to scale from it, "
+        'add time.gpu = "2 ms" to steps[0], with timed_on = "h100"'
+    ]
+    assert advice(write(), system="h100") == advice(write(), mode="cpu") == []
+    followed = write(more='time.gpu = "2 ms"\ntimed_on = "h100"\n')
+    assert advice(followed) == []
+    assert hetsim.predict(followed, **ASK).kernel_times["gpu"].startswith("given on NVIDIA H100")
+
+
+def test_a_run_at_another_size_is_not_offered_as_the_files_time(write, empty_home):
+    measure(hetsim.load_workload(write(), {"n": 2_000_000}))
+    (note,) = advice(write())
+    assert "at its file's own parameters" in note
+    assert "time.gpu" not in note
+
+
+@pytest.mark.parametrize(("machine", "device"), [("mine", "cpu"), ("halves of mine", "gpu")])
+def test_a_run_on_a_cpu_is_not_offered_as_a_gpus_time(write, empty_home, machine, device):
+    workload = hetsim.load_workload(write())
+    system = structs.replace(hetsim.load_system("h100"), machine=machine)
+    profile = profile_of(workload, system)
+    profile = structs.replace(profile, kernels={device: profile.kernels["gpu"]})
+    store_profile(profile, workload, system)
+    (note,) = advice(workload)
+    assert "only on a CPU" in note
+
+
 def test_a_parameter_changes_the_answer_whatever_is_cached(write, analysed):
     light, heavy = seconds(write()), seconds(write(), params={"iters": 40_000})
     # 4e10 multiply-adds at the T4's peak rate take 10 ms.

@@ -142,6 +142,11 @@ class System(Struct, frozen=True, kw_only=True):
         return "integrated" if self.gpu else "CPU only"
 
     @property
+    def has_real_gpu(self) -> bool:
+        """Whether it has a GPU, and not half of a CPU that stands in for one."""
+        return self.gpu is not None and not self.machine.startswith("halves")
+
+    @property
     def copies_in_one_queue(self) -> bool:
         """Whether the GPU has one copy engine, which serves both directions in issue order."""
         return bool(self.gpu and self.gpu.copies.in_issue_order and self.gpu.copies.engines == 1)

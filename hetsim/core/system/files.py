@@ -85,7 +85,7 @@ def find_system(name: str | Path | None, beside: Path = Path()) -> Path:
     named = system_files()
     if name is None:
         local = read_system(named[LOCAL]) if LOCAL in named else None
-        real_gpu = local and local.gpu and not local.machine.startswith("halves")
+        real_gpu = local and local.has_real_gpu
         return named[LOCAL if real_gpu else FALLBACK]
     if isinstance(name, str) and name.lower() in named:
         return named[name.lower()]
