@@ -92,7 +92,7 @@ def blur(tmp_path):
         ("flops =", 'time = { gpu = "1.5 mS" }\nflops =', ["time", "'ms'"]),
         ("flops =", 'time = { gpu = "1.5" }\nflops =', ["time", "needs a unit"]),
         ("flops =", 'time = { gpu = "1 ms" }\ntimed_on = "h10"\nflops =', ["timed_on", "'h100'"]),
-        ("format = 1", "format = 3", ["newer"]),
+        ("format = 2", "format = 3", ["newer"]),
         ("[params]", "[params", ["TOML", "line"]),
     ],
 )
