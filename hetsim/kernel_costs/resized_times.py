@@ -50,16 +50,18 @@ def scaled_by_source(timing: Timing, timed: AnalysedStep, wanted: AnalysedStep) 
     return structs.replace(timing, seconds=seconds, work=wanted.work)
 
 
-def blended(timings: Sequence[Timing], work: Work, measured: Sequence[float] = ()) -> Timing:
+def blended(
+    timings: Sequence[Timing], measured: Sequence[float], work: Work, through_all: bool
+) -> Timing:
     """One timing for `work`, from a kernel's `timings` at several sizes on one machine.
 
     Using the nearest would make the time jump wherever another becomes the nearest. Instead, the
     model scales each timing to `work`, and the estimates are combined so that the result changes
     continuously.
 
-    Shipped timings are smoothed, because they are noisy and close together. A user expects to get
-    their own measurements back: pass these as `measured` (seconds above the launch floor, before
-    any scaling), and the result passes through all of them.
+    `measured` has each timing's seconds above the launch floor, before any scaling. Shipped timings
+    are smoothed, because they are noisy and close together. A user expects to get their own
+    measurements back, so with `through_all` the result passes through each of them.
     """
     # Partly filled work-groups are left to the model, so that the adjustment changes smoothly.
     work = structs.replace(work, groups=work.groups / work.rounding, rounding=1.0)
@@ -67,11 +69,10 @@ def blended(timings: Sequence[Timing], work: Work, measured: Sequence[float] = (
         math.log(kernel_time(work, each, each.processor, each.processor.bandwidth, None).seconds)
         for each in timings
     ]
-    bodies = measured or [body_of(each) for each in timings]
     points = [
-        _Estimate(at, at - math.log(body)) for at, body in zip(estimates, bodies, strict=True)
+        _Estimate(at, at - math.log(body)) for at, body in zip(estimates, measured, strict=True)
     ]
-    result = _interpolated(points) if measured else _smoothed(points)
+    result = _interpolated(points) if through_all else _smoothed(points)
     return with_body(timings[0], body_of(timings[0]) * math.exp(result - estimates[0]))
 
 

@@ -173,7 +173,7 @@ class _Costs:
             if len(timings) > 1 and (wanted := solo_work(self.workload).get(step)):
                 if step in self.counted:
                     wanted = structs.replace(wanted, counts=self.counted[step].counts)
-                timing = blended(timings, wanted, bodies if through_all else ())
+                timing = blended(timings, bodies, wanted, through_all)
             spread = min(each.spread for each in timings)
             self.kernels[step, device] = structs.replace(timing, spread=spread)
 

@@ -46,6 +46,7 @@ ONCE_BROKEN = [
     (laws.larger, "rtx4090", "pipeline", "intensity", 1 / 64, 1 / 16),
     (laws.larger, "a10-7850k", "cg", "rows", 0.5),
     (laws.larger, "h100", "mlp", "batch", 2),
+    (laws.larger, "h100", "mlp", "batch", 4),
     (laws.nudged, "m4-max", "regression"),
     (laws.nudged, "gh200", "conv3d"),
     (laws.nudged, "gh200", "mlp"),
