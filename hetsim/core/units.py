@@ -153,10 +153,13 @@ def format_size(size: float) -> str:
 
 
 def format_list(items: Iterable[str]) -> str:
-    """Items as in a sentence, "a, b and c". Semicolons separate items that contain commas."""
+    """Items as in a sentence, "a, b and c".
+
+    Semicolons separate the items if one has a comma that is not inside parentheses.
+    """
     words = list(items)
     if len(words) < 2:
         return "".join(words)
-    if any("," in word for word in words):
+    if any("," in re.sub(r"\(.*?\)", "", word) for word in words):
         return f"{'; '.join(words[:-1])}; and {words[-1]}"
     return f"{', '.join(words[:-1])} and {words[-1]}"

@@ -16,6 +16,7 @@ from hetsim.report.predict import answer_table
         (["t4"], "t4"),
         (["t4", "a100"], "t4 and a100"),
         (["t4", "a100", "h100"], "t4, a100 and h100"),
+        (["t4 (8 ms, copy)", "a100"], "t4 (8 ms, copy) and a100"),
         (["t4, copy", "t4, streams"], "t4, copy; and t4, streams"),
     ],
 )
