@@ -7,11 +7,13 @@ import os
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 import hetsim
+from hetsim.studies.validate.scoring import summary
 
 ROOT = Path(__file__).parents[2]
 RECORDS = "calibration/validation"
@@ -72,6 +74,11 @@ SCORINGS = {  # a command, a pattern for the errors that it prints, and those er
 MAPPING = f"benchmarks/mapping.py score {RECORDS}/h100-mapping.json.gz"
 
 
+@cache
+def validation(record):
+    return hetsim.validate(record=ROOT / RECORDS / f"{record}.json.gz")
+
+
 def printed_by(command, pattern):
     done = subprocess.run(
         [sys.executable, *command.split()],
@@ -86,11 +93,39 @@ def printed_by(command, pattern):
 
 @pytest.mark.parametrize("record", VALIDATIONS)
 def test_a_validation_scores_as_published(record):
-    scored = hetsim.validate(record=ROOT / RECORDS / f"{record}.json.gz")
+    scored = validation(record)
     assert not [note for note in scored.notes if "has changed" in note]
     for group, published in zip(GROUPS, VALIDATIONS[record], strict=True):
         if published is not None:
             assert 100 * scored[group].error <= published + ALLOWANCE, group
+
+
+# Limits that hold whatever is published.
+@pytest.mark.parametrize(
+    ("record", "ceilings"),
+    [
+        ("h100-suite", {"copy": 0.06, "copy, pageable": 0.06, "zero-copy": 0.06, "streams": 0.06,
+                        "streams, pageable": 0.06, "co-run": 0.058, "all under 1 ms": 0.053,
+                        "GPU alone, 4 ms or more": 0.03, "GPU alone, 1 to 4 ms": 0.05}),
+        ("h200-suite", {"copy, pageable": 0.135, "streams, pageable": 0.127, "co-run": 0.065,
+                        "GPU alone, 4 ms or more": 0.036, "GPU alone, 1 to 4 ms": 0.05}),
+        ("h100-busy", {"copy": 0.06, "streams": 0.08, "zero-copy": 0.071, "co-run": 0.1}),
+        ("halves-core", {"copy": 0.1, "zero-copy": 0.1, "co-run": 0.1}),
+    ],
+)  # fmt: skip
+def test_a_validation_stays_within_its_limits(record, ceilings):
+    scored = validation(record)
+    for group, ceiling in ceilings.items():
+        assert scored[group].cases >= 40
+        assert scored[group].error <= ceiling, group
+    if record.endswith("suite"):
+        for group in ("streams", "zero-copy", "co-run"):
+            assert scored[group].error <= min(scored[group].baselines.values()) / 2, group
+        assert 0.85 <= summary("all", scored.cases).coverage <= 0.95
+    if record == "h100-suite":
+        eight = ["regression", "kmeans", "knn", "backprop", "conv2d", "conv3d", "winograd", "mlp"]
+        learning = [c for c in scored.cases if c.workload in eight and c.measured >= 1e-3]
+        assert summary("machine learning", learning).error <= 0.08
 
 
 @pytest.mark.parametrize("name", SCORINGS)

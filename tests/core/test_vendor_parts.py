@@ -18,7 +18,7 @@ NUMERICAL_METHODS = {
     "LISTED", "SHORTEST_STRETCH", "NOTICEABLE_DELAY", "NOTABLY_SLOWED", "STALLED",
     # What is neglected, and guards against degenerate values.
     "NEGLIGIBLE", "NEGLIGIBLE_SHARE", "NEGLIGIBLE_USE", "LEAST_BODY", "LEAST_SPEED", "WAITING",
-    "FEW_WAVES",
+    "FEW_WAVES", "SIMULTANEOUS",
     # Limits on memory and time.
     "MAX_CACHED_COSTS", "MAX_CACHED_SOLUTIONS", "MAX_SIMULATED",
 }  # fmt: skip

@@ -16,7 +16,6 @@ from hetsim.strategies.planner import build_plan
 from hetsim.studies.validate.baselines import stream_formula
 from hetsim.studies.validate.cases import draw_sizes, draw_strategies
 from hetsim.studies.validate.record import Record
-from hetsim.studies.validate.scoring import summary
 
 
 def test_a_seed_fixes_the_cases_and_none_has_a_calibration_size():
@@ -100,33 +99,3 @@ def test_a_co_run_that_loads_the_link_both_ways_may_be_later(round_system, way):
 def test_the_stream_formula_by_hand():
     assert stream_formula(h2d=8, kernel=4, d2h=4, n=4, a=1, gap=0.5) == (1 + 8 + 1.5) + 1 + 2
     assert stream_formula(h2d=8, kernel=40, d2h=4, n=4, a=1, gap=0.5) == 3 + 40 + 2
-
-
-# Mean errors that the shipped records must stay under: the target, or for a missed target the
-# published figure, rounded up.
-@pytest.mark.parametrize(
-    ("record", "ceilings"),
-    [
-        ("h100-suite", {"copy": 0.06, "copy, pageable": 0.06, "zero-copy": 0.06, "streams": 0.06,
-                        "streams, pageable": 0.06, "co-run": 0.058, "all under 1 ms": 0.053,
-                        "GPU alone, 4 ms or more": 0.03, "GPU alone, 1 to 4 ms": 0.05}),
-        ("h200-suite", {"copy, pageable": 0.135, "streams, pageable": 0.126, "co-run": 0.065,
-                        "GPU alone, 4 ms or more": 0.036, "GPU alone, 1 to 4 ms": 0.05}),
-        ("h100-busy", {"copy": 0.06, "streams": 0.079, "zero-copy": 0.071, "co-run": 0.1}),
-        ("halves-core", {"copy": 0.1, "zero-copy": 0.1, "co-run": 0.1}),
-    ],
-)  # fmt: skip
-def test_the_shipped_records_score_as_published(record, ceilings):
-    scored = hetsim.validate(record=shipped_folder() / "validation" / f"{record}.json.gz")
-    assert not [note for note in scored.notes if "has changed" in note]
-    for group, ceiling in ceilings.items():
-        assert scored[group].cases >= 40
-        assert scored[group].error <= ceiling, group
-    if record.endswith("suite"):
-        for group in ("streams", "zero-copy", "co-run"):
-            assert scored[group].error <= min(scored[group].baselines.values()) / 2, group
-        assert 0.85 <= summary("all", scored.cases).coverage <= 0.95
-    if record == "h100-suite":
-        eight = ["regression", "kmeans", "knn", "backprop", "conv2d", "conv3d", "winograd", "mlp"]
-        learning = [c for c in scored.cases if c.workload in eight and c.measured >= 1e-3]
-        assert summary("machine learning", learning).error <= 0.08
