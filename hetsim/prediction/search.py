@@ -205,7 +205,7 @@ class Search:
         counts, reuse = self._chunk_counts(), False
         if self._too_large(self._chunked(counts[0])):
             counts, reuse = counts if self.settings.chunks else list(OUT_OF_CORE_CHUNKS), True
-        best = math.inf
+        best, previous, rises = math.inf, math.inf, 0
         for count in counts:
             strategy = self._chunked(count, reuse)
             if reuse and self._too_large(strategy):
@@ -213,7 +213,11 @@ class Search:
             score = self._score(strategy)
             if reuse or score is None or not self._effort.saving(score / HOPELESS, best):
                 return
-            best = smaller(best, score)
+            # Two small rises in a row are the chunks' own overhead, which only grows from here.
+            rose = not self._effort.saving(score, previous) and self._is_near(score, best)
+            if (rises := rises + 1 if rose else 0) == 2:
+                return
+            best, previous = smaller(best, score), score
 
     def _vary_settings(self, mode: str) -> None:
         """Move one setting of the best streamed strategy at a time, while that helps."""
