@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import cache, partial
-from importlib import resources
+from importlib import resources, util
 from pathlib import Path
 
 from msgspec import structs
@@ -92,7 +92,9 @@ def analyser_key() -> str:
     folder = Path(str(resources.files("hetsim.kernel_analysis")))
     files = [*sorted(folder.rglob("*.py")), *sorted(folder.rglob("*.cl"))]
     code = [file.read_bytes() for file in (*files, folder.parent / "opencl" / "program_text.py")]
-    return digest(code, [version(name) for name in ("hetsim", "ziglang", "numpy")])
+    # A machine that only measures may lack the compiler. That is reported when it is needed.
+    packages = filter(util.find_spec, ("hetsim", "ziglang", "numpy"))
+    return digest(code, [version(name) for name in packages])
 
 
 def _read(file: Path) -> WorkloadFeatures | None:
