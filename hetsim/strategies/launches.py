@@ -111,9 +111,15 @@ def _work(
         rereads = _halo_rereads(workload, step, name, scope) if is_read else 1.0
         return sizes[name] * max(traffic / bytes_once, rereads if traffic >= bytes_once else 0.0)
 
-    reads = {name: fetched(name, True) for name in mapped if name in use.reads}
-    writes = {name: fetched(name, False) for name in mapped if name in use.writes}
     buffers = use.analysis.features.buffers if use.analysis else {}
+    # A buffer may be an input only to keep the elements that the kernel leaves unwritten.
+    only_written = {
+        name
+        for name, each in buffers.items()
+        if name in use.writes and not (each.reads.requests or each.atomics.requests)
+    }
+    reads = {n: fetched(n, True) for n in mapped if n in use.reads and n not in only_written}
+    writes = {name: fetched(name, False) for name in mapped if name in use.writes}
     misaligned = {n: _misaligned(step, scope, use.allocations[n], groups) for n in mapped}
     written = {name: buffers[name].writes for name in writes if name in buffers}
     work = Work(

@@ -64,3 +64,19 @@ def test_a_kernel_across_the_link_by_hand(round_system, groups, reads, writes, c
     system = assign(round_system(), {f"link.mapped.{key}": v for key, v in changes.items()})
     found = link_time(mapped_work(groups, reads, writes), system.gpu, system.link)
     assert found.seconds == pytest.approx(us * 1e-6, rel=1e-3)
+
+
+def test_an_inout_buffer_that_a_kernel_only_writes_is_not_read_over_the_link(tmp_path):
+    (source := tmp_path / "k.cl").write_text(
+        "kernel void k(global const float *a, global float *b) {"
+        " int i = get_global_id(0); if (i > 0) b[i] = a[i]; }"
+    )
+
+    def seconds(role):
+        buffers = {"a": hetsim.Buffer("float32", [1 << 22], "in")}
+        buffers["b"] = hetsim.Buffer("float32", [1 << 22], role)
+        step = hetsim.Kernel(source=str(source), kernel="k", args=["a", "b"], global_size=[1 << 22])
+        workload = hetsim.Workload(name="w", buffers=buffers, steps=[step])
+        return hetsim.predict(workload, system="h100", mode="zero-copy").fastest.kernel_seconds
+
+    assert seconds("inout") == pytest.approx(seconds("out"), rel=0.01)
