@@ -16,7 +16,7 @@ from hetsim.core.workload import Workload
 from hetsim.model.attribution import breakdown, critical_shares
 from hetsim.prediction.program import Program, Selection, V
 from hetsim.prediction.results import TRANSFERS, Answer, Result, judged
-from hetsim.prediction.search import Search, choose_strategies
+from hetsim.prediction.search import Search, choose_strategies, default_effort
 from hetsim.prediction.search_space import Settings
 from hetsim.prediction.workload_program import WorkloadProgram
 
@@ -132,11 +132,13 @@ class WorkloadPredictor(Predictor[Strategy]):
         self.workload, self.timings = workload, timings
 
     def search(self, settings: Settings) -> Search:
-        return Search(settings, self.seconds, self.system.copies_in_one_queue)
+        effort = default_effort(self.workload)
+        return Search(settings, self.seconds, self.system.copies_in_one_queue, effort)
 
     def strategies(self, settings: Settings) -> tuple[list[Strategy], dict[str, str]]:
         """The best strategy in each mode, and why any mode cannot be used."""
-        return choose_strategies(settings, self.seconds, self.system.copies_in_one_queue)
+        effort = default_effort(self.workload)
+        return choose_strategies(settings, self.seconds, self.system.copies_in_one_queue, effort)
 
 
 def unknown_energy(system: str, parts: Sequence[str]) -> InputError:

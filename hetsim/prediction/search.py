@@ -14,8 +14,10 @@ from msgspec import Struct, structs
 
 from hetsim.core.errors import NotApplicableError, unknown
 from hetsim.core.strategy import MAX_STREAMS, Mode, Strategy
+from hetsim.core.workload import Workload
 from hetsim.model.arithmetic import larger, smaller
 from hetsim.model.capacity import DoesNotFitError
+from hetsim.model.simulator.steady_state import SHORT_LOOP
 from hetsim.prediction.cpu_share import combined, is_staircase, promising_shares, shares_on_steps
 from hetsim.prediction.search_space import (
     CPU_SHARES,
@@ -29,6 +31,7 @@ from hetsim.prediction.search_space import (
     with_cpu_share,
     without_cpu_share,
 )
+from hetsim.strategies.planner import solo_plan
 
 Objective = Literal["time", "energy"]
 
@@ -39,6 +42,8 @@ NEARLY = 1.05
 """A strategy within this factor of the best one is worth adjusting further."""
 STAIRCASES = 3
 """The ways to use the GPU whose curves are searched for steps."""
+NO_GAIN = 0.001
+"""A doubling of the chunks that saves at most this share of the time has gained nothing."""
 HOPELESS = 1.3
 """Partly filled waves can make a chunk count this much slower than one above it."""
 
@@ -49,6 +54,7 @@ class Effort(Struct, frozen=True):
     tolerance: float  # A strategy that can save at most this share of the time is not tried.
     every_setting: bool = False  # Also vary the streams, the issue order and unusual chunk counts.
     staircases: bool = False  # Look for steps beside the best CPU share. For one system only.
+    stops_early: bool = False  # Stop doubling the chunks once that has twice gained nothing.
     on_average: bool = False  # Judge a saving by its root mean square over systems, not its peak.
 
     def saving(self, score: Score, best: Score) -> float:
@@ -81,6 +87,12 @@ GRID = Effort(0.003, on_average=True)
 """For a sweep with too many points to simulate."""
 MEASURED = Effort(0.05)
 """For real runs, which are slow and noisy."""
+
+
+def default_effort(workload: Workload) -> Effort:
+    """`DEFAULT`, which stops early for a long loop, since each chunk of one is slow to simulate."""
+    is_long = any(runs > SHORT_LOOP for _, runs in solo_plan(workload, "gpu").commands())
+    return structs.replace(DEFAULT, stops_early=is_long)
 
 
 def objective_of(name: str) -> Objective:
@@ -205,7 +217,7 @@ class Search:
         counts, reuse = self._chunk_counts(), False
         if self._too_large(self._chunked(counts[0])):
             counts, reuse = counts if self.settings.chunks else list(OUT_OF_CORE_CHUNKS), True
-        best, previous, rises = math.inf, math.inf, 0
+        best, previous, useless = math.inf, math.inf, 0
         for count in counts:
             strategy = self._chunked(count, reuse)
             if reuse and self._too_large(strategy):
@@ -213,9 +225,10 @@ class Search:
             score = self._score(strategy)
             if reuse or score is None or not self._effort.saving(score / HOPELESS, best):
                 return
-            # Two small rises in a row are the chunks' own overhead, which only grows from here.
-            rose = not self._effort.saving(score, previous) and self._is_near(score, best)
-            if (rises := rises + 1 if rose else 0) == 2:
+            # After two doublings that change little and gain nothing, only their overhead is left.
+            gained = self._effort.saving(score, previous) > NO_GAIN
+            useless = 0 if gained or not self._is_near(score, best) else useless + 1
+            if useless == 2 and self._effort.stops_early:
                 return
             best, previous = smaller(best, score), score
 

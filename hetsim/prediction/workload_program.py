@@ -21,7 +21,7 @@ from hetsim.model.capacity import require_fit
 from hetsim.model.simulator.streams import simulate
 from hetsim.model.uncertainty import interval
 from hetsim.prediction.program import Fixed, Program, Selection
-from hetsim.prediction.search import FULL, Search, choose_strategies
+from hetsim.prediction.search import FULL, Search, choose_strategies, default_effort
 from hetsim.prediction.search_space import Settings, ranked, without_cpu_share
 from hetsim.strategies.planner import build_plan
 
@@ -65,7 +65,8 @@ class WorkloadProgram(Program[Strategy]):
 
     def variants(self, predictor: "Predictor[Strategy]", settings: Fixed) -> Selection[Strategy]:
         fixed, single_engine = Settings(**settings), predictor.system.copies_in_one_queue
-        strategies, skipped = choose_strategies(fixed, predictor.seconds, single_engine)
+        effort = default_effort(self.workload)
+        strategies, skipped = choose_strategies(fixed, predictor.seconds, single_engine, effort)
         notes = []
         if fixed.cpu_share is None and any(s.mode == "co-run" and not s.splits for s in strategies):
             notes.append(
