@@ -15,7 +15,7 @@ from speeds.sweeps import PLANE, SPACE
 from speeds.timing import HETSIM, python
 
 from hetsim.core.workload.files import suite
-from hetsim.prediction.search import Effort
+from hetsim.prediction.effort import Effort
 from hetsim.studies.tune import tune
 from hetsim.studies.whatif.grid import run_sweep
 from hetsim.studies.whatif.question import sweep_of

@@ -14,9 +14,10 @@ from hetsim.core.system.target import Target
 from hetsim.core.timeline import Timeline
 from hetsim.core.workload import Workload
 from hetsim.model.attribution import breakdown, critical_shares
+from hetsim.prediction.effort import default_effort
 from hetsim.prediction.program import Program, Selection, V
 from hetsim.prediction.results import TRANSFERS, Answer, Result, judged
-from hetsim.prediction.search import Search, choose_strategies, default_effort
+from hetsim.prediction.search import Search, choose_strategies
 from hetsim.prediction.search_space import Settings
 from hetsim.prediction.workload_program import WorkloadProgram
 

@@ -6,19 +6,18 @@ share at which both processors finish together. The `Effort` says how far it goe
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any, Literal, get_args
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from hetsim.core.errors import NotApplicableError, unknown
 from hetsim.core.strategy import MAX_STREAMS, Mode, Strategy
-from hetsim.core.workload import Workload
-from hetsim.model.arithmetic import larger, smaller
+from hetsim.model.arithmetic import smaller
 from hetsim.model.capacity import DoesNotFitError
-from hetsim.model.simulator.steady_state import SHORT_LOOP
 from hetsim.prediction.cpu_share import combined, is_staircase, promising_shares, shares_on_steps
+from hetsim.prediction.effort import DEFAULT, Effort
 from hetsim.prediction.search_space import (
     CPU_SHARES,
     MARGIN,
@@ -31,7 +30,6 @@ from hetsim.prediction.search_space import (
     with_cpu_share,
     without_cpu_share,
 )
-from hetsim.strategies.planner import solo_plan
 
 Objective = Literal["time", "energy"]
 
@@ -46,53 +44,6 @@ NO_GAIN = 0.001
 """A doubling of the chunks that saves at most this share of the time has gained nothing."""
 HOPELESS = 1.3
 """Partly filled waves can make a chunk count this much slower than one above it."""
-
-
-class Effort(Struct, frozen=True):
-    """How hard a search tries."""
-
-    tolerance: float  # A strategy that can save at most this share of the time is not tried.
-    every_setting: bool = False  # Also vary the streams, the issue order and unusual chunk counts.
-    staircases: bool = False  # Look for steps beside the best CPU share. For one system only.
-    stops_early: bool = False  # Stop doubling the chunks once that has twice gained nothing.
-    on_average: bool = False  # Judge a saving by its root mean square over systems, not its peak.
-
-    def saving(self, score: Score, best: Score) -> float:
-        """The share of `best` that `score` saves."""
-        saved: Any = larger(0.0, 1 - score / (best + 1e-30))
-        if isinstance(saved, float):
-            return saved
-        return math.sqrt((saved * saved).mean()) if self.on_average else float(saved.max())
-
-    def leaders(self, scores: Mapping[Strategy, Score]) -> list[Strategy]:
-        """A few strategies such that, on every system, one of them is as good as the best."""
-        if not scores:
-            return []
-        least, mean = reduce(smaller, scores.values()), structs.replace(self, on_average=True)
-        chosen, best = list[Strategy](), math.inf
-        while not chosen or self.saving(least, best) > self.tolerance:
-            missed = {s: mean.saving(least, smaller(score, best)) for s, score in scores.items()}
-            chosen.append(min(missed, key=missed.__getitem__))
-            best = smaller(best, scores[chosen[-1]])
-        return chosen
-
-
-DEFAULT = Effort(0.004, staircases=True)
-"""For `predict`, `bench`, `map`, `streams` and `whatif`."""
-FULL = Effort(0.002, every_setting=True, staircases=True)
-"""For `tune`."""
-BLOCK = Effort(0.004)
-"""For the closed form's shortlist at the points of a sweep, which are then simulated."""
-GRID = Effort(0.003, on_average=True)
-"""For a sweep with too many points to simulate."""
-MEASURED = Effort(0.05)
-"""For real runs, which are slow and noisy."""
-
-
-def default_effort(workload: Workload) -> Effort:
-    """`DEFAULT`, which stops early for a long loop, since each chunk of one is slow to simulate."""
-    is_long = any(runs > SHORT_LOOP for _, runs in solo_plan(workload, "gpu").commands())
-    return structs.replace(DEFAULT, stops_early=is_long)
 
 
 def objective_of(name: str) -> Objective:
@@ -119,6 +70,7 @@ class Search:
     ) -> None:
         self.settings, self._evaluate, self._effort = settings, evaluate, effort
         self._exhausted = exhausted
+        self._modes = (settings.mode,) if settings.mode else get_args(Mode)
         self._memory: Any = settings.host_memory or "pinned"
         self._order: Any = settings.order or ("stage" if single_engine else "chunk")
         self.tried: dict[Strategy, Score] = {}
@@ -138,10 +90,9 @@ class Search:
         reasons: dict[str, str] = {s.mode: str(error) for s, error in self._failures.items()}
         unsplit = self.settings.cpu_share is None and self._unsplit()
         usable = {s.mode for s in (*self.tried, *(unsplit or ()))}
-        modes = [self.settings.mode] if self.settings.mode else get_args(Mode)
         # A co-run that was never tried lacks one of its two halves.
         lacking = reasons.get("cpu") or reasons.get("streams") or next(iter(reasons.values()), "")
-        return {mode: reasons.get(mode, lacking) for mode in modes if mode not in usable}
+        return {mode: reasons.get(mode, lacking) for mode in self._modes if mode not in usable}
 
     def best(self, mode: str) -> Strategy | None:
         """The preferred strategy in this mode, on one system.
@@ -156,7 +107,7 @@ class Search:
     def one_for_each_mode(self) -> list[Strategy]:
         """The best strategy in each usable mode, with both kinds of host memory for `copy`."""
         found: list[Strategy] = []
-        for mode in [self.settings.mode] if self.settings.mode else get_args(Mode):
+        for mode in self._modes:
             if mode in ("streams", "co-run"):
                 found += filter(None, [self.best(mode)])
             else:
@@ -365,11 +316,7 @@ class Search:
         ways = [Strategy("copy", self._memory), *map(self._chunked, counts)]
         ways, seen = [way for way in ways if self._may_share(way)], set[Strategy]()
         while True:
-            own = {
-                s: score
-                for s, score in self.tried.items()
-                if s.mode == "co-run" and without_cpu_share(s) in ways
-            }
+            own = {s: t for s, t in self._co_runs().items() if without_cpu_share(s) in ways}
             leaders = [s for s in self._effort.leaders(own) if without_cpu_share(s) not in seen]
             if not leaders:
                 return

@@ -20,8 +20,9 @@ from hetsim.kernel_costs.timings import timings_for
 from hetsim.model.capacity import require_fit
 from hetsim.model.simulator.streams import simulate
 from hetsim.model.uncertainty import interval
+from hetsim.prediction.effort import FULL, default_effort
 from hetsim.prediction.program import Fixed, Program, Selection
-from hetsim.prediction.search import FULL, Search, choose_strategies, default_effort
+from hetsim.prediction.search import Search, choose_strategies
 from hetsim.prediction.search_space import Settings, ranked, without_cpu_share
 from hetsim.strategies.planner import build_plan
 

@@ -21,9 +21,10 @@ from hetsim.kernel_costs.timings import timings_for
 from hetsim.measure.harness import BenchmarkCase, Harness, rounds_note, time_together
 from hetsim.measure.rounds import Rule, budget, exactly, uncertainty
 from hetsim.model.costs.commands import D2H, H2D, HOST_THREAD, UNITS
+from hetsim.prediction.effort import MEASURED
 from hetsim.prediction.predictor import WorkloadPredictor
 from hetsim.prediction.results import TRANSFERS, Answer, Result, judged
-from hetsim.prediction.search import MEASURED, choose_strategies
+from hetsim.prediction.search import choose_strategies
 from hetsim.prediction.search_space import Settings
 
 RULE = budget(seconds=5.0)

@@ -15,7 +15,7 @@ from hetsim.core.errors import InputError
 from hetsim.core.system import Power, Price, parameters
 from hetsim.core.system.files import load_system
 from hetsim.core.system.rewiring import integrated
-from hetsim.prediction.search import Effort
+from hetsim.prediction.effort import Effort
 from hetsim.report.whatif import whatif_tables
 from hetsim.report.whatif_plots import whatif_figure
 from hetsim.report.whatif_points import csv_parts

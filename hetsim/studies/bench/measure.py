@@ -20,7 +20,8 @@ from hetsim.measure.attempts import EVERY_WORKLOAD, Attempt, Attempts
 from hetsim.measure.harness import BenchmarkCase, Harness, time_together
 from hetsim.measure.meters import open_meters
 from hetsim.measure.rounds import Rule, budget, exactly, uncertainty
-from hetsim.prediction.search import MEASURED, Search
+from hetsim.prediction.effort import MEASURED
+from hetsim.prediction.search import Search
 from hetsim.prediction.search_space import Settings
 from hetsim.studies.bench.results import (
     BenchScore,

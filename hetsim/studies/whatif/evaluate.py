@@ -16,8 +16,9 @@ from hetsim.model.analytic.dependencies import Shape, shape_of
 from hetsim.model.analytic.recurrence import Costs, closed_seconds
 from hetsim.model.attribution import critical_shares
 from hetsim.model.energy import energy
+from hetsim.prediction.effort import BLOCK, DEFAULT, GRID, Effort
 from hetsim.prediction.predictor import Predictor, unknown_energy
-from hetsim.prediction.search import BLOCK, DEFAULT, GRID, Effort, Search
+from hetsim.prediction.search import Search
 from hetsim.prediction.search_space import rank, ranked
 from hetsim.studies.whatif.blocks import Block, Box, Solved, boxes, digest
 from hetsim.studies.whatif.lattice import Lattice
